@@ -1,0 +1,132 @@
+"""The sans-IO core of Minos: questions, answers, errors, effects, providers and stages."""
+
+from minos_core._answers.kinds import Box, Choice, Noul, Score
+from minos_core._answers.response import DecisionResponse, Outcome, Source, Usage
+from minos_core._chain import Inner, Stage
+from minos_core._clock import Clock
+from minos_core._content.image import Image
+from minos_core._effects import Effect, Flow, HttpResponse, Invoke, Send, Signal, Sleep, Wait
+from minos_core._errors import (
+    DecisionError,
+    DecisionTimeoutError,
+    DisposedError,
+    ErrorKind,
+    Failure,
+    HttpError,
+    InvalidQuestionsError,
+    InvalidResponseError,
+    NetworkError,
+    OverloadedError,
+    RateLimitedError,
+    RefusedError,
+    ServerError,
+    UnauthorizedError,
+    UnsupportedError,
+    ValidationError,
+    is_transient,
+)
+from minos_core._http.connection import HttpConnection
+from minos_core._http.reader import ReplyReader
+from minos_core._limiters.concurrency import ConcurrencyLimit
+from minos_core._limiters.queue import Limiter
+from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
+from minos_core._pipeline import Pipeline
+from minos_core._providers.base import Metadata, Model, Provider, Runtime
+from minos_core._providers.capabilities import Capabilities
+from minos_core._providers.openai import OpenAI
+from minos_core._providers.system_one import OpenRouter, SystemOne, TypeSafe, VllmSemanticRouter
+from minos_core._questions.content import Criterion
+from minos_core._questions.question import Question, box, choice, noul, score
+from minos_core._questions.question_set import QuestionSet, QuestionWarning
+from minos_core._questions.typed import Questions
+from minos_core._request import DecisionRequest
+from minos_core._settings import Limits
+from minos_core._stages.cache.stage import Cache
+from minos_core._stages.cache.store import Store
+from minos_core._stages.escalate import Escalate
+from minos_core._stages.fallback import Fallback
+from minos_core._stages.logging import Logging
+from minos_core._stages.rate_limit import RateLimit
+from minos_core._stages.retries import Retries
+from minos_core._stages.standard import standard_stages
+from minos_core._stages.telemetry import Telemetry
+from minos_core._version import __version__
+
+__all__ = [
+    "Box",
+    "Cache",
+    "Capabilities",
+    "Choice",
+    "Clock",
+    "ConcurrencyLimit",
+    "Criterion",
+    "DecisionError",
+    "DecisionRequest",
+    "DecisionResponse",
+    "DecisionTimeoutError",
+    "DisposedError",
+    "Effect",
+    "ErrorKind",
+    "Escalate",
+    "Failure",
+    "Fallback",
+    "FixedWindow",
+    "Flow",
+    "HttpConnection",
+    "HttpError",
+    "HttpResponse",
+    "Image",
+    "Inner",
+    "InvalidQuestionsError",
+    "InvalidResponseError",
+    "Invoke",
+    "Limiter",
+    "Limits",
+    "Logging",
+    "Metadata",
+    "Model",
+    "NetworkError",
+    "Noul",
+    "OpenAI",
+    "OpenRouter",
+    "Outcome",
+    "OverloadedError",
+    "Pipeline",
+    "Provider",
+    "Question",
+    "QuestionSet",
+    "QuestionWarning",
+    "Questions",
+    "RateLimit",
+    "RateLimitedError",
+    "RefusedError",
+    "ReplyReader",
+    "Retries",
+    "Runtime",
+    "Score",
+    "Send",
+    "ServerError",
+    "Signal",
+    "Sleep",
+    "SlidingWindow",
+    "Source",
+    "Stage",
+    "Store",
+    "SystemOne",
+    "Telemetry",
+    "TokenBucket",
+    "TypeSafe",
+    "UnauthorizedError",
+    "UnsupportedError",
+    "Usage",
+    "ValidationError",
+    "VllmSemanticRouter",
+    "Wait",
+    "__version__",
+    "box",
+    "choice",
+    "is_transient",
+    "noul",
+    "score",
+    "standard_stages",
+]

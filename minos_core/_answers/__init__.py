@@ -1,0 +1,1 @@
+"""Typed answers and the response that holds them."""

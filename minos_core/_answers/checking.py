@@ -1,0 +1,142 @@
+"""Holds an answer against its question. Every source of answers comes through here."""
+
+import math
+from collections.abc import Mapping
+from itertools import repeat
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from minos_core._answers.confidence import choice_confidence, expected_level, score_confidence
+from minos_core._answers.kinds import Answer, Box, Choice, Noul, Probabilities, Score
+from minos_core._questions.options import Options, key_of
+from minos_core._questions.question import Question
+
+# Full-precision servers overshoot by a rounding error.
+_ROUNDING = 1e-6
+Unit = Annotated[float, Meta(ge=0, le=1 + _ROUNDING)]
+_ZEROS = repeat(0.0)
+
+
+class BadAnswer(Exception):
+    """The answer does not fit its question."""
+
+
+class Sides(Struct, gc=False):
+    top: Unit
+    bottom: Unit
+    left: Unit
+    right: Unit
+
+
+class WireAnswer(Struct, gc=False):
+    """Any kind of answer as System One writes it. msgspec checks the ranges as it decodes."""
+
+    type: str | None = None
+    noul: Unit | None = None
+    choice: str | None = None
+    score: float | None = None
+    box: Sides | None = None
+    confidence: Unit | None = None
+    probabilities: dict[str, Unit] | None = None
+    error: Any = None
+
+
+def check_answer(question: Question[Any], wire: WireAnswer) -> Answer:
+    kind = question._kind
+    if wire.type != kind or wire.error is not None:
+        raise BadAnswer(f"expected a {kind} answer, but its type is {wire.type!r:.40}")
+    if kind == "noul":
+        if wire.noul is not None:
+            return Noul(wire.noul)
+    elif kind == "choice":
+        if wire.choice is not None:
+            return _choice(question._options, wire.choice, wire)
+    elif kind == "score":
+        if wire.score is not None:
+            return _score(question._options, wire.score, wire)
+    elif wire.box is not None:
+        return Box(wire.box.top, wire.box.bottom, wire.box.left, wire.box.right, wire.confidence)
+    raise BadAnswer(f"the answer has no {kind!r} value")
+
+
+def _choice(options: Options, key: str, wire: WireAnswer) -> Choice[Any]:
+    position = options.by_key.get(key)
+    if position is None:
+        raise BadAnswer(f"the option {key!r:.80} was never offered")
+    spread = _distribution(options, wire)
+    confidence = choice_confidence(spread) if wire.confidence is None else wire.confidence
+    return Choice(options.values[position], confidence, Probabilities(options, spread))
+
+
+def _score(options: Options, expected: float, wire: WireAnswer) -> Score[Any]:
+    top = len(options.keys) - 1
+    if not 0 <= expected <= top + _ROUNDING:
+        raise BadAnswer(f"the score {expected:g} is outside the levels 0 to {top}")
+    spread = _distribution(options, wire)
+    confidence = score_confidence(spread) if wire.confidence is None else wire.confidence
+    position = spread.index(max(spread)) if spread else math.ceil(expected - 0.5)
+    return Score(options.values[position], confidence, Probabilities(options, spread), expected)
+
+
+def _distribution(options: Options, wire: WireAnswer) -> tuple[float, ...]:
+    """Probabilities in declared order, or none at all if a confidence can stand alone."""
+    sent = wire.probabilities
+    if sent:
+        for key in sent:
+            if key not in options.by_key:
+                raise BadAnswer(f"it gives a probability to {key!r:.80}, which was never offered")
+        spread = tuple(map(sent.get, options.keys, _ZEROS))
+        if any(spread):
+            return spread
+    if wire.confidence is None:
+        raise BadAnswer("the answer has neither a confidence nor probabilities")
+    return ()
+
+
+def check_given(question: Question[Any], given: object) -> Answer:
+    """Check an answer that a stage or a test wrote: an answer object, or a shorthand for one."""
+    try:
+        return check_answer(question, msgspec.convert(_to_wire(question, given), WireAnswer))
+    except msgspec.ValidationError as error:
+        raise BadAnswer(str(error)) from None
+
+
+def _to_wire(question: Question[Any], given: Any) -> dict[str, Any]:
+    if isinstance(given, Noul):
+        return {"type": "noul", "noul": float(given.probability)}
+    if isinstance(given, Box):
+        return {"type": "box", "box": given.to_dict()["value"], "confidence": given.confidence}
+    kind, options = question._kind, question._options
+    if not isinstance(given, Choice | Score):
+        if kind == "noul":
+            return {"type": kind, "noul": float(given) if isinstance(given, int | float) else given}
+        if kind == "box":
+            raise BadAnswer("expected a Box")
+        return _from_weights(kind, options, given if isinstance(given, Mapping) else {given: 1.0})
+    return {
+        "type": type(given).__name__.lower(),
+        "choice": _wire_key(options, given.value),
+        "score": getattr(given, "expected", None),
+        "confidence": given.confidence,
+        "probabilities": {_wire_key(options, k): p for k, p in given.probabilities.items()},
+    }
+
+
+def _from_weights(kind: str, options: Options, weights: Mapping[Any, float]) -> dict[str, Any]:
+    sent = {_wire_key(options, option): weight for option, weight in weights.items()}
+    spread = [sent.get(key, 0.0) for key in options.keys]
+    if not sum(spread) > 0:
+        raise BadAnswer("no option has any probability")
+    pick = options.keys[spread.index(max(spread))]
+    return {"type": kind, "choice": pick, "score": expected_level(spread), "probabilities": sent}
+
+
+def _wire_key(options: Options, option: object) -> str:
+    if option in options.by_value:
+        return options.keys[options.by_value[option]]
+    for key, value, text in zip(options.keys, options.values, options.descriptions, strict=True):
+        if option is not None and option in (key_of(value), text):
+            return key
+    raise BadAnswer(f"{option!r} was never offered")

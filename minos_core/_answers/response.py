@@ -1,0 +1,186 @@
+"""The answers to one call, and what the provider said about them."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
+
+from msgspec import Meta, Struct, structs, to_builtins
+
+from minos_core._answers.checking import BadAnswer, check_given
+from minos_core._answers.kinds import Answer
+from minos_core._errors import DecisionError, Failure, InvalidResponseError
+from minos_core._questions.question import Question
+from minos_core._questions.question_set import QuestionSet
+
+if TYPE_CHECKING:
+    from minos_core._questions.typed import Questions
+
+A = TypeVar("A")
+Reason: TypeAlias = Literal["first", "fallback", "escalated", "not_escalated"]
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Tokens and cost in US dollars, each None if it was not reported."""
+
+    input_tokens: Annotated[int, Meta(ge=0)] | None = None
+    output_tokens: Annotated[int, Meta(ge=0)] | None = None
+    cost: Annotated[float, Meta(ge=0)] | None = None
+
+
+NO_USAGE = Usage()
+
+
+class Source(Struct, frozen=True, gc=False):
+    """Who answered a question, and why. `cause` is the kind of failure behind `reason`."""
+
+    provider: str
+    model: str | None
+    reason: Reason = "first"
+    cause: str | None = None
+
+
+class Origin(Struct, frozen=True, gc=False, array_like=True):
+    """All of a response but its answers. The order of fields is part of the cache's format."""
+
+    provider: str
+    model: str | None = None
+    usage: Usage = NO_USAGE
+    id: str | None = None
+    request_id: str | None = None
+    upstream_provider: str | None = None
+    sources: tuple[Source, ...] = ()
+    is_cached: bool = False
+
+
+class DecisionResponse(Mapping[str, Any]):
+    """Checked answers, by name or by question.
+
+    The constructor is for stages and fakes. Each answer is an answer object or a shorthand: a
+    probability or bool for a noul; an option, or a mapping from option to probability, for a
+    choice or a score. It raises `InvalidResponseError` if they do not fit `questions`.
+    """
+
+    __slots__ = ("_answers", "_origin", "_questions")
+    _questions: QuestionSet
+    _answers: tuple[Answer, ...]
+    _origin: Origin
+
+    def __init__(
+        self,
+        questions: "QuestionSet | type[Questions]",
+        answers: Mapping[str, Any],
+        *,
+        provider: str = "unknown",
+        model: str | None = None,
+        usage: Usage = NO_USAGE,
+        id: str | None = None,
+        request_id: str | None = None,
+        upstream_provider: str | None = None,
+        is_cached: bool = False,
+    ) -> None:
+        self._questions = QuestionSet.of(questions)
+        checked, failures = [], []
+        for name, question in self._questions.items():
+            try:
+                if name not in answers:
+                    raise BadAnswer("the answer is missing")
+                checked.append(check_given(question, answers[name]))
+            except BadAnswer as fault:
+                failures.append(Failure("invalid_answer", name, str(fault)))
+        if failures:
+            raise InvalidResponseError(failures=failures)
+        self._answers = tuple(checked)
+        self._origin = Origin(
+            provider, model, usage, id, request_id, upstream_provider, (), is_cached
+        )
+
+    @property
+    def model(self) -> str | None:
+        """The model that answered, as the provider names it."""
+        return self._origin.model
+
+    @property
+    def usage(self) -> Usage:
+        return self._origin.usage
+
+    @property
+    def id(self) -> str | None:
+        """The provider's id for the answer."""
+        return self._origin.id
+
+    @property
+    def request_id(self) -> str | None:
+        """The id to quote to the provider's support."""
+        return self._origin.request_id
+
+    @property
+    def upstream_provider(self) -> str | None:
+        """Where a router such as OpenRouter sent the request."""
+        return self._origin.upstream_provider
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether another call paid for these answers."""
+        return self._origin.is_cached
+
+    @property
+    def sources(self) -> Mapping[str, Source]:
+        """For each question, which provider answered and why."""
+        origin = self._origin
+        if origin.sources:
+            return dict(zip(self, origin.sources, strict=True))
+        return dict.fromkeys(self, Source(origin.provider, origin.model))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data."""
+        return {
+            "answers": {name: answer.to_dict() for name, answer in self.items()},
+            "model": self.model,
+            "usage": structs.asdict(self.usage),
+            "id": self.id,
+            "request_id": self.request_id,
+            "upstream_provider": self.upstream_provider,
+            "is_cached": self.is_cached,
+            "sources": to_builtins(self.sources),
+        }
+
+    @overload
+    def __getitem__(self, key: str) -> Any: ...
+    @overload
+    def __getitem__(self, key: Question[A]) -> A: ...
+    def __getitem__(self, key: object) -> Any:
+        return self._answers[self._questions._position(key)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._questions)
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal answers make equal responses, whichever call brought them."""
+        if not isinstance(other, DecisionResponse):
+            return NotImplemented
+        return self._questions._names == other._questions._names and self._answers == other._answers
+
+    def __hash__(self) -> int:
+        return hash(self._answers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (self._questions, self._answers, self._origin)
+
+    def __repr__(self) -> str:
+        return f"DecisionResponse({dict(self)!r}, model={self.model!r})"
+
+
+Outcome: TypeAlias = DecisionResponse | DecisionError
+
+
+def assemble(
+    questions: QuestionSet, answers: tuple[Answer, ...], origin: Origin
+) -> DecisionResponse:
+    """A response from answers that have been checked already."""
+    response = object.__new__(DecisionResponse)
+    response._questions = questions
+    response._answers = answers
+    response._origin = origin
+    return response

@@ -1,0 +1,22 @@
+"""The one source of time in the core."""
+
+import time
+
+
+class Clock:
+    """The system's time. `minos_core.testing.FakeClock` replaces it in tests."""
+
+    def now(self) -> float:
+        """Seconds that only ever go up: the scale of deadlines and limits."""
+        return time.monotonic()
+
+    def wall(self) -> float:
+        """Seconds since the Unix epoch, for what is shared with other machines."""
+        return time.time()
+
+    def real_delay(self, seconds: float) -> float:
+        """How long a driver must really wait to carry out `Sleep(seconds)`."""
+        return seconds
+
+
+SYSTEM_CLOCK = Clock()

@@ -1,0 +1,1 @@
+"""What a call is about: JSON state and images."""

@@ -1,0 +1,61 @@
+"""Images that go with a state."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from minos_core._effects import Flow, Invoke
+from minos_core._errors import ValidationError
+from minos_core._settings import Frozen
+
+_SIGNATURE = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
+
+
+class Image(Frozen):
+    """A PNG, JPEG, GIF or WebP image: the bytes of its file, or the path of one.
+
+    A path is read by the driver, once per call, because the core opens no file.
+    """
+
+    def __init__(self, source: bytes | bytearray | memoryview | str | os.PathLike[str]) -> None:
+        path, data, kind = None, b"", ""
+        if isinstance(source, str | os.PathLike):
+            path = Path(source)
+        else:
+            data = bytes(source)
+            match = _SIGNATURE.match(data)
+            if match is None:
+                raise ValueError("the bytes are not a PNG, JPEG, GIF or WebP file")
+            kind = str(match.lastgroup)
+        self.path = path
+        self.data = data
+        self.format = kind
+        self._digest = hashlib.sha256(data).digest()
+
+    def __repr__(self) -> str:
+        return f"Image({self.path or f'{self.format}, {len(self.data)} bytes'})"
+
+
+def as_base64(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def as_data_url(image: Image) -> str:
+    return f"data:image/{image.format};base64,{as_base64(image)}"
+
+
+def load_images(images: Iterable[Image]) -> Flow[tuple[Image, ...] | ValidationError]:
+    loaded = []
+    for image in images:
+        if not isinstance(image, Image):
+            raise TypeError(f"images must hold Image objects, not {type(image).__name__}")
+        try:
+            loaded.append(Image((yield Invoke(image.path.read_bytes))) if image.path else image)
+        except (OSError, ValueError) as error:
+            return ValidationError(f"cannot read {image.path}: {error}", code="invalid_image")
+    return tuple(loaded)

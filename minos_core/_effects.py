@@ -1,0 +1,124 @@
+"""What a flow may ask of its driver, and what it gets back."""
+
+import threading
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from minos_core._settings import DEFAULT_MAX_RESPONSE_BYTES
+
+T = TypeVar("T")
+
+
+class Send(Struct, frozen=True, gc=False):
+    """Make one HTTP exchange. Answer with an `HttpResponse` or a `DecisionError`.
+
+    Follow no redirect. `context`, if set, is the OpenTelemetry context to attach meanwhile.
+    """
+
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: bytes
+    timeout: float
+    max_response_bytes: int = DEFAULT_MAX_RESPONSE_BYTES
+    context: Any = None
+
+    def __repr__(self) -> str:
+        return f"Send({self.method} {self.url}, {len(self.body)} bytes, timeout={self.timeout:g})"
+
+    def __rich_repr__(self) -> list[tuple[str, str]]:
+        # Struct's own version would show rich's tracebacks every field.
+        return [("method", self.method), ("url", self.url)]
+
+
+class HttpResponse(Struct, frozen=True, gc=False):
+    """A whole reply, with its body decompressed. Header names may be in any case."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes | bytearray | memoryview
+
+    def header(self, name: str) -> str | None:
+        """The value of the header whose lower-case name is `name`."""
+        value = self.headers.get(name)
+        if value is None:
+            for key in self.headers:
+                if len(key) == len(name) and key.lower() == name:
+                    return self.headers[key]
+        return value
+
+    def __repr__(self) -> str:
+        return f"HttpResponse({self.status}, {len(self.body)} bytes)"
+
+
+class Sleep(Struct, frozen=True, gc=False):
+    """Let time pass. Answer with None, or with a `DecisionError` to end the call."""
+
+    seconds: float
+
+
+class Signal:
+    """A flag that is set once, from any thread, to wake the calls that wait for it."""
+
+    __slots__ = ("_callbacks", "_lock", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._callbacks: dict[Callable[[], object], None] = {}
+        self._lock = threading.Lock()
+
+    def set(self) -> None:
+        with self._lock:
+            self.is_set = True
+            callbacks, self._callbacks = self._callbacks, {}
+        for callback in callbacks:
+            callback()
+
+    def subscribe(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called once: on the thread that sets the flag, or now if it is set."""
+        with self._lock:
+            if not self.is_set:
+                self._callbacks[callback] = None
+                return
+        callback()
+
+    def unsubscribe(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            self._callbacks.pop(callback, None)
+
+
+class Wait(Struct, frozen=True):
+    """Wait until another call sets `signal`, or for `timeout` seconds. Answer as for `Sleep`."""
+
+    signal: Signal
+    timeout: float | None = None
+
+
+class Invoke(Struct, frozen=True):
+    """Call `function(*args)`, blocking or async, without stalling an event loop.
+
+    Answer with its result, or throw its exception into the flow: `TimeoutError` once `timeout`
+    seconds have passed. If `on_done` is set, answer None at once, make the call in the
+    background, and pass `on_done` its exception or None.
+    """
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    timeout: float | None = None
+    on_done: Callable[[BaseException | None], None] | None = None
+    context: Any = None
+
+    def __repr__(self) -> str:
+        return f"Invoke({getattr(self.function, '__qualname__', type(self.function).__name__)})"
+
+
+Effect: TypeAlias = Send | Sleep | Wait | Invoke
+Flow: TypeAlias = Generator[Effect, Any, T]
+
+
+def finished(value: T) -> Flow[T]:
+    """A flow that needs no effect to give its result."""
+    return value
+    yield

@@ -1,0 +1,179 @@
+"""Every way in which a call can fail. Inside the pipeline these are values, not raised."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct
+
+
+class ErrorKind(StrEnum):
+    """The kind of a failure, spelled as in logs, spans and metrics."""
+
+    Unauthorized = "Unauthorized"
+    Validation = "Validation"
+    RateLimited = "RateLimited"
+    Overloaded = "Overloaded"
+    Server = "Server"
+    Http = "Http"
+    Network = "Network"
+    Timeout = "Timeout"
+    InvalidResponse = "InvalidResponse"
+    Refused = "Refused"
+    Unsupported = "Unsupported"
+    InvalidQuestions = "InvalidQuestions"
+    Disposed = "Disposed"
+
+
+class Failure(Struct, frozen=True):
+    """One fault among several: a rule's id or a provider's code, and the question at fault."""
+
+    rule: str
+    question: str | None
+    message: str
+
+    def __str__(self) -> str:
+        where = "" if self.question is None else f" {self.question!r}"
+        return f"{self.rule}{where}: {self.message}"
+
+
+class DecisionError(Exception):
+    """A failed call. `message` and `detail` may quote the request, so Minos never logs them."""
+
+    kind: ClassVar[ErrorKind]
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+        request_id: str | None = None,
+        detail: Any = None,
+        failures: Iterable[Failure] = (),
+        answers: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.failures = tuple(failures)
+        self.message = message or "; ".join(map(str, self.failures)) or str(self.kind)
+        self.status = status
+        self.code = code
+        self.retry_after = retry_after
+        self.request_id = request_id
+        self.detail = detail
+        self.answers = dict(answers or {})
+        super().__init__(self.message)
+
+    def __str__(self) -> str:
+        return self.message if self.status is None else f"{self.message} (HTTP {self.status})"
+
+    def __copy__(self) -> Self:
+        # Raising writes a traceback onto the error, so each caller needs its own.
+        twin = type(self).__new__(type(self), *self.args)
+        twin.__dict__.update(self.__dict__, answers=dict(self.answers))
+        return twin
+
+
+class UnauthorizedError(DecisionError):
+    """The key is wrong, or may not use this API."""
+
+    kind = ErrorKind.Unauthorized
+
+
+class ValidationError(DecisionError):
+    """The request is at fault. `status` is None if it was refused before sending."""
+
+    kind = ErrorKind.Validation
+
+
+class RateLimitedError(DecisionError):
+    """Too many requests. `status` is None if the client's own limiter said so."""
+
+    kind = ErrorKind.RateLimited
+
+
+class OverloadedError(DecisionError):
+    """The provider has no capacity just now."""
+
+    kind = ErrorKind.Overloaded
+
+
+class ServerError(DecisionError):
+    """The provider failed."""
+
+    kind = ErrorKind.Server
+
+
+class HttpError(DecisionError):
+    """A status that no other kind covers."""
+
+    kind = ErrorKind.Http
+
+
+class NetworkError(DecisionError):
+    """No whole HTTP reply arrived."""
+
+    kind = ErrorKind.Network
+
+
+class DecisionTimeoutError(DecisionError):
+    """An attempt's timeout or the call's deadline passed."""
+
+    kind = ErrorKind.Timeout
+
+
+class InvalidResponseError(DecisionError):
+    """The reply does not answer what was asked."""
+
+    kind = ErrorKind.InvalidResponse
+
+
+class RefusedError(DecisionError):
+    """The model declined the questions in `failures`. `answers` holds the rest."""
+
+    kind = ErrorKind.Refused
+
+
+class UnsupportedError(DecisionError):
+    """The provider cannot take this request. Nothing was sent."""
+
+    kind = ErrorKind.Unsupported
+
+
+class InvalidQuestionsError(DecisionError):
+    """The question set breaks the rules in `failures`."""
+
+    kind = ErrorKind.InvalidQuestions
+
+
+class DisposedError(DecisionError):
+    """The client is closed."""
+
+    kind = ErrorKind.Disposed
+
+
+# Codes that neither waiting nor another state can cure.
+LASTING_CODES = frozenset(
+    {"insufficient_quota", "billing_error", "model_not_found", "model_unavailable"}
+)
+_TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, DecisionTimeoutError)
+
+
+def is_transient(error: DecisionError) -> bool:
+    """Whether the same request may well succeed later: what `Retries` retries by default."""
+    if error.code in LASTING_CODES:
+        return False
+    return isinstance(error, _TRANSIENT) or error.status == 408
+
+
+def affects_every_call(error: DecisionError) -> bool:
+    """Whether any other state would fail the same way, so that a batch should stop."""
+    return (
+        isinstance(
+            error, UnauthorizedError | UnsupportedError | InvalidQuestionsError | DisposedError
+        )
+        or error.status in (301, 302, 307, 308, 402, 404, 405)
+        or error.code in LASTING_CODES
+        # TypeSafe has no code of its own for an unknown model.
+        or (error.code == "api_usage_error" and "model" in error.message.lower())
+    )

@@ -1,0 +1,88 @@
+"""One HTTP/1.1 connection, without its socket."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from urllib.parse import urlsplit
+
+import h11
+
+from minos_core._effects import HttpResponse, Send
+from minos_core._errors import DecisionError
+from minos_core._http.parser import H11Parser, ResponseParser
+from minos_core._http.reader import ReplyReader
+
+
+class HttpConnection:
+    """Write what `start` gives to a socket, then pass `receive` what the socket gives back.
+
+    `proxy_headers`, if not None, says that the peer is a proxy that forwards plain HTTP.
+    """
+
+    def __init__(
+        self,
+        parser: ResponseParser | None = None,
+        *,
+        proxy_headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._parser = parser or H11Parser()
+        self._proxy_headers = proxy_headers
+        self._reader: ReplyReader | None = None
+        self._is_clean = True
+        self._head_for: tuple[str, str, object] | None = None
+        self._head = b""
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether another request may follow. If not, close the socket."""
+        return self._is_clean
+
+    def start(self, send: Send, reader: ReplyReader | None = None) -> bytes:
+        """Begin an exchange, and give the bytes of its request."""
+        if not self._is_clean:
+            raise RuntimeError("this connection cannot carry another request; open a new one")
+        # A provider's headers are one read-only object, so its head is built and checked once.
+        key = (send.method, send.url, send.headers)
+        if key != self._head_for:
+            self._head = self._build_head(send)
+            self._head_for = key if isinstance(send.headers, MappingProxyType) else None
+        self._is_clean = False
+        self._reader = reader or ReplyReader(send)
+        self._parser.begin(self._reader)
+        if send.method == "GET":
+            return self._head + b"\r\n"
+        return b"%bContent-Length: %d\r\n\r\n%b" % (self._head, len(send.body), send.body)
+
+    def receive(self, data: bytes) -> HttpResponse | DecisionError | None:
+        """Take bytes from the socket, or b"" once it closes. Gives None while more are needed."""
+        if self._reader is None:
+            raise RuntimeError("no request is waiting for a reply")
+        outcome: HttpResponse | DecisionError
+        try:
+            if not self._parser.feed(data):
+                return None
+            outcome = self._reader.finish()
+            self._is_clean = self._parser.keep_alive
+        except DecisionError as error:
+            outcome = error.with_traceback(None)
+        self._reader = None
+        return outcome
+
+    def _build_head(self, send: Send) -> bytes:
+        url = urlsplit(send.url)
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        return encode_head(
+            send.method,
+            target if self._proxy_headers is None else send.url,
+            {"Host": url.netloc, **send.headers, **(self._proxy_headers or {})},
+        )
+
+
+def encode_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    """The request line and the headers, without the blank line that ends them."""
+    try:
+        request = h11.Request(method=method, target=target, headers=list(headers.items()))
+    except (h11.LocalProtocolError, UnicodeError):
+        request = None  # raised below, since h11's own error quotes the header
+    if request is None:
+        raise ValueError("the request has a URL or a header that HTTP cannot carry")
+    return (h11.Connection(h11.CLIENT).send(request) or b"").removesuffix(b"\r\n")

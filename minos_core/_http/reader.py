@@ -1,0 +1,100 @@
+"""Collects one reply within its attempt's time and size limits, whatever HTTP stack reads it."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from minos_core._clock import SYSTEM_CLOCK, Clock
+from minos_core._effects import HttpResponse, Send
+from minos_core._errors import DecisionTimeoutError, InvalidResponseError, NetworkError
+
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class ReplyReader:
+    """Call `start`, `feed` each chunk as it arrives, then `finish`.
+
+    Each of them may raise a `DecisionError`. The transport lets it through and drops the
+    connection. The attempt's time runs from the moment that the reader is made.
+    """
+
+    __slots__ = (
+        "_body",
+        "_clock",
+        "_ends_at",
+        "_headers",
+        "_inflater",
+        "_send",
+        "_status",
+        "on_abort",
+    )
+
+    def __init__(self, send: Send, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._send = send
+        self._clock = clock
+        self._ends_at = clock.now() + send.timeout
+        self._status = 0
+        self._body: bytes | bytearray = b""
+        self._inflater: Any = None
+        #: A blocking transport may set this to a function that wakes it from another thread.
+        self.on_abort: Callable[[], object] | None = None
+
+    def time_left(self) -> float:
+        """Seconds until the attempt's timeout. Raises once there are none."""
+        left = self._ends_at - self._clock.now()
+        if left <= 0:
+            raise self.timed_out()
+        return left
+
+    def timed_out(self) -> DecisionTimeoutError:
+        return DecisionTimeoutError(f"no whole reply within {self._send.timeout:.3g} s")
+
+    def abort(self) -> None:
+        """End the attempt's time now. Any thread may call this."""
+        self._ends_at = 0.0
+        if (wake := self.on_abort) is not None:
+            wake()
+
+    def start(self, status: int, headers: Mapping[str, str], *, decoded: bool = False) -> None:
+        """`headers` must answer to lower-case names. Set `decoded` if the chunks are inflated."""
+        self._status = status
+        self._headers = headers
+        encoding = None if decoded else headers.get("content-encoding")
+        if encoding and (encoding := encoding.strip().lower()) != "identity":
+            if encoding not in ("gzip", "x-gzip", "deflate"):
+                raise self._invalid(f"the reply has the unknown encoding {encoding!r:.40}")
+            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    def feed(self, chunk: bytes) -> None:
+        self.time_left()
+        limit = self._send.max_response_bytes
+        room = limit - len(self._body)
+        if self._inflater is not None and chunk:
+            chunk = self._inflate(chunk, room + 1)
+        if len(chunk) > room:
+            raise self._invalid(f"the reply is larger than max_response_bytes ({limit:,} bytes)")
+        if not self._body:
+            self._body = chunk  # most replies are one chunk, which is never copied
+        elif isinstance(self._body, bytearray):
+            self._body += chunk
+        else:
+            self._body = bytearray(self._body) + chunk
+
+    def finish(self) -> HttpResponse:
+        if self._inflater is not None and self._body and not self._inflater.eof:
+            raise NetworkError("the compressed reply was cut short")
+        return HttpResponse(self._status, self._headers, self._body)
+
+    def _inflate(self, chunk: bytes, most: int) -> bytes:
+        if self._inflater.eof:
+            raise self._invalid("the reply goes on after its compressed body")
+        try:
+            inflated: bytes = self._inflater.decompress(chunk, most)
+        except zlib.error:
+            raise self._invalid("the reply's compression is damaged") from None
+        if self._inflater.unused_data:
+            raise self._invalid("the reply goes on after its compressed body")
+        return inflated
+
+    def _invalid(self, message: str) -> InvalidResponseError:
+        return InvalidResponseError(message, status=self._status)

@@ -1,0 +1,1 @@
+"""Limits on how often, or how many at once."""

@@ -1,0 +1,1 @@
+"""Each provider's wire format: request bytes out, checked answers in."""

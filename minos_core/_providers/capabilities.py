@@ -1,0 +1,83 @@
+"""What a provider can be asked."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import msgspec
+
+from minos_core._content.image import Image
+from minos_core._errors import Failure
+from minos_core._questions.question_set import QuestionSet
+from minos_core._settings import whole
+
+TEXT_KINDS = frozenset({"noul", "choice", "score"})
+ALL_KINDS = TEXT_KINDS | {"box"}
+IMAGE_FORMATS = frozenset({"png", "jpeg", "gif", "webp"})
+
+
+class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
+    """A provider's limits. None means no limit."""
+
+    kinds: Set[str] = TEXT_KINDS
+    max_questions: int | None = None
+    min_options: int = 1
+    max_options: int | None = None
+    min_levels: int = 1
+    max_levels: int | None = None
+    images: bool = False
+    image_formats: Set[str] = IMAGE_FORMATS
+    listing: bool = True
+
+    def __post_init__(self) -> None:
+        for name, known in (("kinds", ALL_KINDS), ("image_formats", IMAGE_FORMATS)):
+            given = frozenset(getattr(self, name))
+            if not given <= known:
+                raise ValueError(f"{name} must be a collection out of {sorted(known)}")
+            msgspec.structs.force_setattr(self, name, given)
+        for name in ("max_questions", "min_options", "max_options", "min_levels", "max_levels"):
+            if getattr(self, name) is not None or name.startswith("min"):
+                whole(name, getattr(self, name))
+        if not isinstance(self.images, bool) or not isinstance(self.listing, bool):
+            raise ValueError("images and listing must be True or False")
+
+
+def override(base: Capabilities, given: Capabilities | Mapping[str, Any] | None) -> Capabilities:
+    """A `Capabilities` replaces `base` whole; a mapping changes only the fields that it names."""
+    if given is None or isinstance(given, Capabilities):
+        return given or base
+    try:
+        return Capabilities(**{**msgspec.structs.asdict(base), **given})
+    except TypeError as error:
+        raise ValueError(f"capabilities: {error}") from None
+
+
+def question_failures(able: Capabilities, questions: QuestionSet) -> list[Failure]:
+    failures = []
+    if able.max_questions is not None and len(questions) > able.max_questions:
+        problem = f"{len(questions)} questions, but the provider takes {able.max_questions}"
+        failures.append(Failure("MIN202", None, problem))
+    for name, question in zip(questions._names, questions._questions, strict=True):
+        kind, count = question.kind, len(question.options)
+        if kind not in able.kinds:
+            failures.append(Failure("MIN201", name, f"the provider takes no {kind} questions"))
+        elif count:
+            noun, least, most = (
+                ("options", able.min_options, able.max_options)
+                if kind == "choice"
+                else ("levels", able.min_levels, able.max_levels)
+            )
+            if count < least or (most is not None and count > most):
+                bound = f"at least {least}" if count < least else f"at most {most}"
+                problem = f"{count} {noun}, but the provider takes {bound}"
+                failures.append(Failure("MIN203", name, problem))
+    return failures
+
+
+def image_failures(able: Capabilities, images: Sequence[Image]) -> list[Failure]:
+    if images and not able.images:
+        return [Failure("MIN206", None, "the provider takes no images")]
+    return [
+        Failure("MIN206", None, f"image {number} is {image.format}, which the provider cannot read")
+        for number, image in enumerate(images, 1)
+        if image.format not in able.image_formats
+    ]

@@ -1,0 +1,146 @@
+"""Reads an error reply, in any provider's shape, into a `DecisionError`."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC
+from typing import Any
+
+import msgspec
+
+from minos_core import _errors as errors
+from minos_core._effects import HttpResponse
+
+MAX_MESSAGE = 300
+MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
+_TOO_LARGE_CODES = ("max_tokens_exceeded", "max_length_exceeded", "context_length_exceeded")
+_BY_STATUS: dict[int, type[errors.DecisionError]] = {
+    400: errors.ValidationError,
+    401: errors.UnauthorizedError,
+    403: errors.UnauthorizedError,
+    413: errors.ValidationError,
+    422: errors.ValidationError,
+    429: errors.RateLimitedError,
+    503: errors.OverloadedError,
+    529: errors.OverloadedError,
+}
+
+
+def read_failure(
+    reply: HttpResponse, now: float, secrets: Iterable[str] = ()
+) -> errors.DecisionError:
+    """The error for a reply that holds no answers. `now` is the wall time, for dated waits."""
+    text = str(reply.body[:MAX_ERROR_BODY], "utf-8-sig", "replace").strip()
+    for secret in secrets:  # some servers echo the key that they reject
+        text = text.replace(secret, "[redacted]")
+    try:
+        detail = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        detail = text
+    is_page = isinstance(detail, str) and detail.startswith("<")
+    message = _page_title(text) if is_page else _message(detail)
+    code = _code(detail)
+    status = reply.status
+    if 200 <= status < 300:
+        inner = _field(detail, "error", "code") or _field(detail, "error", "status")
+        if not re.fullmatch(r"[45]\d\d", str(inner)):
+            return _not_answers(reply, message if _field(detail, "error") else "", code, detail)
+        status = int(inner)
+    kind = _BY_STATUS.get(status, errors.ServerError if status >= 500 else errors.HttpError)
+    if 300 <= status < 400:
+        message = f"redirected to {reply.header('location')}, which is not followed; set base_url"
+    elif status == 403 and (is_page or "html" in (reply.header("content-type") or "")):
+        kind, message = errors.HttpError, "blocked before the API, by a firewall or a proxy"
+    elif status == 413 or code in _TOO_LARGE_CODES:
+        code = code or "request_too_large"
+        message = "the request is too large" + (f": {message}" if message else " for the model")
+    return kind(
+        shorten(message) or "the provider gave no reason",
+        status=status,
+        code=code,
+        retry_after=read_retry_after(reply, now),
+        request_id=request_id(reply),
+        detail=detail,
+    )
+
+
+def _not_answers(
+    reply: HttpResponse, said: str, code: str | None, detail: object
+) -> errors.DecisionError:
+    content_type = reply.header("content-type") or "no content type"
+    message = f"the reply ({content_type}, {len(reply.body)} bytes) is not the expected JSON"
+    return errors.InvalidResponseError(
+        shorten(f"{message}: {said}" if said else message),
+        status=reply.status,
+        code=code,
+        request_id=request_id(reply),
+        detail=detail,
+    )
+
+
+def request_id(reply: HttpResponse) -> str | None:
+    return reply.header("x-typesafe-request-id") or reply.header("x-request-id")
+
+
+def shorten(message: str) -> str:
+    line = " ".join(message[: MAX_MESSAGE * 10].split())
+    line = "".join(character for character in line if character.isprintable())
+    return line if len(line) <= MAX_MESSAGE else line[: MAX_MESSAGE - 3] + "..."
+
+
+def _page_title(page: str) -> str:
+    title = re.search(r"<title>([^<]{1,200})", page[:4096], re.IGNORECASE)
+    return f"an HTML page: {title[1]}" if title else "an HTML page"
+
+
+def _field(data: Any, *path: str) -> Any:
+    for step in path:
+        data = data.get(step) if isinstance(data, dict) else None
+    return data
+
+
+def _first_text(data: Any, *paths: str) -> str | None:
+    found = (_field(data, *path.split()) for path in paths)
+    return next((text for text in found if text and isinstance(text, str)), None)
+
+
+def _message(data: Any) -> str:
+    text = _first_text(data, "", "error", "error message", "message", "detail", "detail message")
+    entries = _field(data, "detail")
+    if text is None and isinstance(entries, list):
+        return "; ".join(_located(entry) for entry in entries[:20] if _field(entry, "msg"))
+    return text or ""
+
+
+def _located(entry: dict[str, Any]) -> str:
+    location = entry.get("loc")
+    steps = [str(s) for s in location if s != "body"] if isinstance(location, list) else []
+    return f"{'.'.join(steps)}: {entry['msg']}" if steps else str(entry["msg"])
+
+
+def _code(data: Any) -> str | None:
+    return _first_text(data, "detail error_type", "error code", "error type", "code")
+
+
+def read_retry_after(reply: HttpResponse, now: float) -> float | None:
+    """Seconds to wait, or None if the server named no usable time."""
+    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        value = reply.header(name)
+        if value:
+            try:
+                seconds = float(value) / scale
+            except ValueError:
+                seconds = _seconds_until(value, now)
+            if 0 <= seconds < math.inf:
+                return seconds
+    return None
+
+
+def _seconds_until(date: str, now: float) -> float:
+    from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
+
+    try:
+        moment = parsedate_to_datetime(date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now
+    except (ValueError, OverflowError):
+        return math.nan

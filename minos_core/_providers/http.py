@@ -1,0 +1,240 @@
+"""What every provider that speaks HTTP shares: its settings, and one attempt."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NoReturn
+
+import msgspec
+
+from minos_core._answers.response import Outcome
+from minos_core._content.image import Image
+from minos_core._content.plain import NotJson, encode, to_plain
+from minos_core._effects import Flow, HttpResponse, Send
+from minos_core._errors import DecisionError, DecisionTimeoutError, Failure, UnsupportedError
+from minos_core._providers import endpoint
+from minos_core._providers.base import Metadata, Model, Provider, Runtime
+from minos_core._providers.capabilities import (
+    Capabilities,
+    image_failures,
+    override,
+    question_failures,
+)
+from minos_core._providers.failures import read_failure
+from minos_core._providers.listing import read_listing
+from minos_core._questions.content import MAX_DEPTH
+from minos_core._questions.question_set import QuestionSet
+from minos_core._request import AnyRequest, DecisionRequest, ServiceRequest, state_json
+from minos_core._version import __version__
+
+_BASE_HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "identity",  # replies are too small for compression to pay
+    "Content-Type": "application/json",
+    "User-Agent": f"minos-python/{__version__}",
+}
+_SHORTEST_SECRET = 4  # blanking a shorter placeholder such as "x" would garble messages
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    """One provider's defaults, and the environment variables that override them."""
+
+    name: str
+    capabilities: Capabilities
+    base_url: str | None = None
+    path: str = "/v1/systemone"
+    listing_path: str = "/v1/models"
+    model: str | None = None
+    key_variable: str | None = None
+    url_variable: str | None = None
+    model_variable: str | None = None
+
+
+class _Prepared(msgspec.Struct, frozen=True):
+    """What a question set comes to on one wire format, worked out once."""
+
+    failures: list[Failure]
+    json: bytes
+    has_box: bool
+
+
+class HttpProvider(Provider):
+    _profile: ClassVar[Profile]
+    _state_field: ClassVar[str]
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        model: str | None = None,
+        path: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        capabilities: Capabilities | Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """An argument beats the environment (`env`, or the process's), which beats the default."""
+        profile, variables = self._profile, os.environ if env is None else env
+
+        def setting(given: str | None, variable: str | None, default: str | None) -> str | None:
+            if given is not None:
+                return given
+            return (variables.get(variable, "").strip() if variable else None) or default
+
+        base_url = setting(base_url, profile.url_variable, profile.base_url)
+        if base_url is None:
+            raise ValueError(f"{type(self).__name__} needs a base_url")
+        self.base_url = endpoint.clean_base_url(base_url)
+        self.capabilities = override(profile.capabilities, capabilities)
+        self._url = endpoint.join_url(self.base_url, profile.path if path is None else path)
+        model = check_model(setting(model, profile.model_variable, profile.model))
+        self.metadata = Metadata(profile.name, self._url, model)
+        self._set_headers(setting(api_key, profile.key_variable, None), headers or {})
+        self._extra_body = self._check_extra_body(extra_body or {})
+        self._head = self._encode_head(model)
+        able = msgspec.json.encode(self.capabilities, order="deterministic").decode()
+        self._memo_key = self._state_field + able
+
+    def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
+        extra = endpoint.clean_headers(given)
+        headers = endpoint.merge_headers(_BASE_HEADERS, extra)
+        secrets = [value for name, value in extra.items() if endpoint.is_credential(name)]
+        has_own_authorization = any(name.lower() == "authorization" for name in extra)
+        if key is not None:
+            if has_own_authorization:
+                raise ValueError("give an API key or an Authorization header, not both")
+            secrets.append(endpoint.clean_key(key))
+            headers["Authorization"] = f"Bearer {secrets[-1]}"
+        elif self._profile.key_variable and not has_own_authorization:
+            raise ValueError(f"no API key: set {self._profile.key_variable}, or pass api_key")
+        self._headers: Mapping[str, str] = MappingProxyType(headers)
+        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._telling_headers = {
+            name.lower(): value for name, value in extra.items() if not endpoint.is_credential(name)
+        }
+
+    def _check_extra_body(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        taken = {"model", "questions", "assets", self._state_field} & given.keys()
+        if taken:
+            raise ValueError(f"extra_body cannot set {', '.join(sorted(taken))}")
+        try:
+            return dict(to_plain(given, MAX_DEPTH))
+        except NotJson as fault:
+            raise ValueError(fault.describe("extra_body")) from None
+
+    def _encode_head(self, model: str | None) -> bytes:
+        """The body as far as the state, which is the only part that each call encodes."""
+        fields = {} if model is None else {"model": model}
+        return encode({**fields, **self._extra_body, self._state_field: 0})[: -len(b"0}")]
+
+    @property
+    def identity(self) -> bytes:
+        parts = [self._profile.name, self._url, self._extra_body, self._telling_headers]
+        return msgspec.json.encode(parts, order="deterministic")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a provider holds a key, so it is not pickled; send its settings instead")
+
+    @abstractmethod
+    def _encode_questions(self, questions: QuestionSet) -> bytes: ...
+
+    @abstractmethod
+    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+        """The value of the state's field, followed by any field that the images need."""
+
+    @abstractmethod
+    def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None: ...
+
+    def _visual_headers(self) -> Mapping[str, str]:
+        """The headers of a request with an image or a box."""
+        return self._headers
+
+    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        reply = self._build(request, runtime)
+        if isinstance(reply, Send):
+            reply = yield reply  # one name for both, so that the body is freed before decoding
+        if not isinstance(reply, HttpResponse):
+            return _as_error(reply)
+        outcome = self._read(request.questions, reply) if 200 <= reply.status < 300 else None
+        return self._failure(reply, runtime) if outcome is None else outcome
+
+    def _build(self, request: DecisionRequest, runtime: Runtime) -> Any:
+        questions, images = request.questions, request.images
+        prepared = questions._memo.get(self._memo_key) or self._prepare(questions)
+        if prepared.failures or images:
+            failures = prepared.failures + image_failures(self.capabilities, images)
+            if failures:
+                return UnsupportedError(failures=failures)
+        state = state_json(request, runtime.limits.max_depth)
+        if not isinstance(state, bytes):
+            return state
+        model = request.model
+        head = self._head if model in (self.metadata.model, None) else self._encode_head(model)
+        body = b"".join((head, self._encode_state(state, images), prepared.json))
+        headers = self._visual_headers() if images or prepared.has_box else self._headers
+        return self._send("POST", self._url, headers, body, request, runtime)
+
+    def _prepare(self, questions: QuestionSet) -> _Prepared:
+        failures = question_failures(self.capabilities, questions)
+        json = b"" if failures else b',"questions":%b}' % self._encode_questions(questions)
+        has_box = any(question.kind == "box" for question in questions._questions)
+        prepared = questions._memo[self._memo_key] = _Prepared(failures, json, has_box)
+        return prepared
+
+    def _send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        request: AnyRequest,
+        runtime: Runtime,
+    ) -> Send | DecisionError:
+        timeout = runtime.timeout
+        if request.deadline is not None:
+            timeout = min(timeout, request.deadline - runtime.clock.now())
+            if timeout <= 0:
+                return DecisionTimeoutError("the deadline passed before the request was sent")
+        if request.attempt:
+            headers = MappingProxyType({**headers, "X-TypeSafe-Retry-Count": str(request.attempt)})
+        return Send(method, url, headers, body, timeout, runtime.limits.max_response_bytes)
+
+    def _exchange(
+        self, send: Send | DecisionError, runtime: Runtime
+    ) -> Flow[HttpResponse | DecisionError]:
+        reply = (yield send) if isinstance(send, Send) else send
+        if not isinstance(reply, HttpResponse):
+            return _as_error(reply)
+        return reply if 200 <= reply.status < 300 else self._failure(reply, runtime)
+
+    def _failure(self, reply: HttpResponse, runtime: Runtime) -> DecisionError:
+        return read_failure(reply, runtime.clock.wall(), self._secrets)
+
+    def _list_models(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[list[Model] | DecisionError]:
+        if not self.capabilities.listing:
+            return (yield from super()._list_models(request, runtime))
+        url = endpoint.join_url(self.base_url, self._profile.listing_path)
+        headers = {k: v for k, v in self._headers.items() if k.lower() != "content-type"}
+        send = self._send("GET", url, MappingProxyType(headers), b"", request, runtime)
+        reply = yield from self._exchange(send, runtime)
+        if isinstance(reply, DecisionError):
+            return reply
+        models = read_listing(reply)
+        return self._failure(reply, runtime) if models is None else models
+
+
+def check_model(model: str | None) -> str | None:
+    if model is not None and not (isinstance(model, str) and model.strip() and model.isprintable()):
+        raise ValueError(f"model must be a name, not {model!r}")
+    return model
+
+
+def _as_error(reply: object) -> DecisionError:
+    if not isinstance(reply, DecisionError):
+        found = type(reply).__name__
+        raise TypeError(f"answer a Send with an HttpResponse or a DecisionError, not {found}")
+    return reply

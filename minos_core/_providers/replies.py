@@ -1,0 +1,158 @@
+"""Decodes a successful reply from the buffer that it arrived in.
+
+One strict, typed pass reads a sound reply. Only if that fails does a second pass take the answers
+one at a time, to forgive what is harmless and to name the question at fault.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from minos_core import _errors as errors
+from minos_core._answers.checking import BadAnswer, WireAnswer, check_answer
+from minos_core._answers.response import NO_USAGE, Origin, Outcome, Usage, assemble
+from minos_core._effects import HttpResponse
+from minos_core._providers.failures import request_id, shorten
+from minos_core._questions.question_set import QuestionSet
+
+T = TypeVar("T")
+# msgspec raises the last two for bad UTF-8 in a string and for deep nesting.
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_NULL = Raw(b"null")
+_MAX_LISTED = 5
+_KIND_OF_CODE: dict[str, type[errors.DecisionError]] = {
+    "refusal": errors.RefusedError,
+    "invalid_question": errors.ValidationError,
+    "invalid_input": errors.ValidationError,
+    "max_length_exceeded": errors.ValidationError,
+    "deadline_exceeded": errors.DecisionTimeoutError,
+    "unavailable": errors.OverloadedError,
+}
+
+
+class _Reply(Struct, gc=False):
+    answers: dict[str, WireAnswer]
+    model: str | None = None
+    usage: Usage = NO_USAGE
+    id: str | None = None
+    provider: str | None = None
+
+
+class Envelope(Struct):
+    """A reply with each part left undecoded."""
+
+    answers: Raw = _NULL
+    model: Raw = _NULL
+    usage: Raw = _NULL
+    id: Raw = _NULL
+    provider: Raw = _NULL
+
+    def origin(self, provider: str, reply: HttpResponse) -> Origin:
+        usage = decode_or_none(self.usage, Usage)
+        if usage is None:
+            parts = decode_or_none(self.usage, dict[str, Raw]) or {}
+            counts = (
+                decode_or_none(parts.get(name, _NULL), float) for name in Usage.__struct_fields__
+            )
+            sent, received, cost = (None if n is None or n < 0 else n for n in counts)
+            usage = Usage(_whole(sent), _whole(received), cost)
+        reply_id = decode_or_none(self.id, str)
+        return Origin(
+            provider,
+            decode_or_none(self.model, str),
+            usage,
+            reply_id,
+            request_id(reply) or reply_id,
+            decode_or_none(self.provider, str),
+        )
+
+
+def _whole(count: float | None) -> int | None:
+    return None if count is None else int(count)
+
+
+class Declined(Struct):
+    """The fields of an answer that say why there is none."""
+
+    type: Any = None
+    error: Any = None
+    message: Any = None
+
+
+_decode_reply = Decoder(_Reply).decode
+_decode_answer = Decoder(WireAnswer).decode
+
+
+def decode_or_none(data: Raw | bytes | bytearray | memoryview, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except UNREADABLE:
+        return None
+
+
+def json_body(reply: HttpResponse) -> memoryview:
+    body = memoryview(reply.body)
+    return body[3:] if bytes(body[:3]) == b"\xef\xbb\xbf" else body
+
+
+def read_system_one(questions: QuestionSet, reply: HttpResponse, provider: str) -> Outcome | None:
+    """The outcome of a 2xx reply, or None if it holds no `answers` object."""
+    try:
+        sent = _decode_reply(reply.body)
+        found = map(sent.answers.__getitem__, questions._names)
+        answers = tuple(map(check_answer, questions._questions, found))
+    except (*UNREADABLE, KeyError, BadAnswer):
+        pass
+    else:
+        reference = request_id(reply) or sent.id
+        origin = Origin(provider, sent.model, sent.usage, sent.id, reference, sent.provider)
+        return assemble(questions, answers, origin)
+    envelope = decode_or_none(json_body(reply), Envelope)
+    parts = None if envelope is None else decode_or_none(envelope.answers, dict[str, Raw])
+    if envelope is None or parts is None:
+        return None
+    return read_each(questions, parts, _decode_answer, envelope.origin(provider, reply), reply)
+
+
+def read_each(
+    questions: QuestionSet,
+    parts: Mapping[str, Raw],
+    decode: Callable[[Raw], WireAnswer],
+    origin: Origin,
+    reply: HttpResponse,
+) -> Outcome:
+    answers, failures = {}, []
+    for name, question in questions.items():
+        if name not in parts:
+            failures.append(errors.Failure("invalid_answer", name, "the answer is missing"))
+            continue
+        try:
+            answers[name] = check_answer(question, decode(parts[name]))
+        except (*UNREADABLE, BadAnswer) as fault:
+            failures.append(_failure(name, parts[name], str(fault)))
+    if not failures:
+        return assemble(questions, tuple(answers.values()), origin)
+    # A failure that a retry cannot cure decides the kind.
+    decisive = min(failures, key=lambda f: f.rule in ("deadline_exceeded", "unavailable"))
+    unlisted = len(failures) - _MAX_LISTED
+    return _KIND_OF_CODE.get(decisive.rule, errors.InvalidResponseError)(
+        "; ".join(map(str, failures[:_MAX_LISTED])) + (f"; {unlisted} more" * (unlisted > 0)),
+        status=reply.status,
+        code=decisive.rule,
+        request_id=origin.request_id,
+        failures=failures,
+        answers=answers,
+    )
+
+
+def _failure(name: str, part: Raw, fault: str) -> errors.Failure:
+    said = decode_or_none(part, Declined) or Declined()
+    if said.type == "refusal":
+        return errors.Failure("refusal", name, "the model declined to answer")
+    if isinstance(said.error, str):
+        message = said.message if isinstance(said.message, str) else "the server could not answer"
+        return errors.Failure(shorten(said.error), name, shorten(message))
+    return errors.Failure("invalid_answer", name, shorten(fault))

@@ -1,0 +1,156 @@
+"""The providers that speak System One."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+
+from minos_core._answers.response import Outcome
+from minos_core._content.image import Image, as_base64, as_data_url
+from minos_core._content.plain import NotJson, encode, to_plain
+from minos_core._effects import Flow, HttpResponse
+from minos_core._errors import DecisionError, InvalidResponseError, ValidationError
+from minos_core._providers.base import RawReply, Runtime
+from minos_core._providers.capabilities import ALL_KINDS, Capabilities
+from minos_core._providers.endpoint import merge_headers
+from minos_core._providers.http import HttpProvider, Profile
+from minos_core._providers.replies import Envelope, decode_or_none, json_body, read_system_one
+from minos_core._questions.question_set import QuestionSet
+from minos_core._request import ServiceRequest
+
+
+class SystemOne(HttpProvider):
+    """Any server that speaks System One. It needs a `base_url` and reads no variable."""
+
+    _profile = Profile(name="custom", capabilities=Capabilities())
+    _state_field = "state"
+
+    def _encode_questions(self, questions: QuestionSet) -> bytes:
+        return encode(questions._wire())
+
+    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+        return self._with_images(state, images) if images else state
+
+    def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+        # The server puts each image in place of its placeholder, which the state must hold.
+        placeholders = [f"<image:{image._digest[:16].hex()}>" for image in images]
+        assets = {
+            placeholder: {"type": "image", "format": image.format, "data_base64": as_base64(image)}
+            for placeholder, image in zip(placeholders, images, strict=True)
+        }
+        shown: object = [msgspec.Raw(state), *placeholders]
+        if state.startswith(b'"'):
+            shown = "\n\n".join(filter(None, [msgspec.json.decode(state), *placeholders]))
+        return b'%b,"assets":%b' % (encode(shown), encode(assets))
+
+    def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None:
+        return read_system_one(questions, reply, self.metadata.provider)
+
+    def _evaluate_raw(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[RawReply | DecisionError]:
+        body = {**self._extra_body, **request.body}
+        is_visual = "assets" in body or any(
+            isinstance(question, dict) and question.get("type") == "box"
+            for question in body["questions"].values()
+        )
+        headers = self._visual_headers() if is_visual else self._headers
+        send = self._send("POST", self._url, headers, encode(body), request, runtime)
+        reply = yield from self._exchange(send, runtime)
+        if isinstance(reply, DecisionError):
+            return reply
+        data = decode_or_none(json_body(reply), dict[str, Any])
+        envelope = decode_or_none(json_body(reply), Envelope)
+        if data is None or envelope is None or not isinstance(data.get("answers"), dict):
+            return self._failure(reply, runtime)
+        try:
+            to_plain(data, runtime.limits.max_depth)
+        except NotJson as fault:
+            return InvalidResponseError(fault.describe("reply"), status=reply.status)
+        origin = envelope.origin(self.metadata.provider, reply)
+        return RawReply(data, origin, _confidences(data["answers"]))
+
+
+def _confidences(answers: dict[str, Any]) -> tuple[float, ...]:
+    return tuple(
+        answer["confidence"]
+        for answer in answers.values()
+        if isinstance(answer, dict)
+        and answer.get("type") in ("choice", "score")
+        and isinstance(answer.get("confidence"), int | float)
+    )
+
+
+def check_raw_body(
+    body: Mapping[str, Any], model: str | None, max_depth: int
+) -> dict[str, Any] | ValidationError:
+    """A plain copy of a raw request, with `model` filled in if it names none."""
+    try:
+        plain = to_plain(body, max_depth + 1)
+    except NotJson as fault:
+        return ValidationError(fault.describe("body"))
+    if not isinstance(plain, dict) or plain.get("state") is None:
+        return ValidationError("a raw request must be an object with a state")
+    if not isinstance(plain.get("questions"), dict) or not plain["questions"]:
+        return ValidationError("a raw request needs an object of questions, with at least one")
+    named = plain.pop("model", None) or model
+    if not isinstance(named, str | None):
+        return ValidationError("a raw request's model must be a string")
+    return plain if named is None else {"model": named, **plain}
+
+
+def state_as_string(state: bytes) -> msgspec.Raw:
+    """The state as a JSON string, for fields that take only text."""
+    return msgspec.Raw(state if state.startswith(b'"') else encode(state.decode(errors="replace")))
+
+
+class TypeSafe(SystemOne):
+    """TypeSafe's API. Reads `TYPESAFE_API_KEY`, `TYPESAFE_BASE_URL`, `TYPESAFE_DEFAULT_MODEL`."""
+
+    _profile = Profile(
+        name="typesafe",
+        base_url="https://api.typesafe.ai",
+        model="jev-latest",
+        key_variable="TYPESAFE_API_KEY",
+        url_variable="TYPESAFE_BASE_URL",
+        model_variable="TYPESAFE_DEFAULT_MODEL",
+        capabilities=Capabilities(
+            kinds=ALL_KINDS,
+            max_options=255,
+            max_levels=10,
+            images=True,
+            image_formats={"png", "jpeg"},
+        ),
+    )
+
+    def _visual_headers(self) -> Mapping[str, str]:
+        opt_in = {"TypeSafe-Danger-Zone-Images": "true"}
+        return MappingProxyType(merge_headers(opt_in, self._headers))
+
+
+class OpenRouter(SystemOne):
+    """OpenRouter's System One endpoint. Reads `OPENROUTER_API_KEY`."""
+
+    _profile = Profile(
+        name="openrouter",
+        base_url="https://openrouter.ai/api",
+        listing_path="/v1/models?output_modalities=decisions",
+        model="jev-latest",
+        key_variable="OPENROUTER_API_KEY",
+        capabilities=Capabilities(kinds=ALL_KINDS, max_options=255, max_levels=10, images=True),
+    )
+
+    def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+        pictures = ({"type": "image_url", "image_url": {"url": as_data_url(i)}} for i in images)
+        return encode([{"type": "text", "text": state_as_string(state)}, *pictures])
+
+
+class VllmSemanticRouter(SystemOne):
+    """A vLLM Semantic Router. It needs a `base_url` and reads no variable."""
+
+    _profile = Profile(
+        name="vllm-sr",
+        listing_path="/v1/systemone/models",
+        capabilities=Capabilities(min_options=2, min_levels=2),
+    )

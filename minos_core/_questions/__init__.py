@@ -1,0 +1,1 @@
+"""Declaring questions, and the rules that a set must meet."""

@@ -1,0 +1,116 @@
+"""The four kinds of question."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
+
+from minos_core._answers.kinds import Box, Choice, Noul, Score
+from minos_core._questions.content import Content, Findings, read_content
+from minos_core._questions.options import NO_OPTIONS, Options, read_levels, read_options
+
+Kind: TypeAlias = Literal["noul", "choice", "score", "box"]
+A_co = TypeVar("A_co", covariant=True)
+K = TypeVar("K", bound=str | Enum)
+E = TypeVar("E", bound=Enum)
+
+
+class Question(Generic[A_co]):
+    """One question, typed by its answer. Make it with `noul`, `choice`, `score` or `box`.
+
+    Faults are kept, not raised, so that the set can report all of them together.
+    """
+
+    __slots__ = ("_findings", "_kind", "_name", "_options", "_wire")
+
+    def __init__(
+        self,
+        kind: Kind,
+        instructions: object,
+        criteria: object,
+        options: Options,
+        name: str | None,
+        findings: Findings,
+    ) -> None:
+        self._kind: Kind = kind
+        self._name = name
+        self._options = options
+        self._findings = findings
+        self._wire: dict[str, Any] = {"type": kind}
+        if instructions is not None:
+            self._wire["instructions"] = read_content(instructions, "instructions", findings)
+        if criteria:
+            self._wire["criteria"] = criteria
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        """What a choice or a score can answer, in declared order."""
+        return self._options.values
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> A_co: ...
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else instance.response[self]
+
+    def __repr__(self) -> str:
+        return f"{self._kind}({self._wire.get('instructions')!r})"
+
+
+def noul(
+    instructions: Content | None = None,
+    *,
+    true: Content | None = None,
+    false: Content | None = None,
+    name: str | None = None,
+) -> Question[Noul]:
+    """A yes/no question. `true` and `false` describe its two sides."""
+    findings: Findings = []
+    sides = {
+        side: read_content(text, f"the {side} side", findings)
+        for side, text in (("true", true), ("false", false))
+        if text is not None
+    }
+    if instructions is None and not sides:
+        findings.append(("MIN110", "a noul needs instructions or a described side"))
+    return Question("noul", instructions, sides, NO_OPTIONS, name, findings)
+
+
+def choice(
+    instructions: Content | None, options: Iterable[K], *, name: str | None = None
+) -> Question[Choice[K]]:
+    """Pick one of `options`: an Enum, a mapping from key to description, or a list of keys."""
+    findings: Findings = []
+    table = read_options(options, findings)
+    criteria = dict(zip(table.keys, table.descriptions, strict=True))
+    return Question("choice", instructions, criteria, table, name, findings)
+
+
+@overload
+def score(  # type: ignore[overload-overlap]
+    instructions: Content | None, levels: Mapping[K, Content | None], *, name: str | None = None
+) -> Question[Score[K]]: ...
+@overload
+def score(
+    instructions: Content | None, levels: Iterable[E], *, name: str | None = None
+) -> Question[Score[E]]: ...
+@overload
+def score(
+    instructions: Content | None, levels: Iterable[Content], *, name: str | None = None
+) -> Question[Score[int]]: ...
+def score(
+    instructions: Content | None, levels: Iterable[Any], *, name: str | None = None
+) -> Question[Score[Any]]:
+    """Rate on `levels`, lowest first: an Enum, a mapping, or a list of descriptions."""
+    findings: Findings = []
+    table = read_levels(levels, findings)
+    return Question("score", instructions, list(table.descriptions), table, name, findings)
+
+
+def box(instructions: Content | None, *, name: str | None = None) -> Question[Box]:
+    """Locate something in an image."""
+    return Question("box", instructions, None, NO_OPTIONS, name, [])

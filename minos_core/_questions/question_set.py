@@ -1,0 +1,152 @@
+"""A checked, ordered set of questions."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from minos_core._errors import Failure, InvalidQuestionsError
+from minos_core._questions.content import Findings
+from minos_core._questions.options import check_key
+from minos_core._questions.question import Question
+from minos_core._questions.wire import question_from_wire
+
+if TYPE_CHECKING:
+    from minos_core._questions.typed import Questions
+
+_WARNING_RULES = ("MIN003", "MIN005")
+
+
+class QuestionWarning(UserWarning):
+    """A question that is allowed, but is probably not what was meant."""
+
+
+class QuestionSet(Mapping[str, Question[Any]]):
+    """Questions by wire name. Raises `InvalidQuestionsError` with every fault that it finds.
+
+    Build a set once and reuse it: it keeps its encoded form.
+    """
+
+    __slots__ = ("_memo", "_names", "_positions", "_questions")
+
+    def __init__(self, questions: Mapping[str, Question[Any]]) -> None:
+        if not isinstance(questions, Mapping):
+            raise TypeError("QuestionSet takes a mapping from name to question")
+        self._fill(check_questions(questions.items()))
+
+    def _fill(self, named: Mapping[str, Question[Any]]) -> None:
+        self._names = tuple(named)
+        self._questions = tuple(named.values())
+        self._positions: dict[object, int] = {}
+        for position, (name, question) in enumerate(named.items()):
+            self._positions[name] = position
+            self._positions.setdefault(question, position)
+        # What providers and the cache derive from the set, under keys of their own.
+        self._memo: dict[str, Any] = {}
+
+    @classmethod
+    def _trusted(cls, named: Mapping[str, Question[Any]]) -> Self:
+        questions = cls.__new__(cls)
+        questions._fill(named)
+        return questions
+
+    @classmethod
+    def from_wire(cls, questions: Mapping[str, Any]) -> Self:
+        """Read System One's `questions` object."""
+        if not isinstance(questions, Mapping):
+            problem = f"expected an object of questions by name, not {type(questions).__name__}"
+            raise InvalidQuestionsError(failures=[Failure("MIN101", None, problem)])
+        read = [(name, question_from_wire(wire)) for name, wire in questions.items()]
+        return cls._trusted(check_questions(read))
+
+    @staticmethod
+    def of(questions: "QuestionSet | type[Questions]") -> "QuestionSet":
+        """The set behind a `Questions` class. A set is returned as it is."""
+        found = getattr(questions, "__question_set__", questions)
+        if type(found) is QuestionSet or isinstance(found, QuestionSet):
+            return found
+        if found is None and questions is not None:
+            raise InvalidQuestionsError(failures=[_NO_QUESTIONS])
+        raise TypeError(
+            f"expected a Questions class or a QuestionSet, not {type(questions).__name__}; "
+            "wrap a mapping in QuestionSet(...) or QuestionSet.from_wire(...)"
+        )
+
+    def to_wire(self) -> dict[str, Any]:
+        """System One's `questions` object."""
+        return copy.deepcopy(self._wire())
+
+    def _wire(self) -> dict[str, Any]:
+        return {n: q._wire for n, q in zip(self._names, self._questions, strict=True)}
+
+    def _position(self, key: object) -> int:
+        position = self._positions.get(key)
+        if position is not None:
+            return position
+        if isinstance(key, Question):  # an unpickled set holds copies of the questions
+            for position, question in enumerate(self._questions):
+                if _same(question, key):
+                    return position
+        raise KeyError(key)
+
+    def __getitem__(self, name: str) -> Question[Any]:
+        return self._questions[self._positions[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, QuestionSet):
+            return NotImplemented
+        return self._names == other._names and all(map(_same, self._questions, other._questions))
+
+    def __hash__(self) -> int:
+        return hash(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._trusted, (dict(self),)
+
+    def __repr__(self) -> str:
+        return f"QuestionSet({dict(self)!r})"
+
+
+_NO_QUESTIONS = Failure("MIN101", None, "a set needs at least one question")
+
+
+def _same(one: Question[Any], other: Question[Any]) -> bool:
+    return (one._wire, one.options, one._name) == (other._wire, other.options, other._name)
+
+
+def check_questions(
+    declared: Iterable[tuple[Any, Any]], failures: Iterable[Failure] = ()
+) -> dict[str, Question[Any]]:
+    """The questions by wire name. Warnings point at the caller's caller."""
+    named: dict[str, Question[Any]] = {}
+    errors = list(failures)
+    for key, question in declared:
+        if not isinstance(question, Question):
+            problem = f"expected noul(), choice(), score() or box(), not {type(question).__name__}"
+            errors.append(Failure("MIN101", str(key), problem))
+            continue
+        name = key if question._name is None else question._name
+        findings: Findings = list(question._findings)
+        if not isinstance(name, str):
+            findings.append(("MIN106", "a question's name must be a string"))
+        else:
+            name = str.__str__(name)
+            check_key(name, "the name", findings)
+            if name in named:
+                findings.append(("MIN106", "two questions have this name"))
+            named[name] = question
+        for rule, message in findings:
+            failure = Failure(rule, str(name), message)
+            if rule in _WARNING_RULES:
+                warnings.warn(str(failure), QuestionWarning, stacklevel=3)
+            else:
+                errors.append(failure)
+    if errors or not named:
+        raise InvalidQuestionsError(failures=errors or [_NO_QUESTIONS])
+    return named

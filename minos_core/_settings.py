@@ -1,0 +1,44 @@
+"""Settings are checked when they are given and cannot change afterwards."""
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+DEFAULT_MAX_RESPONSE_BYTES = 16 * 1024 * 1024
+YEAR = 365 * 24 * 3600.0
+
+
+class Frozen:
+    """Lets each public attribute be set only once."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name in self.__dict__:
+            raise AttributeError(f"{type(self).__name__}.{name} cannot change; make a new one")
+        object.__setattr__(self, name, value)
+
+
+def positive(name: str, value: float, most: float = YEAR) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= most:
+        raise ValueError(f"{name} must be a number above 0 and at most {most:,.0f}, not {value!r}")
+    return float(value)
+
+
+def whole(name: str, value: int, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        span = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number, {span}, not {value!r}")
+    return value
+
+
+class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Bounds on a reply's decoded size, a state's nesting and the requests open per endpoint."""
+
+    max_response_bytes: int = DEFAULT_MAX_RESPONSE_BYTES
+    max_depth: int = 60
+    max_connections: int = 100
+
+    def __post_init__(self) -> None:
+        whole("max_response_bytes", self.max_response_bytes)
+        whole("max_depth", self.max_depth, most=250)
+        whole("max_connections", self.max_connections)

@@ -1,0 +1,1 @@
+"""Logs, spans and metrics. None of them ever holds state, questions, answers or keys."""

@@ -1,0 +1,26 @@
+"""Whether the app has installed OpenTelemetry providers, asked without allocating.
+
+The public getters cost microseconds and hundreds of bytes, so this module, and no other, reads
+the private variables behind them. If the app has not imported OpenTelemetry, it has installed
+nothing. Should a variable be renamed, its absence reads as "installed": slower, never silent.
+"""
+
+from sys import modules
+
+_RENAMED = object()
+
+
+def tracer_token() -> object:
+    """None without a tracer provider; otherwise a value that changes when the provider does."""
+    module = modules.get("opentelemetry.trace")
+    return None if module is None else getattr(module, "_TRACER_PROVIDER", _RENAMED)
+
+
+def meter_token() -> object:
+    """As `tracer_token`, for the meter provider."""
+    module = modules.get("opentelemetry.metrics._internal")
+    return None if module is None else getattr(module, "_METER_PROVIDER", _RENAMED)
+
+
+def is_listening() -> bool:
+    return tracer_token() is not None or meter_token() is not None

@@ -1,0 +1,1 @@
+"""The policies of a call, each written once as a flow."""

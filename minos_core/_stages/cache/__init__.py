@@ -1,0 +1,1 @@
+"""The cache stage, its key and its stored format."""

@@ -1,0 +1,90 @@
+"""A response as plain data, and that data as stored bytes. docs/caching.md states the format."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from minos_core._answers.checking import Unit
+from minos_core._answers.kinds import Answer, Box, Choice, Noul, Probabilities, Score
+from minos_core._answers.response import DecisionResponse, Origin, assemble
+from minos_core._providers.replies import decode_or_none
+from minos_core._questions.question import Question
+from minos_core._questions.question_set import QuestionSet
+
+_SHAPES: dict[str, Any] = {
+    "noul": tuple[Unit],
+    "choice": tuple[int, Unit, tuple[Unit, ...]],
+    "score": tuple[int, Unit, tuple[Unit, ...], float],
+    "box": tuple[Unit, Unit, Unit, Unit, Unit | None],
+}
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Options are held by position, so an entry fits any set with the same JSON."""
+
+    version: Literal[1]
+    expires_at: float
+    answers: tuple[Any, ...]
+    origin: Origin
+
+
+def to_entry(response: DecisionResponse, expires_at: float) -> Entry:
+    answers = tuple(map(_unbind, response._questions._questions, response._answers))
+    return Entry(1, expires_at, answers, msgspec.structs.replace(response._origin, is_cached=True))
+
+
+def to_response(entry: Entry, questions: QuestionSet) -> DecisionResponse:
+    return assemble(questions, tuple(map(_bind, questions._questions, entry.answers)), entry.origin)
+
+
+def encode_entry(entry: Entry) -> bytes:
+    return msgspec.json.encode(entry)
+
+
+def decode_entry(data: object, questions: QuestionSet) -> Entry | None:
+    """The entry, or None if it is damaged, of another version, or unfit for `questions`."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        return None
+    entry = decode_or_none(data, Entry)
+    if entry is None or len(entry.origin.sources) not in (0, len(questions)):
+        return None
+    try:
+        pairs = zip(questions._questions, entry.answers, strict=True)
+        answers = tuple(_checked(question, stored) for question, stored in pairs)
+    except (ValueError, msgspec.ValidationError):
+        return None
+    return Entry(
+        1, entry.expires_at, answers, msgspec.structs.replace(entry.origin, is_cached=True)
+    )
+
+
+def _checked(question: Question[Any], stored: object) -> Any:
+    plain = msgspec.convert(stored, _SHAPES[question.kind])
+    count = len(question.options)
+    if count and not (0 <= plain[0] < count and len(plain[2]) in (0, count)):
+        raise ValueError("the entry does not fit the options")
+    return plain
+
+
+def _unbind(question: Question[Any], answer: Any) -> tuple[Any, ...]:
+    kind = question._kind
+    if kind == "noul":
+        return (answer.probability,)
+    if kind == "box":
+        return (*answer.value, answer.confidence)
+    pick = question._options.by_value[answer.value], answer.confidence, answer.probabilities._values
+    return pick if kind == "choice" else (*pick, answer.expected)
+
+
+def _bind(question: Question[Any], plain: tuple[Any, ...]) -> Answer:
+    kind = question._kind
+    if kind == "noul":
+        return Noul(plain[0])
+    if kind == "box":
+        return Box(*plain)
+    options = question._options
+    spread: Probabilities[Any]
+    value, spread = options.values[plain[0]], Probabilities(options, plain[2])
+    if kind == "choice":
+        return Choice(value, plain[1], spread)
+    return Score(value, plain[1], spread, plain[3])

@@ -1,0 +1,24 @@
+"""The cache's key. Stored entries depend on these exact bytes; docs/caching.md states them."""
+
+from hashlib import sha256
+
+from minos_core._chain import Inner
+from minos_core._content.plain import encode
+from minos_core._errors import ValidationError
+from minos_core._request import DecisionRequest, state_json
+
+
+def request_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError:
+    state = state_json(request, inner._runtime.limits.max_depth)
+    if not isinstance(state, bytes):
+        return state
+    memo = request.questions._memo
+    questions = memo.get("digest")
+    if questions is None:
+        questions = memo["digest"] = sha256(encode(request.questions._wire())).digest()
+    # Two digests, then two JSON values, then digests: no two requests can share these bytes.
+    digest = sha256(inner.identity + questions + encode(request.model or inner.metadata.model))
+    digest.update(state)
+    for image in request.images:
+        digest.update(image._digest)
+    return digest.digest()

@@ -1,0 +1,89 @@
+"""The second level of the cache, used so that its trouble never becomes the call's."""
+
+from collections.abc import Awaitable
+from functools import partial
+from typing import Protocol, runtime_checkable
+
+from minos_core._chain import Inner
+from minos_core._effects import Flow, Invoke
+from minos_core._fork import reset_now_and_after_fork
+from minos_core._limiters.concurrency import ConcurrencyLimit
+from minos_core._outage import Outage
+from minos_core._signals import events
+
+MAX_PENDING_WRITES = 1024
+# Reads take turns here, so that a burst of calls is not mistaken for a slow store.
+_READS_AT_ONCE = 8
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Shared storage for cache entries. Its methods are blocking and thread-safe, or async."""
+
+    def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None:
+        """The bytes last set for `key`, or None."""
+
+    def set(self, key: str, value: bytes, ttl: float, /) -> object:
+        """Keep `value` for `ttl` seconds."""
+
+
+class GuardedStore:
+    def __init__(self, store: Store, timeout: float, pause: float) -> None:
+        self._store = store
+        self._timeout = timeout
+        # Apart, because a store that is full or read-only still has entries to give.
+        self._reading = Outage(pause)
+        self._writing = Outage(pause)
+        self._turns = ConcurrencyLimit(_READS_AT_ONCE)
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        self._pending: set[object] = set()
+
+    def read(self, key: str, inner: Inner, deadline: float | None) -> Flow[object]:
+        """What the store holds, or None if it cannot say in time."""
+        clock = inner.clock
+        if self._reading.is_paused(clock.now()):
+            return None
+        if (yield from self._turns.acquire(clock, deadline)) is not None:
+            return None
+        timeout = self._timeout
+        if deadline is not None:
+            timeout = min(timeout, (deadline - clock.now()) / 2)  # leave time to ask the provider
+        try:
+            if timeout <= 0 or not self._reading.may_try(clock.now()):
+                return None
+            data: object = yield Invoke(self._store.get, (key,), timeout)
+        except Exception as error:
+            was_hurried = isinstance(error, TimeoutError) and timeout < self._timeout
+            if not was_hurried and self._reading.failed(clock.now()):
+                events.emit("CacheReadFailed", error, provider=inner.metadata.provider)
+            return None
+        finally:
+            self._turns.release()
+        self._reading.succeeded()
+        return data
+
+    def write(self, key: str, data: bytes, ttl: float, inner: Inner) -> Flow[None]:
+        if not self._writing.may_try(inner.clock.now()):
+            return
+        ticket = object()
+        done = partial(self._written, ticket, inner)
+        if len(self._pending) < MAX_PENDING_WRITES:
+            self._pending.add(ticket)
+            yield Invoke(self._store.set, (key, data, ttl), on_done=done)
+            return
+        # The store has fallen behind. Waiting briefly slows the callers to its pace.
+        try:
+            yield Invoke(self._store.set, (key, data, ttl), self._timeout)
+        except Exception as error:
+            done(error)
+        else:
+            done(None)
+
+    def _written(self, ticket: object, inner: Inner, error: BaseException | None) -> None:
+        self._pending.discard(ticket)
+        if error is None:
+            self._writing.succeeded()
+        elif isinstance(error, Exception) and self._writing.failed(inner.clock.now()):
+            events.emit("CacheWriteFailed", error, provider=inner.metadata.provider)

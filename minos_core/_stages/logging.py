@@ -1,0 +1,30 @@
+"""Logs how each call ended."""
+
+from logging import ERROR
+
+from minos_core._answers.response import Outcome
+from minos_core._chain import Inner
+from minos_core._effects import Flow
+from minos_core._request import DecisionRequest
+from minos_core._signals import events
+
+
+class Logging:
+    """Writes one record per call to the `minos` logger."""
+
+    __slots__ = ()
+
+    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        # ERROR is the highest level that a call uses: if it is off, they all are.
+        return _logged(request, inner) if events.logger.isEnabledFor(ERROR) else inner(request)
+
+
+def _logged(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    started = inner.clock.now()
+    try:
+        outcome = yield from inner(request)
+    except Exception as error:
+        events.unexpected_exception(request.operation, error)
+        raise
+    events.call_ended(request, inner.metadata.provider, outcome, inner.clock.now() - started)
+    return outcome

@@ -1,0 +1,27 @@
+"""Traces and measures each call, if the app has installed an OpenTelemetry provider."""
+
+from collections.abc import Callable
+from functools import cache
+
+from minos_core._answers.response import Outcome
+from minos_core._chain import Inner
+from minos_core._effects import Flow
+from minos_core._request import DecisionRequest
+from minos_core._signals.installed import is_listening
+
+
+class Telemetry:
+    """Gives each call one span and its metrics."""
+
+    __slots__ = ()
+
+    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        return _observer()(request, inner) if is_listening() else inner(request)
+
+
+@cache
+def _observer() -> Callable[[DecisionRequest, Inner], Flow[Outcome]]:
+    # OpenTelemetry takes longer to import than Minos, so it waits until somebody listens.
+    from minos_core._signals.observe import observe
+
+    return observe
