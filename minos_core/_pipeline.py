@@ -150,7 +150,7 @@ class Pipeline(Frozen):
 
     def close(self) -> Flow[None]:
         """Call `close` or `aclose` on each stage that has one, even if an earlier one fails."""
-        return _close_each(self.stages)
+        return close_each(self.stages)
 
     def _serve(
         self, request: ServiceRequest, end: Callable[..., Flow[S]], deadline: float | None
@@ -177,7 +177,7 @@ def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
     return stages
 
 
-def _close_each(stages: Iterable[object]) -> Flow[None]:
+def close_each(stages: Iterable[object]) -> Flow[None]:
     failure = None
     for stage in {id(stage): stage for stage in stages}.values():
         close = getattr(stage, "close", None) or getattr(stage, "aclose", None)

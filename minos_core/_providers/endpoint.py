@@ -11,6 +11,7 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding")
+_SHORTEST_SECRET = 5  # blanking a placeholder such as "x" or "key" would garble messages
 _URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
@@ -62,3 +63,9 @@ def merge_headers(defaults: Mapping[str, str], given: Mapping[str, str]) -> dict
 
 def is_credential(header: str) -> bool:
     return _CREDENTIAL.search(header) is not None
+
+
+def secrets_in(headers: Mapping[str, str]) -> list[str]:
+    """The credentials among `headers`, to blank out of whatever a server echoes."""
+    found = (value.removeprefix("Bearer ") for k, value in headers.items() if is_credential(k))
+    return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]

@@ -34,7 +34,6 @@ _BASE_HEADERS = {
     "Content-Type": "application/json",
     "User-Agent": f"minos-python/{__version__}",
 }
-_SHORTEST_SECRET = 4  # blanking a shorter placeholder such as "x" would garble messages
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,17 +99,14 @@ class HttpProvider(Provider):
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         extra = endpoint.clean_headers(given)
         headers = endpoint.merge_headers(_BASE_HEADERS, extra)
-        secrets = [value for name, value in extra.items() if endpoint.is_credential(name)]
         has_own_authorization = any(name.lower() == "authorization" for name in extra)
         if key is not None:
             if has_own_authorization:
                 raise ValueError("give an API key or an Authorization header, not both")
-            secrets.append(endpoint.clean_key(key))
-            headers["Authorization"] = f"Bearer {secrets[-1]}"
+            headers["Authorization"] = f"Bearer {endpoint.clean_key(key)}"
         elif self._profile.key_variable and not has_own_authorization:
             raise ValueError(f"no API key: set {self._profile.key_variable}, or pass api_key")
         self._headers: Mapping[str, str] = MappingProxyType(headers)
-        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
         self._telling_headers = {
             name.lower(): value for name, value in extra.items() if not endpoint.is_credential(name)
         }
@@ -210,7 +206,7 @@ class HttpProvider(Provider):
         return reply if 200 <= reply.status < 300 else self._failure(reply, runtime)
 
     def _failure(self, reply: HttpResponse, runtime: Runtime) -> DecisionError:
-        return read_failure(reply, runtime.clock.wall(), self._secrets)
+        return read_failure(reply, runtime.clock.wall(), endpoint.secrets_in(self._headers))
 
     def _list_models(
         self, request: ServiceRequest, runtime: Runtime

@@ -121,7 +121,7 @@ def _same(one: Question[Any], other: Question[Any]) -> bool:
 
 
 def check_questions(
-    declared: Iterable[tuple[Any, Any]], failures: Iterable[Failure] = ()
+    declared: Iterable[tuple[Any, Any]], failures: Iterable[Failure] = (), *, warn: bool = True
 ) -> dict[str, Question[Any]]:
     """The questions by wire name. Warnings point at the caller's caller."""
     named: dict[str, Question[Any]] = {}
@@ -143,10 +143,10 @@ def check_questions(
             named[name] = question
         for rule, message in findings:
             failure = Failure(rule, str(name), message)
-            if rule in _WARNING_RULES:
-                warnings.warn(str(failure), QuestionWarning, stacklevel=3)
-            else:
+            if rule not in _WARNING_RULES:
                 errors.append(failure)
+            elif warn:
+                warnings.warn(str(failure), QuestionWarning, stacklevel=3)
     if errors or not named:
         raise InvalidQuestionsError(failures=errors or [_NO_QUESTIONS])
     return named

@@ -1,0 +1,5 @@
+"""Minos over aiohttp."""
+
+from minos_aiohttp._client import AsyncClient
+
+__all__ = ["AsyncClient"]

@@ -1,0 +1,18 @@
+"""The `minos` command."""
+
+import sys
+
+from minos_core._extras import needs_extra
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    """Run the command with the process's arguments, and exit with its status."""
+    try:
+        with needs_extra("cli"):
+            from minos_cli._app import app
+    except ModuleNotFoundError as error:
+        print(f"minos: {error}", file=sys.stderr)
+        sys.exit(2)
+    app(prog_name="minos")

@@ -1,0 +1,3 @@
+from minos_cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""The group of subcommands, and the one place where a failure becomes a line and a status."""
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from minos_cli._commands.ask import ask
+from minos_cli._commands.eval import evaluate
+from minos_cli._commands.models import models
+from minos_cli._commands.run import run
+from minos_cli._commands.serve import serve
+from minos_cli._terminal import CALL_FAILED, INTERRUPTED, WRONG_INPUT, Stop, notice
+from minos_core import DecisionError, InvalidQuestionsError, __version__
+
+
+class _App(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        warnings.showwarning = lambda message, *where, **more: notice(f"Warning: {message}")
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            message, status = "interrupted", INTERRUPTED
+        except Stop as stop:
+            message, status = stop.args
+        except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
+            message, status = str(error), WRONG_INPUT
+        except DecisionError as error:
+            reference = f" [request {error.request_id}]" if error.request_id else ""
+            message, status = f"{error.kind}: {error}{reference}", CALL_FAILED
+        notice(f"minos: {message}")
+        sys.exit(status)
+
+
+@click.group(
+    cls=_App,
+    commands=[ask, run, evaluate, serve, models],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="minos")
+def app() -> None:
+    """Ask a decision model typed questions about text.
+
+    QUESTIONS is a JSON or TOML file that holds System One's questions object, or module:Class.
+    Keys come from the environment: TYPESAFE_API_KEY, OPENROUTER_API_KEY, OPENAI_API_KEY, and
+    MINOS_API_KEY for a server of your own.
+    """

@@ -1,0 +1,80 @@
+"""`minos ask`: one decision."""
+
+import sys
+from typing import Any
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from minos_cli._options import make_provider, provider_options
+from minos_cli._questions import load_questions
+from minos_cli._terminal import bar, console, print_json, shown
+from minos_client import Client
+from minos_core import Box, DecisionResponse, Image, Noul, Question, QuestionSet
+from minos_core._questions.content import as_text
+from minos_core._questions.options import key_of
+
+_MOST_BARS = 10
+
+
+@click.command()
+@click.argument("questions")
+@click.argument("text", required=False)
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="An image to send with the text. May be repeated.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@provider_options
+def ask(
+    questions: str, text: str | None, images: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
+    """Ask QUESTIONS about TEXT, or about standard input."""
+    asked = load_questions(questions)
+    if text == "-" or (text is None and not sys.stdin.isatty()):
+        try:
+            text = sys.stdin.buffer.read().decode("utf-8-sig").strip()
+        except UnicodeError:
+            raise ValueError("standard input is not UTF-8 text") from None
+    if not (text or "").strip() and not images:
+        raise ValueError("no text to ask about; give it as an argument or on standard input")
+    with Client(make_provider(options), timeout=options["timeout"]) as client:
+        response = client.evaluate(asked, text or "", images=[Image(path) for path in images])
+    if as_json:
+        print_json(response.to_dict())
+    else:
+        _show(asked, response)
+
+
+def _show(questions: QuestionSet, response: DecisionResponse) -> None:
+    out = console()
+    for name, answer in response.items():
+        question = questions[name]
+        sure = "" if answer.certainty is None else f"  (certainty {answer.certainty:.2f})"
+        out.print(
+            Text.assemble((name, "bold"), ": ", (label(question, answer.value), "bold cyan"), sure)
+        )
+        if isinstance(answer, Box):
+            continue
+        if isinstance(answer, Noul):
+            shares = [(True, answer.probability), (False, 1 - answer.probability)]
+        else:
+            shares = list(answer.probabilities.items())
+        if len(shares) > _MOST_BARS:
+            shares = sorted(shares, key=lambda share: -share[1])[:_MOST_BARS]
+        table = Table.grid(padding=(0, 2))
+        for value, share in shares:
+            style = "cyan" if value == answer.value else "dim"
+            table.add_row(f"  {bar(share)}", f"{share:4.0%}", label(question, value), style=style)
+        out.print(table)
+
+
+def label(question: Question[Any], value: Any) -> str:
+    """An answer's value for people. A level from a list is shown by its text."""
+    if question.kind == "score" and type(value) is int:
+        return as_text(question._options.descriptions[value]).partition("\n")[0]
+    return shown(key_of(value))

@@ -1,0 +1,29 @@
+"""`minos models`: the provider's listing."""
+
+from typing import Any
+
+import click
+import msgspec
+from rich.table import Column, Table
+
+from minos_cli._options import make_provider, provider_options
+from minos_cli._terminal import console, print_json
+from minos_client import Client
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@provider_options
+def models(as_json: bool, **options: Any) -> None:
+    """List the provider's models."""
+    with Client(make_provider(options), timeout=options["timeout"]) as client:
+        listing = client.list_models()
+    if as_json:
+        print_json({"models": msgspec.to_builtins(listing)})
+        return
+    table = Table(
+        Column("Model", no_wrap=True), "Released", "Description", box=None, pad_edge=False
+    )
+    for model in listing:
+        table.add_row(model.name, str(model.release_date or ""), model.description)
+    console().print(table)

@@ -1,0 +1,95 @@
+"""`minos serve`: the local model as a System One server on loopback."""
+
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from minos_cli._terminal import notice
+from minos_core import HttpResponse
+from minos_local import Local
+
+_MAX_BODY = 1024 * 1024
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost")
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="0: any free one.",
+)
+@click.option("--model", metavar="NAME", help="A hub name or a folder.")
+@click.option("--provider", type=click.Choice(["local"]), hidden=True, expose_value=False)
+def serve(port: int, model: str | None) -> None:
+    """Serve the local model as a System One API on 127.0.0.1. It needs no key."""
+    local = Local(model)
+    try:
+        server = _Server(port, local)
+    except OSError as error:
+        raise ValueError(f"cannot listen on port {port}: {error.strerror}; try --port") from None
+    with server:
+        local.load()
+        notice(f"Serving {local.metadata.model} at http://127.0.0.1:{server.server_port}")
+        server.serve_forever()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, port: int, local: Local) -> None:
+        self.engine = local._engine
+        super().__init__(("127.0.0.1", port), _Handler)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    timeout = 120
+    server: _Server
+
+    def do_GET(self) -> None:
+        self._respond(self._route())
+
+    do_POST = do_GET
+
+    def _route(self) -> HttpResponse:
+        engine, length = self.server.engine, self.headers.get("Content-Length", "")
+        route = self.command, self.path.partition("?")[0].rstrip("/")
+        # A web page can point a name of its own at 127.0.0.1.
+        if urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname not in _LOOPBACK_NAMES:
+            return self._refuse(400, "the Host header must be 127.0.0.1 or localhost")
+        if route == ("GET", "/v1/models"):
+            return engine.listing()
+        if route != ("POST", "/v1/systemone"):
+            return self._refuse(404, "the routes are POST /v1/systemone and GET /v1/models")
+        if not length.isdecimal():
+            return self._refuse(411, "the request needs a Content-Length")
+        if int(length) > _MAX_BODY:
+            return self._refuse(413, f"the body may be {_MAX_BODY:,} bytes at most")
+        body = self.rfile.read(int(length))
+        if self.headers.get("Content-Encoding", "identity") != "identity":
+            return self._refuse(415, "compressed requests are not supported")
+        return engine.decide(body)
+
+    def _refuse(self, status: int, message: str) -> HttpResponse:
+        self.close_connection = True  # the body may be unread
+        return self.server.engine.error_reply(status, "invalid_request", message)
+
+    def _respond(self, reply: HttpResponse) -> None:
+        self.send_response(reply.status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(reply.body)))
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        try:
+            self.end_headers()
+            self.wfile.write(reply.body)
+        except ConnectionError:  # the caller gave up
+            self.close_connection = True
+
+    def log_message(self, format: str, *args: Any) -> None:
+        notice(ascii(format % args)[1:-1])

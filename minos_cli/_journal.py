@@ -1,0 +1,61 @@
+"""A run's progress: every answer that was paid for, under the cache's key for its request.
+
+Rows are known by what was asked and not by their position. So a changed question, model or text
+finds nothing stale, an edited file keeps its other answers, and a duplicate row is free.
+"""
+
+import math
+import sqlite3
+from pathlib import Path
+from typing import Self
+
+from minos_client import SqliteStore
+from minos_core import DecisionRequest, DecisionResponse, Flow, Inner, Outcome
+from minos_core._stages.cache.entry import decode_entry, encode_entry, to_entry, to_response
+from minos_core._stages.cache.key import request_key
+
+
+def journal_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.minos-progress")
+
+
+class Journal:
+    """A stage. Unlike a cache it writes before the call ends, and its failure stops the run.
+
+    It blocks the command's own event loop for the microseconds that SQLite takes.
+    """
+
+    def __init__(self, path: Path, *, fresh: bool) -> None:
+        self._store = SqliteStore(path)
+        try:
+            database = self._store._database()
+            # Holding the file keeps a second run away from the same output.
+            database.execute("PRAGMA busy_timeout = 0")
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            database.executescript(f"BEGIN EXCLUSIVE; DELETE FROM entries WHERE {fresh:d}; COMMIT")
+        except sqlite3.Error as error:
+            self._store.close()
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_BUSY:
+                raise ValueError(f"{path} is in use by another run with the same output") from None
+            if isinstance(error, sqlite3.OperationalError):
+                raise
+            raise ValueError(f"{path}: {error}; move it away to start again") from None
+
+    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        key = request_key(request, inner)
+        if not isinstance(key, bytes):
+            return key
+        entry = decode_entry(self._store.get(key.hex()), request.questions)
+        if entry is not None:
+            return to_response(entry, request.questions)
+        outcome = yield from inner(request)
+        if isinstance(outcome, DecisionResponse):
+            self._store.set(key.hex(), encode_entry(to_entry(outcome, 0.0)), math.inf)
+        return outcome
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._store.close()

@@ -1,0 +1,82 @@
+"""Counts a batch's outcomes, and shows them while it runs."""
+
+import logging
+import time
+from collections import Counter
+from typing import Self
+
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+from minos_cli._terminal import console, notice
+from minos_core import DecisionError, Outcome
+
+_STORE_EVENTS = (1007, 1008)
+_REDRAW_SECONDS = 0.1
+_LINE_SECONDS = 10.0  # where standard error is a file
+
+
+class Tally(logging.Handler):
+    def __init__(self, total: int) -> None:
+        super().__init__(logging.WARNING)
+        self.rows = self.reused = self.tokens = 0
+        self.cost: float | None = None
+        self.errors = Counter[str]()
+        self.first_error: DecisionError | None = None
+        self._total = total
+        self._started = self._drawn = time.monotonic()
+        terminal = console(stderr=True)
+        self._bar = Progress(
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+            console=terminal,
+            transient=True,
+            disable=not terminal.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=total)
+
+    def add(self, outcome: Outcome) -> None:
+        self.rows += 1
+        if isinstance(outcome, DecisionError):
+            self.errors[outcome.kind] += 1
+            self.first_error = self.first_error or outcome
+        elif outcome.is_cached:
+            self.reused += 1
+        else:
+            usage = outcome.usage
+            self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            if usage.cost is not None:
+                self.cost = (self.cost or 0.0) + usage.cost
+        now = time.monotonic()
+        if now - self._drawn >= (_LINE_SECONDS if self._bar.disable else _REDRAW_SECONDS):
+            self._drawn = now
+            self._bar.update(self._task, completed=self.rows, description=self.figures())
+            if self._bar.disable:
+                notice(f"{self.rows:,}/{self._total:,}  {self.figures()}")
+
+    def figures(self) -> str:
+        rate = self.rows / max(time.monotonic() - self._started, 1e-9)
+        cost = "" if self.cost is None else f", ${self.cost:.4f}"
+        return f"{rate:,.1f} rows/s, {self.errors.total():,} failed, {self.tokens:,} tokens{cost}"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Without this, a cache that cannot be reached would cost money in silence.
+        if getattr(record, "event_id", None) in _STORE_EVENTS and record.exc_info:
+            notice(f"Warning: the cache failed, and the run goes on: {record.exc_info[1]!r}")
+
+    def __enter__(self) -> Self:
+        logging.getLogger("minos").addHandler(self)
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        logging.getLogger("minos").removeHandler(self)

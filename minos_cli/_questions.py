@@ -1,0 +1,76 @@
+"""Loads the QUESTIONS argument."""
+
+import importlib
+import json
+import re
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from minos_core import InvalidQuestionsError, QuestionSet
+
+_MAX_BYTES = 16 * 1024 * 1024
+
+
+def load_questions(source: str) -> QuestionSet:
+    path = Path(source)
+    try:
+        if not path.exists() and re.fullmatch(r".{2,}:[A-Za-z_][\w.]*", source):
+            return _from_module(*source.rsplit(":", 1))
+        return QuestionSet.from_wire(_unwrapped(_from_file(path)))
+    except InvalidQuestionsError as error:
+        raise ValueError(f"{source}: {error}") from None
+
+
+def _from_file(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"larger than {_MAX_BYTES:,} bytes")
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() == ".toml":
+            return tomllib.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        cure = "QUESTIONS is a JSON or TOML file, or module:Class"
+        raise ValueError(f"{path}: {error.strerror}; {cure}") from None
+    except UnicodeError:
+        raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
+        raise ValueError(f"{path}: cannot be read as {kind}: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} appears twice")
+        members[key] = value
+    return members
+
+
+def _unwrapped(data: Any) -> Any:
+    """The questions, whether the file holds them alone or under a `questions` key."""
+    inner = data.get("questions") if isinstance(data, dict) else None
+    if not isinstance(inner, dict) or isinstance(inner.get("type"), str):
+        return data
+    if others := sorted(data.keys() - {"questions"}):
+        raise ValueError(f"the file must hold only questions, but it also has {', '.join(others)}")
+    return inner
+
+
+def _from_module(module: str, name: str) -> QuestionSet:
+    folder = Path()
+    if module.endswith(".py"):
+        folder, module = Path(module).parent, Path(module).stem
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        found: Any = importlib.import_module(module)
+        for part in name.split("."):
+            found = getattr(found, part)
+        return QuestionSet.of(found)
+    except InvalidQuestionsError:
+        raise
+    except Exception as error:  # the user's own module may raise anything
+        raise ValueError(f"cannot load {module}:{name}: {type(error).__name__}: {error}") from None

@@ -1,0 +1,37 @@
+"""Results go to standard output; progress and notices go to standard error."""
+
+import sys
+
+import msgspec
+from rich.console import Console
+
+CALL_FAILED, WRONG_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Stop(Exception):
+    """Ends the command. Holds one line for the user, and the exit status."""
+
+
+def console(*, stderr: bool = False) -> Console:
+    # No markup or emoji codes, because names and options are the user's own text.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_json(data: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data)) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def bar(share: float, width: int = 20) -> str:
+    filled = round(share * width)
+    full, empty = "█·" if "utf" in (sys.stdout.encoding or "").lower() else "#."
+    return full * filled + empty * (width - filled)
+
+
+def shown(value: object) -> str:
+    """An answer's plain value, for people."""
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)

@@ -1,0 +1,1 @@
+"""Many states through one client."""

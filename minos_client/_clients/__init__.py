@@ -1,0 +1,1 @@
+"""The clients: a pipeline, a driver and a transport put together."""

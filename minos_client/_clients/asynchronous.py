@@ -1,0 +1,113 @@
+"""The async client."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, Self, TypeVar, Unpack, overload
+
+import anyio
+
+from minos_client._batches.asynchronous import AsyncBatch
+from minos_client._batches.window import Window
+from minos_client._clients.base import BaseClient, CallOptions, unwrap
+from minos_client._drivers.asynchronous import AsyncDriver
+from minos_core import (
+    DecisionError,
+    DecisionResponse,
+    Flow,
+    Model,
+    Questions,
+    QuestionSet,
+)
+
+Q = TypeVar("Q", bound=Questions)
+
+
+class AsyncClient(BaseClient[AsyncDriver]):
+    """Asks a decision model on asyncio, uvloop or trio. Tasks and event loops may share one."""
+
+    _send_method = "asend"
+    _driver_class = AsyncDriver
+
+    @overload
+    async def evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q: ...
+    @overload
+    async def evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse: ...
+    async def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
+        """Ask `questions` about `state`. A failure raises its `DecisionError`."""
+        return unwrap(await self._driver.run(self._pipeline.evaluate(questions, state, **options)))
+
+    @overload
+    async def try_evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q | DecisionError: ...
+    @overload
+    async def try_evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse | DecisionError: ...
+    async def try_evaluate(
+        self, questions: Any, state: object, **options: Unpack[CallOptions]
+    ) -> Any:
+        """As `evaluate`, but a failure is returned."""
+        return await self._driver.run(self._pipeline.evaluate(questions, state, **options))
+
+    @overload
+    def evaluate_many(
+        self,
+        questions: type[Q],
+        states: Iterable[object] | AsyncIterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> AsyncBatch[Q | DecisionError]: ...
+    @overload
+    def evaluate_many(
+        self,
+        questions: QuestionSet,
+        states: Iterable[object] | AsyncIterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> AsyncBatch[DecisionResponse | DecisionError]: ...
+    def evaluate_many(
+        self,
+        questions: Any,
+        states: Iterable[object] | AsyncIterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> AsyncBatch[Any]:
+        """Each state's answer or `DecisionError`, in order. `states` is read as it is needed.
+
+        An error that every state would meet is raised. Leaving early cancels what is in flight.
+        """
+        return self._run_many(self._asker(questions, states, options), states, concurrency)
+
+    def _run_many(
+        self,
+        ask: Callable[[Any], Flow[Any]],
+        items: Iterable[object] | AsyncIterable[object],
+        concurrency: int,
+    ) -> AsyncBatch[Any]:
+        return AsyncBatch(self._driver, ask, items, Window(concurrency))
+
+    async def evaluate_raw(
+        self, body: Mapping[str, Any], *, deadline: float | None = None
+    ) -> dict[str, Any]:
+        """Send a System One request given as plain data. The answers come back unchecked."""
+        return unwrap(await self._driver.run(self._pipeline.evaluate_raw(body, deadline=deadline)))
+
+    async def list_models(self, *, deadline: float | None = None) -> list[Model]:
+        """The provider's models. Raises `UnsupportedError` if it has no listing."""
+        return unwrap(await self._driver.run(self._pipeline.list_models(deadline=deadline)))
+
+    async def aclose(self) -> None:
+        """Flush pending cache writes, then close the stages and the client's own connections."""
+        if not self._driver.closed.is_set:
+            with anyio.CancelScope(shield=True):
+                await self._driver.close().run(self._shut_down())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

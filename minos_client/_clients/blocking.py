@@ -1,0 +1,103 @@
+"""The blocking client."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from minos_client._batches.blocking import run_batch
+from minos_client._batches.window import Window
+from minos_client._clients.base import BaseClient, CallOptions, unwrap
+from minos_client._drivers.blocking import BlockingDriver
+from minos_core import (
+    DecisionError,
+    DecisionResponse,
+    Flow,
+    Model,
+    Questions,
+    QuestionSet,
+)
+
+Q = TypeVar("Q", bound=Questions)
+
+
+class Client(BaseClient[BlockingDriver]):
+    """Asks a decision model, and blocks for the answer. Threads may share one."""
+
+    _send_method = "send"
+    _driver_class = BlockingDriver
+
+    @overload
+    def evaluate(self, questions: type[Q], state: object, **options: Unpack[CallOptions]) -> Q: ...
+    @overload
+    def evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse: ...
+    def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
+        """Ask `questions` about `state`. A failure raises its `DecisionError`."""
+        return unwrap(self._driver.run(self._pipeline.evaluate(questions, state, **options)))
+
+    @overload
+    def try_evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q | DecisionError: ...
+    @overload
+    def try_evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse | DecisionError: ...
+    def try_evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
+        """As `evaluate`, but a failure is returned."""
+        return self._driver.run(self._pipeline.evaluate(questions, state, **options))
+
+    @overload
+    def evaluate_many(
+        self,
+        questions: type[Q],
+        states: Iterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> Generator[Q | DecisionError, None, None]: ...
+    @overload
+    def evaluate_many(
+        self,
+        questions: QuestionSet,
+        states: Iterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> Generator[DecisionResponse | DecisionError, None, None]: ...
+    def evaluate_many(
+        self,
+        questions: Any,
+        states: Iterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> Generator[Any, None, None]:
+        """Each state's answer or `DecisionError`, in order. `states` is read as it is needed.
+
+        An error that every state would meet is raised. Leaving early cancels what is in flight.
+        """
+        return self._run_many(self._asker(questions, states, options), states, concurrency)
+
+    def _run_many(
+        self, ask: Callable[[Any], Flow[Any]], items: Iterable[object], concurrency: int
+    ) -> Generator[Any, None, None]:
+        return run_batch(self._driver, ask, iter(items), Window(concurrency))
+
+    def evaluate_raw(
+        self, body: Mapping[str, Any], *, deadline: float | None = None
+    ) -> dict[str, Any]:
+        """Send a System One request given as plain data. The answers come back unchecked."""
+        return unwrap(self._driver.run(self._pipeline.evaluate_raw(body, deadline=deadline)))
+
+    def list_models(self, *, deadline: float | None = None) -> list[Model]:
+        """The provider's models. Raises `UnsupportedError` if it has no listing."""
+        return unwrap(self._driver.run(self._pipeline.list_models(deadline=deadline)))
+
+    def close(self) -> None:
+        """Flush pending cache writes, then close the stages and the client's own connections."""
+        if not self._driver.closed.is_set:
+            self._driver.close().run(self._shut_down())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,111 @@
+"""What an app types against, so that any client or a test double fits."""
+
+from collections.abc import AsyncIterable, Generator, Iterable, Mapping
+from typing import Any, Protocol, TypeVar, Unpack, overload
+
+from minos_client._batches.asynchronous import AsyncBatch
+from minos_client._clients.base import CallOptions
+from minos_core import (
+    DecisionError,
+    DecisionResponse,
+    Metadata,
+    Model,
+    Questions,
+    QuestionSet,
+)
+
+Q = TypeVar("Q", bound=Questions)
+
+
+class DecisionClient(Protocol):
+    """Any blocking client."""
+
+    @property
+    def metadata(self) -> Metadata: ...
+
+    @overload
+    def evaluate(self, questions: type[Q], state: object, **options: Unpack[CallOptions]) -> Q: ...
+    @overload
+    def evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse: ...
+
+    @overload
+    def try_evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q | DecisionError: ...
+    @overload
+    def try_evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse | DecisionError: ...
+
+    @overload
+    def evaluate_many(
+        self,
+        questions: type[Q],
+        states: Iterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> Generator[Q | DecisionError, None, None]: ...
+    @overload
+    def evaluate_many(
+        self,
+        questions: QuestionSet,
+        states: Iterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> Generator[DecisionResponse | DecisionError, None, None]: ...
+
+    def evaluate_raw(
+        self, body: Mapping[str, Any], *, deadline: float | None = None
+    ) -> dict[str, Any]: ...
+
+    def list_models(self, *, deadline: float | None = None) -> list[Model]: ...
+
+
+class AsyncDecisionClient(Protocol):
+    """Any async client."""
+
+    @property
+    def metadata(self) -> Metadata: ...
+
+    @overload
+    async def evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q: ...
+    @overload
+    async def evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse: ...
+
+    @overload
+    async def try_evaluate(
+        self, questions: type[Q], state: object, **options: Unpack[CallOptions]
+    ) -> Q | DecisionError: ...
+    @overload
+    async def try_evaluate(
+        self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
+    ) -> DecisionResponse | DecisionError: ...
+
+    @overload
+    def evaluate_many(
+        self,
+        questions: type[Q],
+        states: Iterable[object] | AsyncIterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> AsyncBatch[Q | DecisionError]: ...
+    @overload
+    def evaluate_many(
+        self,
+        questions: QuestionSet,
+        states: Iterable[object] | AsyncIterable[object],
+        concurrency: int = 16,
+        **options: Unpack[CallOptions],
+    ) -> AsyncBatch[DecisionResponse | DecisionError]: ...
+
+    async def evaluate_raw(
+        self, body: Mapping[str, Any], *, deadline: float | None = None
+    ) -> dict[str, Any]: ...
+
+    async def list_models(self, *, deadline: float | None = None) -> list[Model]: ...

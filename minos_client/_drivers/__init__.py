@@ -1,0 +1,1 @@
+"""Drivers perform the effects that flows yield."""

@@ -1,0 +1,1 @@
+"""How well a provider answers, measured against labels."""

@@ -1,0 +1,142 @@
+"""Runs questions over a labelled file."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice, tee
+from pathlib import Path
+from typing import Any
+
+from minos_client._batches.columns import cell_asker
+from minos_client._clients.blocking import Client
+from minos_client._measuring.labels import Labels
+from minos_client._measuring.report import Report, summarise
+from minos_client._measuring.statistics import quantile
+from minos_client._tables.reading import open_table
+from minos_client._tables.table import Layout, TableError
+from minos_core import DecisionError, DecisionResponse, Flow, Outcome, Questions, QuestionSet
+from minos_core._questions.options import key_of
+
+_Example = tuple[object, dict[str, Any]]  # a state, and its labels by question
+
+
+def measure(
+    client: Client,
+    questions: QuestionSet | type[Questions],
+    path: str | os.PathLike[str],
+    *,
+    labels: Mapping[str, str],
+    column: str | None = None,
+    concurrency: int = 16,
+    limit: int | None = None,
+    encoding: str = "utf-8-sig",
+    delimiter: str | None = None,
+    header_line: int | None = None,
+) -> Report:
+    """Ask `questions` about each row of a CSV, TSV or JSON Lines file, and score the answers.
+
+    `labels` maps a question's name to the column with its right answers. The state is `column`,
+    or the whole row without those columns. A fault in the file raises `ValueError` before any
+    request is made.
+    """
+    if not isinstance(client, Client):
+        raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
+    layout = Layout(encoding=encoding, delimiter=delimiter, header_line=header_line)
+    examples = LabelledFile(Path(path), layout, QuestionSet.of(questions), labels, column, limit)
+    return run_examples(client, examples, concurrency, lambda outcome: None)
+
+
+class LabelledFile:
+    """The rows that have a label. Opening it checks every label."""
+
+    def __init__(
+        self,
+        path: Path,
+        layout: Layout,
+        questions: QuestionSet,
+        labels: Mapping[str, str],
+        column: str | None,
+        limit: int | None,
+    ) -> None:
+        if not labels:
+            raise ValueError("name at least one question's column of labels")
+        for name in labels:
+            if name not in questions or questions[name].kind == "box":
+                known = ", ".join(n for n in questions if questions[n].kind != "box")
+                raise ValueError(f"no question {name!r} to label; there are {known}")
+        self.questions = questions
+        self.table = open_table(path, layout, [*labels.values(), *filter(None, [column])])
+        self._column = None if column is None else self.table.key_for(column)
+        self._label_columns = {name: self.table.key_for(key) for name, key in labels.items()}
+        self._readers = {name: Labels(questions[name]) for name in labels}
+        self._limit = limit
+        self.row_count = min(self.table.row_count, limit or self.table.row_count)
+        self.labelled = dict.fromkeys(labels, 0)
+        self.example_count = 0
+        for _, found in self:
+            self.example_count += 1
+            for name in found:
+                self.labelled[name] += 1
+        if not self.example_count:
+            raise TableError(f"{path}: no row has a label")
+
+    def __iter__(self) -> Iterator[_Example]:
+        hidden = set(self._label_columns.values())
+        for line, row in islice(self.table.rows(), self._limit):
+            found = {}
+            for name, key in self._label_columns.items():
+                try:
+                    label = self._readers[name].read(row.get(key))
+                except ValueError as error:
+                    raise self.table._error(line, f"column {key!r}: {error}") from None
+                if label is not None:
+                    found[name] = label
+            if found and self._column is None:
+                yield {key: cell for key, cell in row.items() if key not in hidden}, found
+            elif found:
+                yield row.get(self._column or ""), found
+
+
+def run_examples(
+    client: Client, examples: LabelledFile, concurrency: int, on_outcome: Callable[[Outcome], None]
+) -> Report:
+    ask, latencies = cell_asker(client._pipeline, examples.questions), []
+
+    def timed(example: _Example) -> Flow[Outcome]:
+        started = time.perf_counter()
+        outcome = yield from ask(example[0])
+        if isinstance(outcome, DecisionResponse) and not outcome.is_cached:
+            latencies.append(time.perf_counter() - started)
+        return outcome
+
+    answers: dict[str, list[tuple[Any, Any, float]]] = {name: [] for name in examples.labelled}
+    errors, models, costs, cached = Counter[str](), set(), [], 0
+    asked, scored = tee(examples)
+    for outcome, (_, labels) in zip(
+        client._run_many(timed, asked, concurrency), scored, strict=True
+    ):
+        on_outcome(outcome)
+        given = outcome.answers if isinstance(outcome, DecisionError) else outcome
+        for name in labels.keys() & given.keys():
+            answers[name].append((labels[name], key_of(given[name].value), given[name].certainty))
+        if isinstance(outcome, DecisionError):
+            errors[outcome.kind.value] += 1
+            continue
+        models.update(source.model for source in outcome.sources.values() if source.model)
+        cached += outcome.is_cached
+        if not outcome.is_cached and outcome.usage.cost is not None:
+            costs.append(outcome.usage.cost)
+    rows = examples.row_count
+    return Report(
+        questions={n: summarise(answers[n], count, rows) for n, count in examples.labelled.items()},
+        rows=rows,
+        calls=examples.example_count,
+        cached=cached,
+        errors=dict(errors),
+        models=sorted(models),
+        latency_p50=quantile(latencies, 0.5) if latencies else None,
+        latency_p95=quantile(latencies, 0.95) if latencies else None,
+        # A call that reports no cost, such as a local one before an escalation, counts as free.
+        cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
+    )

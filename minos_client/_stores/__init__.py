@@ -1,0 +1,1 @@
+"""What is shared between processes: cache stores and a rate limit."""

@@ -1,0 +1,1 @@
+"""The built-in transport, and what every transport shares."""

@@ -1,0 +1,121 @@
+"""The built-in transport. Blocking and async use differ only in how they wait for a socket."""
+
+import select
+import ssl
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Literal
+
+from minos_client._drivers.workers import block_until
+from minos_client._transport.pool import Pool
+from minos_client._transport.proxies import Proxies
+from minos_client._transport.sockets import Ready, Steps
+from minos_core import HttpResponse, ReplyReader, Send, Signal
+from minos_core._extras import needs_extra
+from minos_core._http.parser import H11Parser, ResponseParser
+
+_LONGEST_POLL = 86_400.0  # poll() counts milliseconds in a C int
+
+
+class HttpTransport:
+    """HTTP/1.1 with TLS, proxies and keep-alive, for `Client` and `AsyncClient` alike.
+
+    `parser` defaults to httptools if that is installed (the `fast` extra), and otherwise to h11.
+    `env` is where the proxy variables are read from.
+    """
+
+    _wakes_on_abort = True
+
+    def __init__(
+        self,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+        parser: Literal["h11", "httptools"] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._pool = Pool(Proxies(env), ssl_context, _parser_class(parser))
+
+    def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        steps = self._steps(request, reader)
+        try:
+            step = next(steps)
+            while True:
+                step = steps.send(_block(step, reader))
+        except StopIteration as done:
+            reply: HttpResponse = done.value
+            return reply
+        except BaseException as error:
+            steps.throw(error)
+            raise
+
+    async def asend(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        steps, wait = self._steps(request, reader), _async_waits().wait
+        try:
+            step = next(steps)
+            while True:
+                step = steps.send(await wait(step))
+        except StopIteration as done:
+            reply: HttpResponse = done.value
+            return reply
+        except BaseException as error:
+            steps.throw(error)
+            raise
+
+    def close(self) -> None:
+        """Close the connections. The transport opens new ones if it is used again."""
+        self._pool.close()
+
+    def _steps(self, request: Send, reader: ReplyReader) -> Steps[HttpResponse]:
+        steps = self._pool.exchange(request, reader)
+        if request.context is None:
+            return steps
+        from minos_client._transport.attempt_span import traced
+
+        return traced(steps, request, reader)
+
+
+@cache
+def _parser_class(name: str | None) -> Callable[[], ResponseParser]:
+    if name not in (None, "h11", "httptools"):
+        raise ValueError(f"parser must be 'h11' or 'httptools', not {name!r}")
+    if name == "h11" or (name is None and find_spec("httptools") is None):
+        return H11Parser
+    with needs_extra("fast"):
+        from minos_client._transport.fast_parser import HttptoolsParser
+    return HttptoolsParser
+
+
+@cache
+def _async_waits() -> ModuleType:
+    from minos_client._transport import async_waits  # a blocking program never imports anyio
+
+    return async_waits
+
+
+def _block(step: Ready | Signal, reader: ReplyReader) -> bool:
+    if isinstance(step, Signal):
+        aborted = Signal()
+        reader.on_abort = aborted.set
+        while not step.is_set:
+            block_until([step, aborted], reader.time_left())
+        return True
+    reader.on_abort = step.interrupt
+    try:
+        while not _poll(step, min(reader.time_left(), step.patience or _LONGEST_POLL)):
+            if step.patience is not None:
+                return False
+        return True
+    finally:
+        reader.on_abort = None
+
+
+def _poll(step: Ready, seconds: float) -> bool:
+    if not hasattr(select, "poll"):  # Windows; elsewhere select() fails past 1,023 open files
+        watched = [step.sock]
+        readers, writers = ([], watched) if step.for_writing else (watched, [])
+        return any(select.select(readers, writers, watched, seconds))
+    poll = select.poll()
+    poll.register(step.sock, select.POLLOUT if step.for_writing else select.POLLIN)
+    return bool(poll.poll(seconds * 1000))

@@ -1,0 +1,64 @@
+"""Parses HTTP/1.1 replies with httptools, the `fast` extra, behind the same interface as h11."""
+
+import httptools
+
+from minos_core import DecisionError, NetworkError, ReplyReader
+from minos_core._http.parser import CUT_SHORT, MAX_HEAD_BYTES, NOT_HTTP
+
+
+class HttptoolsParser:
+    def __init__(self) -> None:
+        self.keep_alive = False
+        self._parser = httptools.HttpResponseParser(self)
+
+    def begin(self, reader: ReplyReader) -> None:
+        self.keep_alive = False
+        self._reader = reader
+        self._headers: dict[str, str] = {}
+        self._has_head = self._is_whole = False
+        self._bytes_since_body = 0
+
+    def feed(self, data: bytes) -> bool:
+        if not data:
+            if self._has_head and not self._headers.keys() & {
+                "content-length",
+                "transfer-encoding",
+            }:
+                return True  # a body with no stated length ends with the connection
+            raise NetworkError(CUT_SHORT)
+        self._bytes_since_body += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.keep_alive = False
+            if isinstance(error.__context__, DecisionError):  # from the reader, in a callback
+                raise error.__context__ from None
+            if not self._is_whole:
+                raise NetworkError(NOT_HTTP) from None
+        if self._bytes_since_body > MAX_HEAD_BYTES and not self._is_whole:
+            raise NetworkError(NOT_HTTP)  # httptools itself would buffer endless headers
+        return self._is_whole
+
+    def on_message_begin(self) -> None:
+        if self._is_whole:
+            raise ValueError("a second reply that nobody asked for")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._has_head:
+            self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").rstrip()
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 200:
+            self._headers = {}
+        else:
+            self._has_head = True
+            self._reader.start(status, self._headers)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._bytes_since_body = 0
+        self._reader.feed(chunk)
+
+    def on_message_complete(self) -> None:
+        self._is_whole = self._has_head
+        self.keep_alive = self._has_head and self._parser.should_keep_alive()

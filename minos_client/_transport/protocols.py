@@ -1,0 +1,41 @@
+"""What a driver needs from an HTTP stack."""
+
+from typing import Protocol
+
+from minos_core import HttpResponse, NetworkError, ReplyReader, Send
+
+
+class Transport(Protocol):
+    """Performs `Send` for a blocking client. It is called from many threads."""
+
+    def send(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
+        """Pass the reply to `reader` as it arrives, and give `reader.finish()`.
+
+        Follow no redirect and retry nothing. Block for at most `reader.time_left()`. Raise a
+        `DecisionError`, such as `network_error(...)`, for an expected failure.
+        """
+
+
+class AsyncTransport(Protocol):
+    """Performs `Send` for an async client."""
+
+    async def asend(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
+        """As `Transport.send`, except that the driver cancels it when the time is up."""
+
+
+def network_error(error: BaseException) -> NetworkError:
+    """A library's exception as a `NetworkError`.
+
+    Only the operating system's words are kept: a library's own may quote the request.
+    """
+    message, cause = type(error).__name__, None
+    link: BaseException | None = error
+    for _ in range(10):
+        if link is None:
+            break
+        if isinstance(link, OSError) and link.errno is not None and link.strerror:
+            message, cause = link.strerror, OSError(link.errno, link.strerror)
+        link = link.__cause__ or link.__context__
+    failure = NetworkError(f"the connection failed: {message}")
+    failure.__cause__ = cause
+    return failure

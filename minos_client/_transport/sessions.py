@@ -1,0 +1,107 @@
+"""Gives an adapter its HTTP session: the app's own, or one for each process and event loop."""
+
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Generic, TypeVar
+
+from minos_core._fork import reset_now_and_after_fork
+
+S = TypeVar("S")
+# Finalising a parent's async sessions in a child would touch the parent's event loop.
+_inherited: list[object] = []
+
+
+class _Borrowed(Generic[S]):
+    def __init__(self, session: S) -> None:
+        self._session = session
+        self._user: object = None
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        if self._user is not None:
+            self._user = _inherited
+
+    def use(self, user: object) -> S:
+        if self._user is not user:
+            if self._user is not None:
+                other = "process" if self._user is _inherited else "event loop"
+                raise RuntimeError(
+                    f"the session given as http= has connections in another {other}; make a "
+                    f"session and a client for each {other}, or leave http= out"
+                )
+            self._user = user
+        return self._session
+
+
+class Sessions(Generic[S]):
+    """For a blocking library. A borrowed session is never closed."""
+
+    def __init__(self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], None]):
+        self._borrowed = None if borrowed is None else _Borrowed(borrowed)
+        self._make = make
+        self._close = close
+        self._own: S | None = None
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._own = None
+
+    def current(self) -> S:
+        if self._borrowed is not None:
+            return self._borrowed.use(True)
+        with self._lock:
+            if self._own is None:
+                self._own = self._make()
+            return self._own
+
+    def close(self) -> None:
+        session, self._own = self._own, None
+        if session is not None:
+            self._close(session)
+
+    __del__ = close
+
+
+class AsyncSessions(Generic[S]):
+    """For an async library, whose sessions work only on the loop that first used them."""
+
+    def __init__(
+        self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], Awaitable[None]]
+    ) -> None:
+        from minos_client._drivers.event_loop import running_loop
+
+        self._running_loop = running_loop
+        self._borrowed = None if borrowed is None else _Borrowed(borrowed)
+        self._make = make
+        self._close = close
+        self._own: dict[object, tuple[S, AsyncGenerator[None, None]]] = {}
+        reset_now_and_after_fork(self)
+
+    def _reset(self) -> None:
+        _inherited.extend(self._own.values())
+        self._own = {}
+
+    async def current(self) -> S:
+        loop = self._running_loop()
+        if self._borrowed is not None:
+            return self._borrowed.use(loop)
+        if loop not in self._own:
+            session = self._make()
+            keeper = self._keep(loop, session)
+            self._own[loop] = session, keeper
+            await anext(keeper)
+        return self._own[loop][0]
+
+    async def _keep(self, loop: object, session: S) -> AsyncGenerator[None, None]:
+        # asyncio and trio both finalise open async generators as they end, so the session is
+        # closed on its own loop even if the client lives on.
+        try:
+            yield
+        finally:
+            self._own.pop(loop, None)
+            await self._close(session)
+
+    async def aclose(self) -> None:
+        if own := self._own.get(self._running_loop()):
+            await own[1].aclose()

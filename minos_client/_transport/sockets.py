@@ -1,0 +1,118 @@
+"""Non-blocking socket operations, written once as generators that yield when they must wait."""
+
+import errno
+import ipaddress
+import os
+import socket
+import ssl
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from minos_client._drivers.workers import THREADS
+from minos_client._transport.origin import Origin
+from minos_core import Signal
+
+T = TypeVar("T")
+CHUNK = 64 * 1024  # more than a TLS record, so that no decrypted bytes wait unseen
+# An address that swallows packets (IPv6, often) must leave time for the next one.
+_PATIENCE_PER_ADDRESS = 2.0
+WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Ready(NamedTuple):
+    """Wait until the socket can be read or written. Answer False if `patience` runs out."""
+
+    sock: socket.socket
+    for_writing: bool
+    patience: float | None = None
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)  # beneath TLS, if any
+
+
+Steps: TypeAlias = Generator[Ready | Signal, bool, T]
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Steps[T]:
+    job = THREADS.submit(function, *args)
+    yield job.done
+    result: T = job.result()
+    return result
+
+
+def connect(origin: Origin) -> Steps[socket.socket]:
+    lookup = origin.host, origin.port, socket.AF_UNSPEC, socket.SOCK_STREAM
+    try:
+        ipaddress.ip_address(origin.host)
+    except ValueError:
+        addresses = yield from in_thread(socket.getaddrinfo, *lookup)
+    else:
+        addresses = socket.getaddrinfo(*lookup)
+    for family, *_, address in addresses[:-1]:
+        with suppress(OSError):
+            return (yield from _connect_to(family, address, _PATIENCE_PER_ADDRESS))
+    return (yield from _connect_to(addresses[-1][0], addresses[-1][-1], None))
+
+
+def _connect_to(family: int, address: Any, patience: float | None) -> Steps[socket.socket]:
+    sock = socket.socket(family, socket.SOCK_STREAM)
+    try:
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(BlockingIOError):
+            sock.connect(address)
+        answered = yield Ready(sock, True, patience)
+        if code := pending_error(sock) if answered else errno.ETIMEDOUT:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def pending_error(sock: socket.socket) -> int:
+    return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+
+
+def handshake(sock: ssl.SSLSocket) -> Steps[None]:
+    while True:
+        try:
+            return sock.do_handshake()
+        except WOULD_BLOCK as blocked:
+            for_writing = isinstance(blocked, ssl.SSLWantWriteError)
+        yield Ready(sock, for_writing)
+
+
+def write(sock: socket.socket, data: bytes | memoryview) -> Steps[None]:
+    while True:
+        try:
+            sent, for_writing = sock.send(data), True
+        except WOULD_BLOCK as blocked:
+            sent, for_writing = 0, not isinstance(blocked, ssl.SSLWantReadError)
+        if sent == len(data):
+            return
+        data = memoryview(data)[sent:]
+        yield Ready(sock, for_writing)
+
+
+def read(sock: socket.socket) -> Steps[bytes]:
+    for_writing = False
+    while True:
+        yield Ready(sock, for_writing)
+        try:
+            return sock.recv(CHUNK)
+        except WOULD_BLOCK as blocked:
+            for_writing = isinstance(blocked, ssl.SSLWantWriteError)
+
+
+def is_quiet(sock: socket.socket) -> bool:
+    """Whether an idle socket is still open, with nothing waiting to be read."""
+    try:
+        sock.recv(1)
+    except WOULD_BLOCK:
+        return True
+    except OSError:
+        pass
+    return False

@@ -1,0 +1,14 @@
+"""Says which extra supplies a missing library."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f'{error.name} is missing: install Minos with its "{extra}" extra'
+        cure = f'pip install ".[{extra}]" in its folder'
+        raise ModuleNotFoundError(f"{message} ({cure})", name=error.name) from None

@@ -1,0 +1,42 @@
+"""The clients that use httpx."""
+
+from typing import Any, Unpack
+
+import minos_client
+from minos_client._clients.base import ClientOptions
+from minos_core import Provider
+from minos_httpx._transports import AsyncHttpxTransport, HttpxTransport
+
+
+class Client(minos_client.Client):
+    """`minos_client.Client` over httpx. `http` lends it the app's own `httpx.Client`."""
+
+    def __init__(
+        self,
+        provider: Provider | None = None,
+        *,
+        http: Any = None,
+        **options: Unpack[ClientOptions],
+    ) -> None:
+        self._http = http
+        super().__init__(provider, **options)
+
+    def _make_transport(self) -> HttpxTransport:
+        return HttpxTransport(self._http)
+
+
+class AsyncClient(minos_client.AsyncClient):
+    """`minos_client.AsyncClient` over httpx. `http` lends it the app's own `httpx.AsyncClient`."""
+
+    def __init__(
+        self,
+        provider: Provider | None = None,
+        *,
+        http: Any = None,
+        **options: Unpack[ClientOptions],
+    ) -> None:
+        self._http = http
+        super().__init__(provider, **options)
+
+    def _make_transport(self) -> AsyncHttpxTransport:
+        return AsyncHttpxTransport(self._http)

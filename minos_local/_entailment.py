@@ -1,0 +1,63 @@
+"""Loads a natural-language-inference model, and scores hypotheses against a text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+from minos_local._deberta import Array, Deberta
+
+_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+# Far more than 512 tokens can hold, so that a huge text is refused without tokenizing it.
+_MAX_CHARACTERS = 50_000
+
+
+class TooLong(Exception):
+    """The text and a hypothesis together pass the model's context."""
+
+
+class Entailment:
+    def __init__(self, model: str) -> None:
+        config_file, tokenizer_file, weights_file = (_fetch(model, name) for name in _FILES)
+        config = msgspec.json.decode(config_file.read_bytes())
+        labels = {name.lower(): int(index) for index, name in config.get("id2label", {}).items()}
+        if "entailment" not in labels:
+            raise ValueError("it has no 'entailment' label, so it is not an NLI model")
+        self._entailed = labels["entailment"]
+        self._network = Deberta(config, load_file(weights_file))
+        self._tokenizer = Tokenizer.from_file(str(tokenizer_file)).compile()
+
+    def tokenize(self, text: str, hypotheses: Sequence[str]) -> list[list[int]]:
+        most = self._network.max_tokens
+        sequences = []
+        for hypothesis in hypotheses:
+            if len(text) + len(hypothesis) > _MAX_CHARACTERS:
+                raise TooLong(f"the local model reads {most} tokens, and this is far more")
+            # encode_special_tokens, so that a "[SEP]" in the text is only text.
+            ids = self._tokenizer.encode(
+                (text, hypothesis), encode_special_tokens=True, padding=None, truncation=None
+            ).ids
+            if len(ids) > most:
+                raise TooLong(f"{len(ids)} tokens with the question; the local model reads {most}")
+            sequences.append(list(ids))
+        return sequences
+
+    def log_odds(self, sequences: Sequence[Sequence[int]]) -> Array:
+        """For each sequence, the log-odds that the text entails the hypothesis."""
+        logits = self._network.logits(sequences).astype(np.float64)
+        others = np.logaddexp.reduce(np.delete(logits, self._entailed, axis=1), axis=1)
+        return np.asarray(logits[:, self._entailed] - others)
+
+
+def _fetch(model: str, name: str) -> Path:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return folder / name
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    # A file that is already here needs no network, and so no wait when there is none.
+    cached = try_to_load_from_cache(model, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))

@@ -1,0 +1,115 @@
+"""The provider. It is System One's own encoder and decoder, with `Send` answered in process."""
+
+import os
+from typing import Any, TypeVar
+
+from minos_core import (
+    ConcurrencyLimit,
+    DecisionError,
+    DecisionRequest,
+    DecisionTimeoutError,
+    DisposedError,
+    Flow,
+    HttpResponse,
+    Invoke,
+    Metadata,
+    Model,
+    Outcome,
+    Provider,
+    Runtime,
+    Send,
+    SystemOne,
+    ValidationError,
+)
+from minos_core._effects import finished
+from minos_core._extras import needs_extra
+from minos_core._providers.base import RawReply
+from minos_core._providers.capabilities import Capabilities
+from minos_core._providers.http import Profile, check_model
+from minos_core._request import AnyRequest, ServiceRequest
+
+T = TypeVar("T")
+DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
+
+class _Wire(SystemOne):
+    _profile = Profile(name="local", base_url="http://localhost", capabilities=Capabilities())
+
+
+class Local(Provider):
+    """Answers from a DeBERTa-v3 NLI model: a name on the Hugging Face hub, or a folder.
+
+    It is for trying things out. Its probabilities are uncalibrated, it is weak where an answer
+    must be inferred, and it reads 512 tokens. The first call downloads and loads the model.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+        with needs_extra("local"):
+            import huggingface_hub  # noqa: F401 (so that its absence shows now)
+
+            from minos_local._engine import engine_for
+        name = DEFAULT_MODEL if model is None else str(check_model(os.fspath(model)))
+        self.metadata = Metadata("local", None, name)
+        self._engine = engine_for(name)
+        self._wire = _Wire(model=name)
+        # Calls wait their turn here, where the wait does not count against their timeout.
+        self._turns = ConcurrencyLimit(1)
+
+    @property
+    def identity(self) -> bytes:
+        return b"local 1"  # the number stands for the wording of the hypotheses
+
+    def load(self) -> None:
+        """Download and load the model now. Raises `UnsupportedError` if that fails."""
+        self._engine.load()
+
+    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        if request.model not in (None, self.metadata.model):
+            problem = f"this provider runs {self.metadata.model}; make a Local for another model"
+            return finished(ValidationError(problem, code="model_not_found"))
+        return self._in_process(self._wire.evaluate(request, runtime), request, runtime)
+
+    def _evaluate_raw(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[RawReply | DecisionError]:
+        return self._in_process(self._wire._evaluate_raw(request, runtime), request, runtime)
+
+    def _list_models(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[list[Model] | DecisionError]:
+        return finished([Model(self._engine.model, self._engine.DESCRIPTION)])
+
+    def _in_process(self, flow: Flow[T], request: AnyRequest, runtime: Runtime) -> Flow[T]:
+        try:
+            effect: Any = next(flow)
+            while True:
+                effect = flow.send((yield from self._answer(effect, request.deadline, runtime)))
+        except StopIteration as done:
+            outcome: T = done.value
+            return outcome
+
+    def _answer(
+        self, send: Send, deadline: float | None, runtime: Runtime
+    ) -> Flow[HttpResponse | DecisionError]:
+        def left() -> float | None:
+            return None if deadline is None else max(0.0, deadline - runtime.clock.now())
+
+        refusal = yield from self._turns.acquire(runtime.clock, deadline)
+        if refusal is not None:
+            return refusal if isinstance(refusal, DisposedError) else _too_slow()
+        try:
+            if not self._engine.is_loaded:
+                yield Invoke(self._engine.load, (), left())  # a download may outlast any timeout
+            timeout = min(runtime.timeout, runtime.timeout if deadline is None else left() or 0.0)
+            reply: HttpResponse = yield Invoke(self._engine.decide, (send.body,), timeout)
+        except TimeoutError:
+            return _too_slow()
+        except DecisionError as error:
+            return error
+        finally:
+            self._turns.release()
+        return reply
+
+
+def _too_slow() -> DecisionTimeoutError:
+    return DecisionTimeoutError("the local model did not answer in time")

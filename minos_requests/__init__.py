@@ -1,0 +1,5 @@
+"""Minos over requests."""
+
+from minos_requests._client import Client
+
+__all__ = ["Client"]

@@ -1,0 +1,115 @@
+"""Translates `Send` to requests, and its exceptions back."""
+
+from functools import lru_cache, partial
+from typing import Any, Unpack
+
+import minos_client
+from minos_client._clients.base import ClientOptions
+from minos_client._transport.proxies import Proxies
+from minos_client._transport.sessions import Sessions
+from minos_client._transport.tls import shared_tls_context
+from minos_core import HttpResponse, Provider, ReplyReader, Send
+from minos_core._extras import needs_extra
+
+with needs_extra("requests"):
+    import requests
+    import urllib3
+    from requests.adapters import HTTPAdapter
+
+_CHUNK = 64 * 1024
+
+
+class Client(minos_client.Client):
+    """`minos_client.Client` over requests. `http` lends it the app's own session."""
+
+    def __init__(
+        self,
+        provider: Provider | None = None,
+        *,
+        http: requests.Session | None = None,
+        **options: Unpack[ClientOptions],
+    ) -> None:
+        if http is not None and not isinstance(http, requests.Session):
+            raise ValueError(f"http must be a requests.Session, not {type(http).__name__}")
+        self._http = http
+        super().__init__(provider, **options)
+
+    def _make_transport(self) -> "RequestsTransport":
+        return RequestsTransport(self._http, self.limits.max_connections)
+
+
+class RequestsTransport:
+    def __init__(self, http: requests.Session | None, connections: int) -> None:
+        self._sessions = Sessions(http, partial(_make_session, connections), requests.Session.close)
+        # Reading the environment is most of what requests.post costs, so it is done once.
+        self._settings = lru_cache(maxsize=16)(partial(_settings, http, Proxies()))
+        self.close = self._sessions.close
+
+    def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        session = self._sessions.current()
+        # The session's own auth, or a .netrc entry, would replace the bearer token.
+        auth = _unchanged if "Authorization" in request.headers else None
+        prepared = session.prepare_request(
+            requests.Request(
+                request.method, request.url, dict(request.headers), data=request.body, auth=auth
+            )
+        )
+        settings = self._settings(request.url)
+        try:
+            timeout: Any = urllib3.Timeout(total=reader.time_left())
+            with session.send(
+                prepared, timeout=timeout, allow_redirects=False, **settings
+            ) as reply:
+                _read(reply, reader)
+        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+            failure = minos_client.network_error(error)
+        else:
+            return reader.finish()
+        reader.time_left()  # a timeout comes in many wrappings; the clock tells it best
+        raise failure
+
+
+def _read(response: requests.Response, reader: ReplyReader) -> None:
+    was_read = bool(response._content_consumed)  # by a hook, or by requests after a redirect
+    reader.start(response.status_code, response.headers, decoded=was_read)
+    if was_read:
+        reader.feed(response._content or b"")
+        return
+    raw = response.raw
+    while not raw.closed:
+        if sock := getattr(raw.connection, "sock", None):
+            sock.settimeout(reader.time_left())
+        chunk = raw.read1(_CHUNK, decode_content=False)
+        if not chunk:
+            break
+        reader.feed(chunk)
+
+
+def _unchanged(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    return request
+
+
+def _settings(borrowed: requests.Session | None, proxies: Proxies, url: str) -> dict[str, Any]:
+    if borrowed is not None:
+        return dict(borrowed.merge_environment_settings(url, {}, True, None, None))
+    proxy = proxies.for_url(url)
+    return {"stream": True, "proxies": {"all": proxy.url} if proxy else {}}
+
+
+class _SharedTrust(HTTPAdapter):
+    """Verifies with the one TLS context that every Minos client shares."""
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        return host, {**pool, "ssl_context": shared_tls_context()}
+
+    def cert_verify(self, *args: Any, **kwargs: Any) -> None:
+        """requests would load its own bundle into that context, for every connection."""
+
+
+def _make_session(connections: int) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False
+    session.mount("http://", HTTPAdapter(pool_maxsize=connections))
+    session.mount("https://", _SharedTrust(pool_maxsize=connections))
+    return session
