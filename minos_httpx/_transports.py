@@ -2,6 +2,7 @@
 
 import sys
 from functools import lru_cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -25,7 +26,8 @@ class _Translator:
     def _make(self) -> Any:
         # The driver bounds the connections, first come, first served.
         unbounded = self._library.Limits(max_connections=None, max_keepalive_connections=20)
-        return self._class(verify=shared_tls_context(), limits=unbounded)
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        return self._class(verify=shared_tls_context(), limits=unbounded, cookies=no_cookies)
 
     def _start(self, http: Any, send: Send, timeout: float | None) -> Any:
         request = http.build_request(

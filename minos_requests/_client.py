@@ -1,6 +1,7 @@
 """Translates `Send` to requests, and its exceptions back."""
 
 from functools import lru_cache, partial
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any, Unpack
 
 import minos_client
@@ -8,8 +9,9 @@ from minos_client._clients.base import ClientOptions
 from minos_client._transport.proxies import Proxies
 from minos_client._transport.sessions import Sessions
 from minos_client._transport.tls import shared_tls_context
-from minos_core import HttpResponse, Provider, ReplyReader, Send
+from minos_core import HttpResponse, NetworkError, Provider, ReplyReader, Send
 from minos_core._extras import needs_extra
+from minos_core._http.parser import CUT_SHORT
 
 with needs_extra("requests"):
     import requests
@@ -54,13 +56,12 @@ class RequestsTransport:
                 request.method, request.url, dict(request.headers), data=request.body, auth=auth
             )
         )
+        # In a hook, because requests would read a redirect's body first, with no limit.
+        prepared.hooks["response"].append(partial(_read, reader))
         settings = self._settings(request.url)
         try:
             timeout: Any = urllib3.Timeout(total=reader.time_left())
-            with session.send(
-                prepared, timeout=timeout, allow_redirects=False, **settings
-            ) as reply:
-                _read(reply, reader)
+            session.send(prepared, timeout=timeout, allow_redirects=False, **settings)
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
             failure = minos_client.network_error(error)
         else:
@@ -69,20 +70,23 @@ class RequestsTransport:
         raise failure
 
 
-def _read(response: requests.Response, reader: ReplyReader) -> None:
-    was_read = bool(response._content_consumed)  # by a hook, or by requests after a redirect
-    reader.start(response.status_code, response.headers, decoded=was_read)
-    if was_read:
-        reader.feed(response._content or b"")
-        return
-    raw = response.raw
-    while not raw.closed:
-        if sock := getattr(raw.connection, "sock", None):
-            sock.settimeout(reader.time_left())
-        chunk = raw.read1(_CHUNK, decode_content=False)
-        if not chunk:
-            break
-        reader.feed(chunk)
+def _read(reader: ReplyReader, response: Any, **settings: object) -> None:
+    with response:
+        was_read = response._content_consumed  # by one of the app's hooks
+        reader.start(response.status_code, response.headers.copy(), decoded=was_read)
+        response.headers.pop("location", None)
+        if was_read:
+            reader.feed(response.content)
+            return
+        raw = response.raw
+        while not raw.closed:
+            if sock := getattr(raw.connection, "sock", None):
+                sock.settimeout(reader.time_left())
+            if not (chunk := raw.read1(_CHUNK, decode_content=False)):
+                break
+            reader.feed(chunk)
+        if raw.length_remaining is None and not raw.chunked and not raw.tell():
+            raise NetworkError(CUT_SHORT)  # http.client takes a close for the end of the headers
 
 
 def _unchanged(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -110,6 +114,7 @@ class _SharedTrust(HTTPAdapter):
 def _make_session(connections: int) -> requests.Session:
     session = requests.Session()
     session.trust_env = False
+    session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
     session.mount("http://", HTTPAdapter(pool_maxsize=connections))
     session.mount("https://", _SharedTrust(pool_maxsize=connections))
     return session

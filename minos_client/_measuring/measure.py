@@ -111,7 +111,7 @@ def run_examples(
         return outcome
 
     answers: dict[str, list[tuple[Any, Any, float]]] = {name: [] for name in examples.labelled}
-    errors, models, costs, cached = Counter[str](), set(), [], 0
+    errors, models, costs, cached = Counter[str](), set[str](), [], 0
     asked, scored = tee(examples)
     for outcome, (_, labels) in zip(
         client._run_many(timed, asked, concurrency), scored, strict=True

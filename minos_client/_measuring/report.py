@@ -46,7 +46,7 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Figures by question name. Latency and cost leave out cache hits, and are None without data."""
+    """Figures by question name. Latency and cost leave out cache hits, and may be None."""
 
     questions: dict[str, QuestionReport]
     rows: int

@@ -1,0 +1,122 @@
+import inspect
+import logging
+import os
+import pkgutil
+import ssl
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, settings
+
+import minos_httpx._transports
+from minos_core import UnsupportedError
+from minos_local import Local
+from tests.support.clients import EVERY_STACK, Bench, Stack
+from tests.support.programs import SMALL_MODEL, Program, free_port, need
+from tests.support.server import Server
+from tests.support.telemetry import Listener
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+_OUTSIDE_SETTINGS = ("TYPESAFE_", "OPENROUTER_", "OPENAI_", "OTEL_", "MINOS_API_KEY")
+_PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--client", metavar="MODULE:CLASS", help="Test this client class instead.")
+    parser.addoption("--loop", default="asyncio", help="asyncio, uvloop or trio, for --client.")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `make` runs on each stack that its `stacks` mark names, or on all."""
+    if "stack" not in metafunc.fixturenames:
+        return
+    mark = metafunc.definition.get_closest_marker("stacks")
+    stacks = mark.args[0] if mark else EVERY_STACK
+    if target := metafunc.config.getoption("--client"):
+        is_async = inspect.iscoroutinefunction(pkgutil.resolve_name(target).evaluate)
+        stacks = [Stack(target, metafunc.config.getoption("--loop") if is_async else None)]
+    if metafunc.definition.get_closest_marker("async_only"):
+        stacks = [stack for stack in stacks if stack.loop]
+    metafunc.parametrize("stack", stacks, ids=str)
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(_OUTSIDE_SETTINGS) or name.lower() in _PROXY_SETTINGS:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def make(stack, server, monkeypatch):
+    """Makes a client, with a blocking face whether or not it is async."""
+    if stack.library:
+        monkeypatch.setattr(minos_httpx._transports, "_LIBRARIES", (stack.library,))
+    with Bench(stack) as bench:
+        yield bench
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    """A TLS context for `localhost`, and the file of the certificate authority behind it."""
+    issuer, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    issuer.issue_cert("localhost").configure_cert(context)
+    path = tmp_path_factory.mktemp("tls") / "authority.pem"
+    issuer.cert_pem.write_to_path(path)
+    return context, str(path)
+
+
+@pytest.fixture
+def tls_server(authority, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
+    with Server(authority[0]) as running:
+        yield running
+
+
+@pytest.fixture
+def redis(tmp_path):
+    port = free_port()
+    options = ["--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", tmp_path]
+    with Program([need("redis-server"), *options], port) as program:
+        program.url = f"redis://127.0.0.1:{port}"
+        yield program
+
+
+@pytest.fixture
+def otel(monkeypatch):
+    return Listener(monkeypatch)
+
+
+@pytest.fixture
+def events(caplog):
+    """Gives Minos's log records so far: all of them, or those of one event."""
+    caplog.set_level(logging.DEBUG, "minos")
+    return lambda event_id=None: [
+        record
+        for record in caplog.records
+        if record.name == "minos" and event_id in (None, record.event_id)
+    ]
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    try:
+        Local(SMALL_MODEL).load()
+    except UnsupportedError as error:
+        if not isinstance(error.__cause__, OSError):  # the hub's errors are all of this kind
+            raise
+        pytest.skip(f"the hub refused {SMALL_MODEL}: {error.__cause__}")
+    return SMALL_MODEL
