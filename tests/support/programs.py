@@ -13,6 +13,7 @@ import pytest
 from tests.support.server import wait_for
 
 ROOT = Path(__file__).parents[2]
+QUESTIONS = ROOT / "examples" / "ticket.toml"
 SMALL_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
 
 

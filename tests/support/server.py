@@ -5,6 +5,7 @@ import socket
 import struct
 import threading
 import time
+from bisect import bisect_left
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -193,3 +194,8 @@ def _read_request(stream, sock, number):
     if len(body) < length:
         return None
     return Request(method, path, headers, body, sock, number, time.monotonic())
+
+
+def busiest_second(requests):
+    times = sorted(request.at for request in requests)
+    return max(bisect_left(times, at + 1) - index for index, at in enumerate(times))

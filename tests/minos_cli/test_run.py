@@ -1,0 +1,159 @@
+import csv
+import json
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.programs import QUESTIONS, public_data
+from tests.support.server import echo, hang, http, wait_for
+
+RUN = "run", QUESTIONS, "in.csv", "-o", "out.csv", "--column", "text"
+ADDED = [f"{name}{end}" for name in ("is_urgent", "team", "mood") for end in ("", "_certainty")]
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def states(server):
+    found, server.requests = sorted(request.json["state"] for request in server.requests), []
+    return found
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(texts):
+        lines = [f"{number},{text}\n" for number, text in enumerate(texts)]
+        (tmp_path / "in.csv").write_text("id,text\n" + "".join(lines))
+
+    return write
+
+
+def test_columns_order_duplicates_and_the_summary(minos, server, tmp_path, write):
+    write(["b", "a", "b"])
+    summary = minos(*RUN).stdout
+    rows = rows_of(tmp_path / "out.csv")
+    assert list(rows[0]) == ["id", "text", *ADDED, "error"]
+    assert list(rows[1].values()) == ["1", "a", "true", "0.9", "billing", "0.8", "0", "0.8", ""]
+    assert ([row["text"] for row in rows], states(server)) == (["b", "a", "b"], ["a", "b"])
+    for words in ("Wrote 3 rows", "1 reused", "220 tokens, $0.0020", "100%  3  billing"):
+        assert words in summary
+
+
+def test_json_lines_and_whole_rows_keep_their_types(minos, server, tmp_path):
+    row = {"id": 7, "tags": ["a"], "text": "=1+1"}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row) + "\n")
+    minos("run", QUESTIONS, "in.jsonl", "-o", "out.jsonl")
+    written = json.loads((tmp_path / "out.jsonl").read_text())
+    assert server.requests[0].json["state"] == row
+    assert written.items() >= {"text": "=1+1", "id": 7, "is_urgent": True, "error": None}.items()
+
+
+def test_only_failed_rows_are_tried_again(minos, server, tmp_path, write):
+    write(["good", "flaky", ""])
+    server.default = lambda request: http({}, 422) if b"flaky" in request.body else echo(request)
+    assert "2 Validation" in minos(*RUN, status=1).stderr
+    errors = [row["error"] for row in rows_of(tmp_path / "out.csv")]
+    assert (errors[0], errors[2]) == ("", "Validation: the state is empty")
+    assert states(server) == ["flaky", "good"]
+    server.default = echo
+    minos(*RUN, status=1)
+    assert (rows_of(tmp_path / "out.csv")[1]["team"], states(server)) == ("billing", ["flaky"])
+
+
+def test_a_change_never_reuses_a_stale_answer(minos, server, tmp_path, write):
+    write("ab")
+    minos(*RUN, "--limit", 1)
+    assert (len(rows_of(tmp_path / "out.csv")), states(server)) == (1, ["a"])
+    write("ca")
+    minos(*RUN)
+    assert states(server) == ["c"]
+    (tmp_path / "new.toml").write_text(QUESTIONS.read_text().replace("urgent?", "pressing?"))
+    for arguments in ([*RUN, "--model", "other"], ["run", "new.toml", *RUN[2:]], [*RUN, "--fresh"]):
+        minos(*arguments)
+        assert states(server) == ["a", "c"]
+
+
+def test_progress_is_a_cache_file_in_format_1(minos, tmp_path, write):
+    write("a")
+    minos(*RUN)
+    with closing(sqlite3.connect(tmp_path / "out.csv.minos-progress")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        [(key, value)] = database.execute("SELECT key, value FROM entries")
+    assert (len(key), json.loads(value)[0]) == (64, 1)
+
+
+def test_a_cache_and_a_rate(minos, server, write):
+    write(range(11))
+    minos(*RUN, "--cache", "cache.db", "--rate", 10)
+    assert server.requests[-1].at - server.requests[0].at > 0.7
+    minos(*RUN, "--cache", "cache.db", "--fresh")
+    assert len(server.requests) == 11
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_run_goes_on(minos, server, tmp_path, stop, status):
+    source = public_data("data/banking77.csv")
+    arguments = ["run", QUESTIONS, source, "-o", "out.csv", "--column", "text"]
+    with subprocess.Popen([sys.executable, "-m", "minos_cli", *arguments], cwd=tmp_path) as run:
+        server.default = lambda request: (
+            echo(request) if len(server.requests) < 1500 else hang(request)
+        )
+        wait_for(lambda: len(server.requests) >= 1500, 100)
+        run.send_signal(stop)
+    assert (run.returncode, (tmp_path / "out.csv").exists()) == (status, False)
+    server.default = echo
+    minos(*arguments)
+    given, written = rows_of(source), rows_of(tmp_path / "out.csv")
+    assert [(row["text"], row["category"]) for row in written] == [(*r.values(),) for r in given]
+    assert {row["team"] for row in written} == {"billing"}
+    assert 0 <= len(server.requests) - len({row["text"] for row in given}) <= 16
+
+
+def test_a_full_disk_loses_nothing(minos, server, tmp_path, write):
+    resource = pytest.importorskip("resource")
+    write(range(400))
+    full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))}
+    assert "the same command goes on" in minos(*RUN, status=1, **full).stderr
+    assert not (tmp_path / "out.csv").exists()
+    minos(*RUN)
+    assert len(rows_of(tmp_path / "out.csv")) == 400
+    assert 400 <= len(server.requests) <= 416
+
+
+def test_a_wrong_key_stops_the_run_and_keeps_the_old_output(minos, server, tmp_path, write):
+    write(range(500))
+    (tmp_path / "out.csv").write_text("earlier")
+    server.default = http({}, 401)
+    assert "Unauthorized" in minos(*RUN, status=1).stderr
+    assert ((tmp_path / "out.csv").read_text(), len(server.requests) <= 16) == ("earlier", True)
+
+
+@pytest.mark.parametrize(
+    ("header", "arguments", "words"),
+    [
+        ("text", ["-o", "./in.csv"], "would overwrite the input"),
+        ("text,Team", [], "already has the column 'team'"),
+        ("body", [], "no column 'text'; it has 'body'"),
+        ("text", ["-o", "absent/out.csv"], "a folder that exists"),
+    ],
+)
+def test_what_would_lose_data_is_refused_first(minos, server, tmp_path, header, arguments, words):
+    (tmp_path / "in.csv").write_text(f"{header}\nhello\n")
+    assert words in minos(*RUN, *arguments, status=2).stderr
+    assert ([path.name for path in tmp_path.iterdir()], server.requests) == (["in.csv"], [])
+
+
+def test_public_rows_through_the_local_model(minos, tmp_path, small_model):
+    source = public_data("data/clinc150.csv")
+    domains = sorted({row["domain"] for row in rows_of(source)})
+    (tmp_path / "q.json").write_text(json.dumps({"guess": {"type": "choice", "criteria": domains}}))
+    local = "--provider", "local", "--model", small_model
+    minos("run", "q.json", source, "-o", "out.csv", "--column", "text", "--limit", 30, *local)
+    right = [row["guess"] == row["domain"] for row in rows_of(tmp_path / "out.csv")]
+    assert (len(right), sum(right) >= 8) == (30, True)  # chance would give 3

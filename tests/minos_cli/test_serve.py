@@ -1,0 +1,52 @@
+import sys
+
+import httpx
+import pytest
+import typesafe_sdk as sdk
+
+from minos_client import Client
+from minos_core import SystemOne
+from minos_local import Local
+from tests.support.programs import Program, free_port
+from tests.support.tickets import TEXT, Ticket
+
+
+@pytest.fixture(scope="module")
+def url(small_model):
+    port = free_port()
+    command = [sys.executable, "-m", "minos_cli", "serve", "--port", port, "--model", small_model]
+    with Program(command, port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.mark.parametrize("repeats", [1, 45], ids=["short", "long enough to compress"])
+def test_the_official_sdk_can_call_it(url, small_model, repeats):
+    questions = {
+        "topic": sdk.Choice(instructions="About?", criteria={"cooking": None, "travel": None}),
+        "trip": sdk.Noul(instructions="Is this about a trip?"),
+        "mood": sdk.Score(instructions="Mood?", criteria=["Sad", "Happy"]),
+    }
+    with sdk.TypeSafeClient(api_key="unused", base_url=url, timeout=120) as official:
+        response = official.system_one("Book me a flight to Rome. " * repeats, questions)
+        assert response.answers["topic"].choice == "travel"
+        assert [model.name for model in official.models.list().models] == [small_model]
+
+
+def test_it_answers_as_the_model_does_in_process(url, small_model):
+    served = Client(SystemOne(base_url=url)).evaluate(Ticket, TEXT)
+    assert served == Client(Local(small_model)).evaluate(Ticket, TEXT)
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "status"),
+    [
+        ("/v1/systemone", {"content": b"{"}, 422),
+        ("/v1/systemone", {"json": {"state": "x", "questions": {}}}, 422),
+        ("/v1/systemone", {"json": {"state": "x", "questions": {"q": {"type": "box"}}}}, 400),
+        ("/v1/systemone", {"headers": {"Host": "elsewhere.test"}}, 400),
+        ("/other", {}, 404),
+    ],
+)
+def test_a_bad_request_gets_a_json_error(url, path, options, status):
+    reply = httpx.post(url + path, timeout=120, **options)
+    assert (reply.status_code, bool(reply.json()["detail"]["message"])) == (status, True)

@@ -1,0 +1,63 @@
+import os
+import signal
+
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+import pytest
+
+from minos_client import Client, evaluate_frame
+from tests.support.server import busiest_second, echo, wait_for
+from tests.support.tickets import KEY, Ticket
+
+COLUMNS = [f"{name}{end}" for name in ("is_urgent", "team", "mood") for end in ("", "_certainty")]
+
+
+def test_answers_come_on_the_same_index_and_a_missing_value_is_a_row_error(server):
+    frame = pd.DataFrame({"text": ["a", None, np.nan, " ", "b"]}, index=[9, 3, 3, 7, 1])
+    answers = evaluate_frame(frame, Ticket, Client(server.provider()), column="text")
+    assert (list(answers.columns), list(answers.index)) == ([*COLUMNS, "error"], [9, 3, 3, 7, 1])
+    assert answers.iloc[0].tolist() == [True, 0.95, "billing", 0.79, "annoyed", 0.7, pd.NA]
+    assert answers["error"].notna().tolist() == [False, True, True, True, False]
+    assert len(server.requests) == 2
+
+
+def test_a_whole_row_has_null_for_what_is_missing(server):
+    frame = pd.DataFrame(
+        {"n": [3], "price": [np.nan], "at": pd.to_datetime(["2026-01-02"]), "due": [pd.NaT]}
+    )
+    evaluate_frame(frame, Ticket, {"api_key": KEY, "base_url": server.url})
+    expected = {"n": 3, "price": None, "at": "2026-01-02T00:00:00", "due": None}
+    assert server.requests[0].json["state"] == expected
+
+
+def test_an_unknown_column_is_named(server):
+    with pytest.raises(ValueError, match=r"no column 'body'.*'text'"):
+        evaluate_frame(pd.DataFrame({"text": ["a"]}), Ticket, {}, column="body")
+
+
+def test_a_cluster_loses_a_worker_and_holds_one_rate(server, redis, tmp_path):
+    server.default = echo
+    settings = {
+        "api_key": KEY,
+        "base_url": server.url,
+        "cache": {"store": redis.url},
+        "limiter": {"kind": "token-bucket", "rate": 50, "burst": 5, "redis": redis.url},
+    }
+    rows = dd.from_pandas(pd.DataFrame({"text": [f"row {n}" for n in range(300)]}), npartitions=10)
+    meta = evaluate_frame(rows._meta, Ticket, settings, column="text")
+    answers = rows.map_partitions(evaluate_frame, Ticket, settings, column="text", meta=meta)
+    options = {"threads_per_worker": 1, "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
+        distributed.Client(cluster) as fleet,
+    ):
+        victim = next(iter(fleet.run(os.getpid).values()))
+        job = fleet.compute(answers)
+        wait_for(lambda: len(server.requests) >= 130, 100)
+        os.kill(victim, signal.SIGKILL)
+        result = job.result(100)
+    assert (list(result.index), set(result["team"])) == (list(range(300)), {"billing"})
+    assert 300 <= len(server.requests) <= 316  # the shared cache kept the lost partitions' answers
+    assert busiest_second(server.requests) <= 65

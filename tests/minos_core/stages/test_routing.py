@@ -1,0 +1,174 @@
+"""`Fallback` and `Escalate` on the fake clock."""
+
+import json
+
+import pytest
+
+from minos_core import (
+    Cache,
+    DecisionTimeoutError,
+    DisposedError,
+    Escalate,
+    Fallback,
+    OpenRouter,
+    Pipeline,
+    Send,
+    Source,
+    SystemOne,
+    TokenBucket,
+    Usage,
+    standard_stages,
+)
+from tests.support.driving import call, finish, pipeline
+from tests.support.tickets import KEY, TEXT, Mood, Team, Ticket, body_with, reply
+
+SECOND = OpenRouter(api_key="second-key", model="strong")
+THIRD = SystemOne(base_url="http://third.test")
+STRONG = {
+    "model": "strong-1",
+    "answers": {"mood": {"type": "score", "score": 2, "probabilities": {"2": 1}}},
+    "usage": {"input_tokens": 100, "output_tokens": 1, "cost": 0.5},
+}
+
+
+def routed(*routing, retries=None, **options):
+    return pipeline(stages=standard_stages(routing=routing, retries=retries, **options))
+
+
+def sends(effects):
+    return [effect for effect in effects if isinstance(effect, Send)]
+
+
+def test_each_provider_gets_its_own_key_model_and_retries(otel):
+    pipe, busy = routed(Fallback(SECOND, THIRD)), reply({}, 503)
+    ticket, effects = call(pipe, reply({}, 401), busy, busy, busy, reply(), model="first-only")
+    asked = [
+        (s.headers.get("Authorization"), json.loads(s.body).get("model")) for s in sends(effects)
+    ]
+    assert asked == [
+        (f"Bearer {KEY}", "first-only"),
+        *[("Bearer second-key", "strong")] * 3,
+        (None, None),
+    ]
+    assert ticket.response.sources["team"] == Source(
+        "custom", "jev-1.14.0", "fallback", "Overloaded"
+    )
+    [span] = otel.spans()
+    assert span.attributes["minos.fallback.steps"] == 2
+    assert span.attributes["minos.fallback.answered_by"] == "custom"
+
+
+def test_the_last_failure_stands():
+    pipe = routed(Fallback(Pipeline(SECOND, retries=None)))
+    assert call(pipe, reply({}, 500), reply({}, 429))[0].kind == "RateLimited"
+
+
+@pytest.mark.parametrize("failure", [reply({}, 422), reply(body_with("mood", type="refusal"))])
+def test_a_fault_of_the_request_falls_back_only_if_asked(failure):
+    assert len(call(routed(Fallback(SECOND)), failure)[1]) == 1
+    eager = routed(Fallback(SECOND, should_fall_back=lambda error: True))
+    assert call(eager, failure, reply())[0].is_urgent
+
+
+def test_closing_and_cancelling_never_fall_back():
+    eager = routed(Fallback(SECOND, should_fall_back=lambda error: True))
+    assert call(eager, DisposedError())[0].kind == "Disposed"
+    flow = eager.evaluate(Ticket, TEXT)
+    next(flow)
+    with pytest.raises(KeyboardInterrupt):
+        flow.throw(KeyboardInterrupt())
+
+
+def test_a_provider_that_hangs_leaves_time_for_the_next():
+    pipe = routed(Fallback(SECOND, THIRD))
+    flow = pipe.evaluate(Ticket, TEXT, deadline=9)
+    send = next(flow)
+    for _ in range(2):
+        assert send.timeout == 3
+        pipe.clock.advance(3)
+        send = flow.send(DecisionTimeoutError())
+    assert (send.url, send.timeout) == (THIRD.metadata.endpoint, 3)
+    assert finish(flow, reply()).is_urgent
+
+
+@pytest.mark.parametrize("cache_is_outside", [False, True])
+def test_the_cache_never_serves_a_fallback_as_the_first_providers(cache_is_outside):
+    stages = [Fallback(SECOND), Cache()]
+    pipe = pipeline(stages=stages[::-1] if cache_is_outside else stages)
+    call(pipe, reply({}, 500), reply())
+    response = call(pipe, reply())[0].response
+    assert (response.is_cached, response.sources["team"].provider) == (False, "typesafe")
+
+
+def test_a_second_provider_has_its_own_limiter_and_may_share_the_cache():
+    cache = Cache()
+    second = Pipeline(SECOND, cache=cache, limiter=TokenBucket(rate=0.1, burst=1))
+    pipe = routed(Fallback(second), cache=cache)
+    call(pipe, reply({}, 500), reply(), state="a")
+    hit = call(pipe, reply({}, 500), state="a")[0].response
+    assert (hit.is_cached, hit.sources["team"].provider, pipe.clock.now()) == (
+        True,
+        "openrouter",
+        0,
+    )
+    call(pipe, reply({}, 500), reply(), state="b")
+    assert pipe.clock.now() == 10
+
+
+@pytest.mark.parametrize("threshold", [0.79, {"mood": 0.9, "is_urgent": 0.95}])
+def test_only_unsure_questions_are_escalated(threshold, otel):
+    ticket, [_, second] = call(routed(Escalate(SECOND, threshold)), reply(), reply(STRONG))
+    assert list(json.loads(second.body)["questions"]) == ["mood"]
+    assert second.headers["Authorization"] == "Bearer second-key"
+    assert (ticket.team.value, ticket.mood.value) == (Team.BILLING, Mood.PLEASED)
+    assert ticket.response.usage == Usage(383, 24, 0.5)
+    assert ticket.response.sources["team"] == Source("typesafe", "jev-1.14.0", "first")
+    assert ticket.response.sources["mood"] == Source("openrouter", "strong-1", "escalated")
+    attributes = otel.spans()[0].attributes
+    assert (attributes["minos.escalation.escalated"], attributes["minos.escalation.skipped"]) == (
+        1,
+        0,
+    )
+    assert otel.points("minos.escalations")[0].value == 1
+
+
+def test_sure_answers_cost_one_request():
+    assert len(call(routed(Escalate(SECOND, 0.7)), reply())[1]) == 1
+
+
+def test_the_first_answers_stand_if_the_second_provider_fails(otel, events):
+    ticket, _ = call(routed(Escalate(SECOND, 0.75)), reply(), reply({}, 401))
+    source = Source("typesafe", "jev-1.14.0", "not_escalated", "Unauthorized")
+    assert (ticket.mood.value, ticket.response.sources["mood"]) == (Mood.ANNOYED, source)
+    assert otel.spans()[0].attributes["minos.escalation.skipped"] == 1
+    assert events(1102)[0].provider == "openrouter"
+
+
+def test_the_first_answers_stand_if_no_time_is_left():
+    pipe = routed(Escalate(SECOND, 0.75))
+    flow = pipe.evaluate(Ticket, TEXT, deadline=1)
+    next(flow)
+    pipe.clock.advance(1)
+    assert finish(flow, reply()).response.sources["mood"].cause == "Timeout"
+
+
+def test_a_cached_first_half_is_not_paid_for_again():
+    pipe = routed(Escalate(SECOND, 0.75), cache=Cache())
+    call(pipe, reply(), reply(STRONG))
+    response = call(pipe, reply(STRONG))[0].response
+    assert (response.is_cached, response.usage) == (False, Usage(100, 1, 0.5))
+
+
+def test_a_cache_outside_keeps_the_sources_and_tells_thresholds_apart():
+    cache = Cache()
+    pipe = pipeline(stages=[cache, Escalate(SECOND, 0.75)])
+    first = call(pipe, reply(), reply(STRONG))[0].response
+    assert call(pipe)[0].response.sources == first.sources
+    for stages in ([cache], [cache, Escalate(SECOND, 0.1)]):
+        assert call(pipeline(stages=stages), reply())[0].mood.value is Mood.ANNOYED
+
+
+def test_wrong_settings():
+    for build in (Fallback, lambda: Fallback("openai"), lambda: Escalate(SECOND, 95)):
+        with pytest.raises(ValueError, match=r"provider|threshold"):
+            build()
