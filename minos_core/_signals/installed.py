@@ -5,20 +5,21 @@ the private variables behind them. If the app has not imported OpenTelemetry, it
 nothing. Should a variable be renamed, its absence reads as "installed": slower, never silent.
 """
 
-from sys import modules
+import sys
 
+_imported = sys.modules.get  # bound once: Python 3.11 would allocate the method on each call
 _RENAMED = object()
 
 
 def tracer_token() -> object:
     """None without a tracer provider; otherwise a value that changes when the provider does."""
-    module = modules.get("opentelemetry.trace")
+    module = _imported("opentelemetry.trace")
     return None if module is None else getattr(module, "_TRACER_PROVIDER", _RENAMED)
 
 
 def meter_token() -> object:
     """As `tracer_token`, for the meter provider."""
-    module = modules.get("opentelemetry.metrics._internal")
+    module = _imported("opentelemetry.metrics._internal")
     return None if module is None else getattr(module, "_METER_PROVIDER", _RENAMED)
 
 
