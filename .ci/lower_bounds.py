@@ -1,0 +1,11 @@
+"""Prints pyproject.toml's lower bounds as constraints that pin each package to its bound."""
+
+import re
+import tomllib
+from itertools import chain
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
+for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
+    if bound := re.fullmatch(r"([\w-]+)(?:\[.*\])?>=(.+)", requirement):
+        print(f"{bound[1]}=={bound[2]}")
