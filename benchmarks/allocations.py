@@ -55,11 +55,14 @@ def _allocated(call: Callable[[], object], times: int) -> int:
         return sum(record.size for record in memray.FileReader(path).get_allocation_records())
 
 
+def allowed(name: str, kind: str, measured: Mapping[str, Bytes]) -> int:
+    budget = BUDGETS[name]
+    others = (measured[other][kind] * times for other, times in budget.get("plus", {}).items())
+    return int(budget.get(kind, 0) + sum(others))
+
+
 def overruns(measured: Mapping[str, Bytes]) -> Iterator[str]:
-    for name, budget in BUDGETS.items():
+    for name in BUDGETS:
         for kind, found in measured[name].items():
-            allowed = budget[kind] + sum(
-                measured[other][kind] * times for other, times in budget.get("plus", {}).items()
-            )
-            if found > allowed:
-                yield f"{name}: {kind} {found:,} B, budget {allowed:,.0f} B"
+            if found > (most := allowed(name, kind, measured)):
+                yield f"{name}: {kind} {found:,} B, budget {most:,} B"

@@ -13,8 +13,9 @@ from minos_core import UnsupportedError
 from minos_local import Local
 from tests.support.clients import EVERY_STACK, Bench, Stack
 from tests.support.programs import SMALL_MODEL, Program, free_port, need
-from tests.support.server import Server
+from tests.support.server import Server, echo
 from tests.support.telemetry import Listener
+from tests.support.tickets import KEY
 
 settings.register_profile(
     "seeded",
@@ -67,6 +68,15 @@ def make(stack, server, monkeypatch):
 def server():
     with Server() as running:
         yield running
+
+
+@pytest.fixture
+def hosted(server, monkeypatch):
+    """Points the default provider, here and in child processes, at a server that answers all."""
+    server.default = echo
+    monkeypatch.setenv("TYPESAFE_API_KEY", KEY)
+    monkeypatch.setenv("TYPESAFE_BASE_URL", server.url)
+    return server
 
 
 @pytest.fixture(scope="session")
