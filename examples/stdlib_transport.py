@@ -21,9 +21,10 @@ class StdlibTransport:
                 with peer.getresponse() as response:
                     headers = {name.lower(): value for name, value in response.getheaders()}
                     reader.start(response.status, headers)
+                    is_bare = response.length is None and not response.peek(1)
                     while chunk := response.read1(65536):
                         reader.feed(chunk)
-                    if response.length:
+                    if response.length or is_bare:  # http.client takes a close for an end
                         raise http.client.IncompleteRead(b"")
         except TimeoutError:
             raise reader.timed_out() from None

@@ -68,6 +68,7 @@ def test_calls_on_the_selectors_loop_keep_their_own_spans(hosted, otel):
 
 def test_the_conformance_suite_takes_a_seventh_client():
     files = [f"tests/conformance/test_{name}.py" for name in ("calls", "replies", "connections")]
-    chosen = ["--client", "stdlib_transport:Client", "-k", "not reuse_one_connection"]
+    needs_keep_alive = "reuse_one_connection or closes_the_connections or forked_child"
+    chosen = ["--client", "stdlib_transport:Client", "-k", f"not ({needs_keep_alive})"]
     report = python("-m", "pytest", "-v", *files, *chosen).stdout
     assert "test_a_redirect_is_not_followed[stdlib_transport:Client] PASSED" in report

@@ -70,5 +70,5 @@ def python(*arguments, env=None, check=True, **options):
         **{"cwd": ROOT, "capture_output": True, "encoding": "utf-8", "timeout": 170, **options},
         env={**os.environ, "PYTHONUTF8": "1", **(env or {})},
     )
-    assert not check or done.returncode == 0, done.stderr
+    assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
