@@ -19,7 +19,7 @@ def picture_formats() -> list[str]:
 
 
 def save_plot(report: Report, path: str | os.PathLike[str], target: float | None) -> None:
-    figure = Figure(figsize=(10, 4.2 * len(report.questions)), dpi=110, layout="constrained")
+    figure = Figure(figsize=(10, 4.6 * len(report.questions)), dpi=110, layout="constrained")
     rows = figure.subplots(len(report.questions), 2, squeeze=False)
     for (name, question), (left, right) in zip(report.questions.items(), rows, strict=True):
         for axes, title in ((left, "reliability"), (right, "accuracy against coverage")):
@@ -31,6 +31,10 @@ def save_plot(report: Report, path: str | os.PathLike[str], target: float | None
         if question.answered:
             _reliability(left, question)
             _coverage(right, question, target)
+            for axes in (left, right):  # beneath, where a legend can cover no data
+                axes.legend(
+                    loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False, fontsize=9
+                )
     figure.savefig(path)
 
 
@@ -43,7 +47,6 @@ def _reliability(axes: Axes, question: QuestionReport) -> None:
     points = [each.certainty for each in question.bins], [each.accuracy for each in question.bins]
     axes.plot(*points, "o", color=_INK, label="Bin, with its count and 95% interval")
     axes.set_xlabel(f"Certainty (expected calibration error {question.ece:.3f})")
-    axes.legend(loc="lower right", frameon=False, fontsize=9)
 
 
 def _coverage(axes: Axes, question: QuestionReport, target: float | None) -> None:
@@ -62,4 +65,3 @@ def _coverage(axes: Axes, question: QuestionReport, target: float | None) -> Non
             axes.plot(found.coverage, found.accuracy, "o", color=_ACCENT, label=label)
     axes.set_xlabel("Coverage: the share of rows at or above a threshold")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="best", frameon=False, fontsize=9)
