@@ -1,7 +1,9 @@
 """The time to import a package and make its first client, in a new interpreter."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from statistics import median
 
 from benchmarks.measuring import Effort, print_table
@@ -16,14 +18,18 @@ _TIMED = "import time; started = time.perf_counter(); {}; print(time.perf_counte
 
 
 def run(effort: Effort) -> None:
-    rounds = [
-        {name: _milliseconds(code) for name, code in _PROGRAMS.items()}
-        for _ in range(effort.rounds + 1)
-    ][1:]
+    with tempfile.TemporaryDirectory() as bytecode:  # the first round fills it, as pip would
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        rounds = [
+            {name: _milliseconds(code, env) for name, code in _PROGRAMS.items()}
+            for _ in range(effort.rounds + 1)
+        ][1:]
     times = {name: median(each[name] for each in rounds) for name in _PROGRAMS}
     rows = [[name, ms, f"{ms / times['typesafe-sdk']:.2f}"] for name, ms in times.items()]
     print_table("Import and first client", ["Client", "ms", "Of the SDK's"], rows)
 
 
-def _milliseconds(code: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", _TIMED.format(code)])) * 1000
+def _milliseconds(code: str, env: dict[str, str]) -> float:
+    return (
+        float(subprocess.check_output([sys.executable, "-c", _TIMED.format(code)], env=env)) * 1000
+    )

@@ -37,6 +37,8 @@ class AsyncClient(minos_client.AsyncClient):
 
 
 class AiohttpTransport:
+    _needs_no_shield = True
+
     def __init__(self, http: aiohttp.ClientSession | None) -> None:
         self._sessions = AsyncSessions(http, _make_session, aiohttp.ClientSession.close)
         # trust_env would look the proxy up on a thread for every request.

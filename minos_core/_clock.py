@@ -19,4 +19,8 @@ class Clock:
         return seconds
 
 
-SYSTEM_CLOCK = Clock()
+class _SystemClock(Clock):
+    now = staticmethod(time.monotonic)  # read several times a call, so with no frame between
+
+
+SYSTEM_CLOCK: Clock = _SystemClock()

@@ -53,6 +53,13 @@ class HttpResponse(Struct, frozen=True, gc=False):
         return f"HttpResponse({self.status}, {len(self.body)} bytes)"
 
 
+class LowerCaseResponse(HttpResponse, frozen=True, gc=False):
+    """Its headers are known to answer to lower-case names, so an absent one needs no search."""
+
+    def header(self, name: str) -> str | None:
+        return self.headers.get(name)
+
+
 class Sleep(Struct, frozen=True, gc=False):
     """Let time pass. Answer with None, or with a `DecisionError` to end the call."""
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager
 from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 import anyio
 
+from minos_client._drivers.asyncio_waits import TimeLimit, current_task
 from minos_client._drivers.background import OnDone
 from minos_client._drivers.base import Driver, attach, not_an_effect, queue_for
 from minos_client._drivers.event_loop import call_soon, running_loop, spawn, wait_until
@@ -65,7 +67,7 @@ class AsyncDriver(Driver):
         try:
             if self.closed.is_set:
                 return self._interruption()
-            with anyio.move_on_after(reader.time_left()):
+            with self._time_limit(reader.time_left()):
                 return await self._transport.asend(send, reader)
             return reader.timed_out()
         except Exception as error:
@@ -74,6 +76,11 @@ class AsyncDriver(Driver):
             gate.release()
             if detach is not None:
                 detach()
+
+    def _time_limit(self, seconds: float) -> AbstractContextManager[object]:
+        # asyncio's own cancellation ignores the anyio shields that httpx cleans up behind.
+        task = current_task() if getattr(self._transport, "_needs_no_shield", False) else None
+        return anyio.move_on_after(seconds) if task is None else TimeLimit(task, seconds)
 
     async def _invoke(self, invoke: Invoke) -> object:
         detach = None if invoke.context is None else attach(invoke.context)

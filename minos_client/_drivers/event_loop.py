@@ -1,7 +1,7 @@
 """The two things that anyio leaves out: a task with no task group, and a wake-up that never blocks.
 
 A task group must be left in the task that entered it, and users close clients and abandon batches
-from any task. This is the only module that tells asyncio from trio.
+from any task.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
+from minos_client._drivers.asyncio_waits import current_task
 from minos_core import Signal
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
@@ -21,7 +22,8 @@ _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 def running_loop() -> Any:
     """The asyncio loop or the trio token of the current task."""
-    return anyio.lowlevel.current_token().native_token
+    task = current_task()
+    return anyio.lowlevel.current_token().native_token if task is None else task.get_loop()
 
 
 def call_soon(loop: Any, callback: Callable[..., object], *args: Any) -> bool:

@@ -33,7 +33,11 @@ def save_plot(report: Report, path: str | os.PathLike[str], target: float | None
             _coverage(right, question, target)
             for axes in (left, right):  # beneath, where a legend can cover no data
                 axes.legend(
-                    loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False, fontsize=9
+                    loc="upper center",
+                    bbox_to_anchor=(0.5, -0.15),
+                    ncols=2,
+                    frameon=False,
+                    fontsize=9,
                 )
     figure.savefig(path)
 

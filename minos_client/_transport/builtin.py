@@ -1,6 +1,5 @@
 """The built-in transport. Blocking and async use differ only in how they wait for a socket."""
 
-import select
 import ssl
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -27,6 +26,7 @@ class HttpTransport:
     """
 
     _wakes_on_abort = True
+    _needs_no_shield = True
 
     def __init__(
         self,
@@ -103,19 +103,9 @@ def _block(step: Ready | Signal, reader: ReplyReader) -> bool:
         return True
     reader.on_abort = step.interrupt
     try:
-        while not _poll(step, min(reader.time_left(), step.patience or _LONGEST_POLL)):
+        while not step.poll(min(reader.time_left(), step.patience or _LONGEST_POLL)):
             if step.patience is not None:
                 return False
         return True
     finally:
         reader.on_abort = None
-
-
-def _poll(step: Ready, seconds: float) -> bool:
-    if not hasattr(select, "poll"):  # Windows; elsewhere select() fails past 1,023 open files
-        watched = [step.sock]
-        readers, writers = ([], watched) if step.for_writing else (watched, [])
-        return any(select.select(readers, writers, watched, seconds))
-    poll = select.poll()
-    poll.register(step.sock, select.POLLOUT if step.for_writing else select.POLLIN)
-    return bool(poll.poll(seconds * 1000))

@@ -3,12 +3,14 @@
 import httptools
 
 from minos_core import DecisionError, NetworkError, ReplyReader
-from minos_core._http.parser import CUT_SHORT, MAX_HEAD_BYTES, NOT_HTTP
+from minos_core._http.parser import CUT_SHORT, MAX_HEAD_BYTES, NOT_HTTP, decode_headers
 
 
 class HttptoolsParser:
     def __init__(self) -> None:
         self.keep_alive = False
+        self._fields: dict[bytes, bytes] = {}
+        self.on_header = self._fields.__setitem__  # so that no Python code runs for each header
         self._parser = httptools.HttpResponseParser(self)
 
     def begin(self, reader: ReplyReader) -> None:
@@ -42,17 +44,13 @@ class HttptoolsParser:
     def on_message_begin(self) -> None:
         if self._is_whole:
             raise ValueError("a second reply that nobody asked for")
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._has_head:
-            self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").rstrip()
+        self._fields.clear()
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
-        if status < 200:
-            self._headers = {}
-        else:
+        if status >= 200:
             self._has_head = True
+            self._headers = decode_headers(self._fields.items())
             self._reader.start(status, self._headers)
 
     def on_body(self, chunk: bytes) -> None:

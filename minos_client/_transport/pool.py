@@ -15,7 +15,7 @@ from minos_client._transport import sockets
 from minos_client._transport.origin import Origin, origin_of
 from minos_client._transport.protocols import network_error
 from minos_client._transport.proxies import Proxies, Proxy
-from minos_client._transport.sockets import Steps
+from minos_client._transport.sockets import Ready, Steps
 from minos_client._transport.tls import shared_tls_context
 from minos_core import DecisionError, HttpConnection, HttpResponse, NetworkError, ReplyReader, Send
 from minos_core._fork import reset_now_and_after_fork
@@ -27,10 +27,11 @@ _MAX_IDLE_SECONDS = 60.0
 
 
 class _Connection:
-    __slots__ = ("http", "idle_since", "sock")
+    __slots__ = ("http", "idle_since", "readable", "sock")
 
     def __init__(self, sock: socket.socket, http: HttpConnection) -> None:
         self.sock = sock
+        self.readable = Ready(sock, for_writing=False)
         self.http = http
         self.idle_since: float | None = None
 
@@ -114,7 +115,7 @@ def _pop(connections: deque[_Connection]) -> _Connection | None:
 def _take(idle: deque[_Connection]) -> _Connection | None:
     while connection := _pop(idle):
         is_recent = time.monotonic() - (connection.idle_since or 0) < _MAX_IDLE_SECONDS
-        if is_recent and sockets.is_quiet(connection.sock):
+        if is_recent and sockets.is_quiet(connection.readable):
             return connection
         connection.sock.close()
     return None
@@ -131,7 +132,7 @@ def _converse(
         was_written = False  # the server may have said why (413) before it closed
     while True:
         try:
-            data = yield from sockets.read(sock)
+            data = yield from sockets.read(connection.readable)
         except ConnectionError:
             if may_be_stale:
                 raise _NeverRead from None
@@ -153,7 +154,7 @@ def _tunnel(sock: socket.socket, origin: Origin, proxy: Proxy) -> Steps[None]:
     yield from sockets.write(sock, head + b"\r\n")
     reply = b""
     while b"\r\n\r\n" not in reply and len(reply) < MAX_HEAD_BYTES:
-        data = yield from sockets.read(sock)
+        data = yield from sockets.read(Ready(sock, for_writing=False))
         if not data:
             break
         reply += data

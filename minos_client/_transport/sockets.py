@@ -3,11 +3,12 @@
 import errno
 import ipaddress
 import os
+import select
 import socket
 import ssl
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from minos_client._drivers.workers import THREADS
 from minos_client._transport.origin import Origin
@@ -20,12 +21,27 @@ _PATIENCE_PER_ADDRESS = 2.0
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-class Ready(NamedTuple):
+class Ready:
     """Wait until the socket can be read or written. Answer False if `patience` runs out."""
 
-    sock: socket.socket
-    for_writing: bool
-    patience: float | None = None
+    __slots__ = ("_poller", "for_writing", "patience", "sock")
+
+    def __init__(self, sock: socket.socket, for_writing: bool, patience: float | None = None):
+        self.sock = sock
+        self.for_writing = for_writing
+        self.patience = patience
+        self._poller = None
+        if hasattr(select, "poll"):  # all but Windows; select() fails past 1,023 open files
+            self._poller = select.poll()
+            self._poller.register(sock, select.POLLOUT if for_writing else select.POLLIN)
+
+    def poll(self, seconds: float) -> bool:
+        """Block until it is so, for at most `seconds`."""
+        if self._poller is not None:
+            return bool(self._poller.poll(seconds * 1000))
+        watched = [self.sock]
+        readers, writers = ([], watched) if self.for_writing else (watched, [])
+        return any(select.select(readers, writers, watched, seconds))
 
     def interrupt(self) -> None:
         with suppress(OSError):
@@ -97,21 +113,23 @@ def write(sock: socket.socket, data: bytes | memoryview) -> Steps[None]:
         yield Ready(sock, for_writing)
 
 
-def read(sock: socket.socket) -> Steps[bytes]:
-    for_writing = False
+def read(readable: Ready) -> Steps[bytes]:
+    step, sock = readable, readable.sock
     while True:
-        yield Ready(sock, for_writing)
+        yield step
         try:
             return sock.recv(CHUNK)
         except WOULD_BLOCK as blocked:
-            for_writing = isinstance(blocked, ssl.SSLWantWriteError)
+            step = Ready(sock, True) if isinstance(blocked, ssl.SSLWantWriteError) else readable
 
 
-def is_quiet(sock: socket.socket) -> bool:
+def is_quiet(readable: Ready) -> bool:
     """Whether an idle socket is still open, with nothing waiting to be read."""
+    if not readable.poll(0):
+        return True
     try:
-        sock.recv(1)
-    except WOULD_BLOCK:
+        readable.sock.recv(1)
+    except WOULD_BLOCK:  # it was only TLS's own traffic
         return True
     except OSError:
         pass

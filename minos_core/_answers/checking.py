@@ -84,15 +84,23 @@ def _distribution(options: Options, wire: WireAnswer) -> tuple[float, ...]:
     """Probabilities in declared order, or none at all if a confidence can stand alone."""
     sent = wire.probabilities
     if sent:
-        for key in sent:
-            if key not in options.by_key:
-                raise BadAnswer(f"it gives a probability to {key!r:.80}, which was never offered")
-        spread = tuple(map(sent.get, options.keys, _ZEROS))
+        try:
+            is_whole = len(sent) == len(options.keys) > 1
+            spread = options.in_order(sent) if is_whole else _with_gaps(options, sent)
+        except KeyError:
+            spread = _with_gaps(options, sent)
         if any(spread):
             return spread
     if wire.confidence is None:
         raise BadAnswer("the answer has neither a confidence nor probabilities")
     return ()
+
+
+def _with_gaps(options: Options, sent: dict[str, float]) -> tuple[float, ...]:
+    for key in sent:
+        if key not in options.by_key:
+            raise BadAnswer(f"it gives a probability to {key!r:.80}, which was never offered")
+    return tuple(map(sent.get, options.keys, _ZEROS))
 
 
 def check_given(question: Question[Any], given: object) -> Answer:

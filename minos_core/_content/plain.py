@@ -37,6 +37,8 @@ class NotJson(Exception):
 
 def encode_state(state: object, max_depth: int) -> bytes | ValidationError:
     """The state as JSON: a string, an object or an array."""
+    if type(state) is str and state.isascii():
+        return encode(state)
     try:
         encoded = encode(to_plain(state, max_depth))
     except NotJson as fault:

@@ -29,7 +29,9 @@ class ResponseParser(Protocol):
 
 
 def decode_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in pairs}
+    return {
+        name.decode("latin-1").lower(): value.decode("latin-1").rstrip() for name, value in pairs
+    }
 
 
 class H11Parser:

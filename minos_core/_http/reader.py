@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minos_core._clock import SYSTEM_CLOCK, Clock
-from minos_core._effects import HttpResponse, Send
+from minos_core._effects import HttpResponse, LowerCaseResponse, Send
 from minos_core._errors import DecisionTimeoutError, InvalidResponseError, NetworkError
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -83,7 +83,7 @@ class ReplyReader:
     def finish(self) -> HttpResponse:
         if self._inflater is not None and self._body and not self._inflater.eof:
             raise NetworkError("the compressed reply was cut short")
-        return HttpResponse(self._status, self._headers, self._body)
+        return LowerCaseResponse(self._status, self._headers, self._body)
 
     def _inflate(self, chunk: bytes, most: int) -> bytes:
         if self._inflater.eof:

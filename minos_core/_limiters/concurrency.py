@@ -26,7 +26,10 @@ class ConcurrencyLimit(QueuedLimiter):
     def try_acquire(self) -> bool:
         """Take a permit if one is free and nobody waits for it."""
         with self._lock:
-            return self._take_at_once(0.0)
+            if self._queue or len(self._permits) >= self.limit:
+                return False
+            self._permits.append(None)
+            return True
 
     def release(self) -> None:
         with self._lock:

@@ -56,8 +56,8 @@ def question_failures(able: Capabilities, questions: QuestionSet) -> list[Failur
     if able.max_questions is not None and len(questions) > able.max_questions:
         problem = f"{len(questions)} questions, but the provider takes {able.max_questions}"
         failures.append(Failure("MIN202", None, problem))
-    for name, question in zip(questions._names, questions._questions, strict=True):
-        kind, count = question.kind, len(question.options)
+    for name, question in questions._pairs:
+        kind, count = question._kind, len(question._options.keys)
         if kind not in able.kinds:
             failures.append(Failure("MIN201", name, f"the provider takes no {kind} questions"))
         elif count:

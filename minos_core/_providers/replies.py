@@ -102,14 +102,15 @@ def read_system_one(questions: QuestionSet, reply: HttpResponse, provider: str) 
     """The outcome of a 2xx reply, or None if it holds no `answers` object."""
     try:
         sent = _decode_reply(reply.body)
-        found = map(sent.answers.__getitem__, questions._names)
-        answers = tuple(map(check_answer, questions._questions, found))
+        answers = []  # a plain loop allocates less than map or a comprehension
+        for name, question in questions._pairs:
+            answers.append(check_answer(question, sent.answers[name]))
     except (*UNREADABLE, KeyError, BadAnswer):
         pass
     else:
         reference = request_id(reply) or sent.id
         origin = Origin(provider, sent.model, sent.usage, sent.id, reference, sent.provider)
-        return assemble(questions, answers, origin)
+        return assemble(questions, tuple(answers), origin)
     envelope = decode_or_none(json_body(reply), Envelope)
     parts = None if envelope is None else decode_or_none(envelope.answers, dict[str, Raw])
     if envelope is None or parts is None:

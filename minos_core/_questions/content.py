@@ -31,8 +31,8 @@ Findings: TypeAlias = list[tuple[str, str]]  # a rule's id and what breaks it
 
 def read_content(content: object, what: str, findings: Findings) -> Any:
     """`content` as plain JSON data, or None. What is wrong with it goes into `findings`."""
-    if content is None:
-        return None
+    if content is None or (type(content) is str and content.isascii() and content.strip()):
+        return content
     if isinstance(content, Criterion):
         content = _criterion_to_wire(content, what, findings)
     try:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from enum import Enum
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -22,13 +23,15 @@ class Options(Struct, frozen=True):
     descriptions: tuple[Any, ...]
     by_key: dict[str, int]
     by_value: dict[Any, int]
+    in_order: Any  # for two keys or more: takes a mapping, and gives a tuple of its values
 
 
 def _options(keys: Iterable[str], values: Iterable[Any], descriptions: Iterable[Any]) -> Options:
     keys, values = tuple(keys), tuple(values)
-    by_key = dict(zip(keys, range(len(keys)), strict=True))
-    by_value = dict(zip(values, range(len(keys)), strict=True))
-    return Options(keys, values, tuple(descriptions), by_key, by_value)
+    by_key = {key: position for position, key in enumerate(keys)}
+    by_value = {value: position for position, value in enumerate(values)}
+    in_order = itemgetter(*keys) if len(keys) > 1 else None
+    return Options(keys, values, tuple(descriptions), by_key, by_value, in_order)
 
 
 NO_OPTIONS = _options((), (), ())
@@ -36,6 +39,8 @@ NO_OPTIONS = _options((), (), ())
 
 def key_of(value: Any) -> Any:
     """An option or level as plain data."""
+    if type(value) is str:
+        return value
     if isinstance(value, Enum):
         return value.value if isinstance(value, str) else str(value.name).lower()
     return str.__str__(value) if isinstance(value, str) else value

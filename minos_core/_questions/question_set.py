@@ -27,7 +27,7 @@ class QuestionSet(Mapping[str, Question[Any]]):
     Build a set once and reuse it: it keeps its encoded form.
     """
 
-    __slots__ = ("_memo", "_names", "_positions", "_questions")
+    __slots__ = ("_memo", "_names", "_pairs", "_positions", "_questions")
 
     def __init__(self, questions: Mapping[str, Question[Any]]) -> None:
         if not isinstance(questions, Mapping):
@@ -37,8 +37,9 @@ class QuestionSet(Mapping[str, Question[Any]]):
     def _fill(self, named: Mapping[str, Question[Any]]) -> None:
         self._names = tuple(named)
         self._questions = tuple(named.values())
+        self._pairs = tuple(named.items())
         self._positions: dict[object, int] = {}
-        for position, (name, question) in enumerate(named.items()):
+        for position, (name, question) in enumerate(self._pairs):
             self._positions[name] = position
             self._positions.setdefault(question, position)
         # What providers and the cache derive from the set, under keys of their own.
@@ -77,7 +78,7 @@ class QuestionSet(Mapping[str, Question[Any]]):
         return copy.deepcopy(self._wire())
 
     def _wire(self) -> dict[str, Any]:
-        return {n: q._wire for n, q in zip(self._names, self._questions, strict=True)}
+        return {name: question._wire for name, question in self._pairs}
 
     def _position(self, key: object) -> int:
         position = self._positions.get(key)
