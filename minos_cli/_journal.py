@@ -32,6 +32,7 @@ class Journal:
             # Holding the file keeps a second run away from the same output.
             database.execute("PRAGMA busy_timeout = 0")
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            database.execute("PRAGMA wal_autocheckpoint = 10000")  # rare, since each needs an fsync
             database.executescript(f"BEGIN EXCLUSIVE; DELETE FROM entries WHERE {fresh:d}; COMMIT")
         except sqlite3.Error as error:
             self._store.close()

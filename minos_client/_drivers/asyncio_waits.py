@@ -1,4 +1,4 @@
-"""The two waits of every attempt, made directly on asyncio, where anyio's are too costly."""
+"""The waits of every attempt, made directly on asyncio, where anyio's are too costly."""
 
 import asyncio
 import math
@@ -30,8 +30,32 @@ def _on_readable(
     loop: asyncio.AbstractEventLoop, descriptor: int, future: asyncio.Future[None]
 ) -> None:
     loop.remove_reader(descriptor)
+    _resolve(future)
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
+
+
+class Event:
+    """As anyio's, for one waiter."""
+
+    __slots__ = ("_future",)
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._future: asyncio.Future[None] = loop.create_future()
+
+    def set(self) -> None:
+        _resolve(self._future)
+
+    async def wait(self, timeout: float | None) -> None:
+        timer = None if timeout is None else self._future.get_loop().call_later(timeout, self.set)
+        try:
+            await self._future
+        finally:
+            if timer is not None:
+                timer.cancel()
 
 
 class TimeLimit:

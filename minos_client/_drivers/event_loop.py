@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from minos_client._drivers.asyncio_waits import current_task
+from minos_client._drivers.asyncio_waits import Event, current_task
 from minos_core import Signal
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
@@ -59,9 +59,20 @@ def spawn(
     task.add_done_callback(forget)
 
 
+class _AnyioEvent:
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+        self.set = self._event.set
+
+    async def wait(self, timeout: float | None) -> None:
+        with anyio.move_on_after(timeout):
+            await self._event.wait()
+
+
 async def wait_until(signals: list[Signal], timeout: float | None) -> None:
     """Wait until one of `signals` is set, on any thread, or the time is up."""
-    woken, loop, thread = anyio.Event(), running_loop(), threading.get_ident()
+    loop, thread = running_loop(), threading.get_ident()
+    woken = Event(loop) if isinstance(loop, asyncio.AbstractEventLoop) else _AnyioEvent()
 
     def wake() -> None:
         if threading.get_ident() != thread:
@@ -73,11 +84,7 @@ async def wait_until(signals: list[Signal], timeout: float | None) -> None:
     try:
         for signal in signals:
             signal.subscribe(wake)
-        if timeout is None:
-            await woken.wait()
-        else:
-            with anyio.move_on_after(timeout):
-                await woken.wait()
+        await woken.wait(timeout)
     finally:
         for signal in signals:
             signal.unsubscribe(wake)

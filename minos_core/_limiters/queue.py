@@ -1,4 +1,4 @@
-"""The limiter protocol, and the first-come, first-served queue behind every built-in limiter.
+"""The limiter protocol, and the first-come, first-served queue behind the limiters of rate.
 
 Only the call at the head of the queue may take a permit or watch the clock. When it leaves, for
 any reason, it wakes the next. So a cancelled call holds nothing, and nobody is woken in vain.
@@ -16,6 +16,8 @@ from minos_core._errors import DecisionError, RateLimitedError
 from minos_core._fork import reset_now_and_after_fork
 from minos_core._settings import Frozen, whole
 
+QUEUE_FULL = "the limiter's queue is full"
+TOO_LATE = "waiting for the limiter would pass the deadline"
 # Shorter delays are rounding errors, too small to move a clock.
 _INSTANT = 1e-7
 
@@ -31,6 +33,10 @@ class Limiter(Protocol):
         """Called once for each permit, when its attempt has ended."""
 
 
+def check_queue_limit(queue_limit: int | None) -> int | None:
+    return None if queue_limit is None else whole("queue_limit", queue_limit, 0)
+
+
 class _Waiter:
     __slots__ = ("turn",)
 
@@ -40,7 +46,7 @@ class _Waiter:
 
 class QueuedLimiter(Frozen, ABC):
     def __init__(self, queue_limit: int | None) -> None:
-        self.queue_limit = None if queue_limit is None else whole("queue_limit", queue_limit, 0)
+        self.queue_limit = check_queue_limit(queue_limit)
         reset_now_and_after_fork(self)
 
     def _reset(self) -> None:
@@ -50,7 +56,7 @@ class QueuedLimiter(Frozen, ABC):
 
     @abstractmethod
     def _delay(self, now: float, ahead: int) -> float:
-        """Seconds until a permit is free for a call with `ahead` before it; inf if unknown."""
+        """Seconds until a permit is free for a call with `ahead` before it."""
 
     @abstractmethod
     def _take(self, now: float) -> None:
@@ -80,9 +86,9 @@ class QueuedLimiter(Frozen, ABC):
             ahead = len(self._queue)
             delay = self._delay(now, ahead)
             if delay > _INSTANT and self.queue_limit is not None and self._is_full(now, ahead):
-                return _refusal("the limiter's queue is full", delay)
-            if deadline is not None and deadline <= now + delay < math.inf:
-                return _refusal(_TOO_LATE, delay)
+                return _refusal(QUEUE_FULL, delay)
+            if deadline is not None and deadline <= now + delay:
+                return _refusal(TOO_LATE, delay)
             waiter = _Waiter()
             self._queue[waiter] = None
         try:
@@ -110,28 +116,20 @@ class QueuedLimiter(Frozen, ABC):
                     return None
             left = None if deadline is None else deadline - clock.now()
             if left is not None and (left <= 0 or left <= delay < math.inf):
-                return _refusal(_TOO_LATE, delay)
+                return _refusal(TOO_LATE, delay)
             interruption = yield Sleep(delay) if delay < math.inf else Wait(waiter.turn, left)
             if isinstance(interruption, DecisionError):
                 return interruption
             if delay == math.inf and left is not None and not waiter.turn.is_set:
-                return _refusal(_TOO_LATE, delay)
+                return _refusal(TOO_LATE, delay)
 
     def _leave(self, waiter: _Waiter) -> None:
         with self._lock:
             was_head = next(iter(self._queue), None) is waiter
             self._queue.pop(waiter, None)
-        if was_head:
-            self._wake_head()
-
-    def _wake_head(self) -> None:
-        with self._lock:
             head = next(iter(self._queue), None)
-        if head is not None:
+        if was_head and head is not None:
             head.turn.set()
-
-
-_TOO_LATE = "waiting for the limiter would pass the deadline"
 
 
 def _refusal(message: str, delay: float) -> RateLimitedError:
