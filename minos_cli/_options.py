@@ -114,7 +114,8 @@ def batch_settings(options: Options, concurrency: int, *outer: Stage) -> Iterato
                 store.open()
             except (OSError, sqlite3.Error) as error:
                 raise ValueError(f"--cache {options['cache']}: {error}") from None
-        cache = Cache(ttl=options["cache_ttl"], store=store)
+        # A run's journal already knows every earlier row, so its cache only merges calls in flight.
+        cache = Cache(ttl=options["cache_ttl"], max_entries=0 if outer else 10_000, store=store)
         yield {
             "timeout": options["timeout"],
             "limits": Limits(max_connections=concurrency),
