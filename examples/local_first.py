@@ -14,7 +14,7 @@ from minos_local import Local
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("labelled", help="a file with the columns text and domain")
 parser.add_argument("texts", nargs="+")
-parser.add_argument("--target", type=float, default=0.8, help="the accuracy to keep locally")
+parser.add_argument("--target", type=float, default=0.85, help="the accuracy to keep locally")
 parser.add_argument("--rows", type=int, default=400)
 parser.add_argument("--model", help="another local model")
 given = parser.parse_args()
