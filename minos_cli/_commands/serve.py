@@ -1,5 +1,6 @@
 """`minos serve`: the local model as a System One server on loopback."""
 
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from minos_core import HttpResponse
 from minos_local import Local
 
 _MAX_BODY = 1024 * 1024
+_TOO_LARGE = f"the body may be {_MAX_BODY:,} bytes at most"
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
@@ -69,11 +71,26 @@ class _Handler(BaseHTTPRequestHandler):
         if not length.isdecimal():
             return self._refuse(411, "the request needs a Content-Length")
         if int(length) > _MAX_BODY:
-            return self._refuse(413, f"the body may be {_MAX_BODY:,} bytes at most")
+            return self._refuse(413, _TOO_LARGE)
         body = self.rfile.read(int(length))
-        if self.headers.get("Content-Encoding", "identity") != "identity":
-            return self._refuse(415, "compressed requests are not supported")
-        return engine.decide(body)
+        encoding = self.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "zstd"):
+            return self._refuse(415, "the only compression is zstd")
+        return self._decide_compressed(body) if encoding == "zstd" else engine.decide(body)
+
+    def _decide_compressed(self, compressed: bytes) -> HttpResponse:
+        """The official SDK compresses every body of 1 KB or more, if it can."""
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        try:
+            body = zstd.ZstdDecompressor().decompress(compressed, _MAX_BODY + 1)
+        except zstd.ZstdError:
+            return self._refuse(400, "the body is not valid zstd")
+        if len(body) > _MAX_BODY:
+            return self._refuse(413, _TOO_LARGE)
+        return self.server.engine.decide(body)
 
     def _refuse(self, status: int, message: str) -> HttpResponse:
         self.close_connection = True  # the body may be unread

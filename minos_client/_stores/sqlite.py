@@ -79,7 +79,7 @@ class SqliteStore:
             if self._connection is None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 connection = sqlite3.connect(
-                    self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                    self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
                 )
                 try:
                     _prepare(connection)

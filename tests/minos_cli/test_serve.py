@@ -10,6 +10,13 @@ from minos_local import Local
 from tests.support.programs import Program, free_port
 from tests.support.tickets import TEXT, Ticket
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ZSTD = {"Content-Encoding": "zstd"}
+
 
 @pytest.fixture(scope="module")
 def url(small_model):
@@ -44,6 +51,9 @@ def test_it_answers_as_the_model_does_in_process(url, small_model):
         ("/v1/systemone", {"json": {"state": "x", "questions": {}}}, 422),
         ("/v1/systemone", {"json": {"state": "x", "questions": {"q": {"type": "box"}}}}, 400),
         ("/v1/systemone", {"headers": {"Host": "elsewhere.test"}}, 400),
+        ("/v1/systemone", {"content": b"not zstd", "headers": ZSTD}, 400),
+        ("/v1/systemone", {"content": zstd.compress(b" " * 2_000_000), "headers": ZSTD}, 413),
+        ("/v1/systemone", {"content": b"{}", "headers": {"Content-Encoding": "br"}}, 415),
         ("/other", {}, 404),
     ],
 )
