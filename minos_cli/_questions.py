@@ -11,6 +11,7 @@ from typing import Any
 from minos_core import InvalidQuestionsError, QuestionSet
 
 _MAX_BYTES = 16 * 1024 * 1024
+_FORMS = "QUESTIONS is a JSON or TOML file, module:Class or file.py:Class"
 
 
 def load_questions(source: str) -> QuestionSet:
@@ -32,13 +33,13 @@ def _from_file(path: Path) -> Any:
             return tomllib.loads(text)
         return json.loads(text, object_pairs_hook=_without_repeats)
     except OSError as error:
-        cure = "QUESTIONS is a JSON or TOML file, or module:Class"
-        raise ValueError(f"{path}: {error.strerror}; {cure}") from None
+        raise ValueError(f"{path}: {error.strerror}; {_FORMS}") from None
     except UnicodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
-        raise ValueError(f"{path}: cannot be read as {kind}: {error}") from None
+        cure = "" if path.suffix.lower() in (".toml", ".json") else f"; {_FORMS}"
+        raise ValueError(f"{path}: cannot be read as {kind}: {error}{cure}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

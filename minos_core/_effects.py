@@ -11,6 +11,11 @@ from minos_core._settings import DEFAULT_MAX_RESPONSE_BYTES
 T = TypeVar("T")
 
 
+def without_query(url: str) -> str:
+    """A URL that is fit to show: some gateways take their key in the query."""
+    return url.partition("?")[0]
+
+
 class Send(Struct, frozen=True, gc=False):
     """Make one HTTP exchange. Answer with an `HttpResponse` or a `DecisionError`.
 
@@ -26,11 +31,11 @@ class Send(Struct, frozen=True, gc=False):
     context: Any = None
 
     def __repr__(self) -> str:
-        return f"Send({self.method} {self.url}, {len(self.body)} bytes, timeout={self.timeout:g})"
+        return f"Send({self.method} {without_query(self.url)}, {len(self.body)} bytes, timeout={self.timeout:g})"
 
     def __rich_repr__(self) -> list[tuple[str, str]]:
         # Struct's own version would show rich's tracebacks every field.
-        return [("method", self.method), ("url", self.url)]
+        return [("method", self.method), ("url", without_query(self.url))]
 
 
 class HttpResponse(Struct, frozen=True, gc=False):
@@ -74,7 +79,7 @@ class Signal:
     def __init__(self) -> None:
         self.is_set = False
         self._callbacks: dict[Callable[[], object], None] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the collector may set it, by closing a dropped flow
 
     def set(self) -> None:
         with self._lock:

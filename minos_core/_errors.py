@@ -41,6 +41,7 @@ class DecisionError(Exception):
     """A failed call. `message` and `detail` may quote the request, so Minos never logs them."""
 
     kind: ClassVar[ErrorKind]
+    _missed_a_retry = False  # there would have been one, but for this call's deadline
 
     def __init__(
         self,
@@ -156,6 +157,7 @@ class DisposedError(DecisionError):
 LASTING_CODES = frozenset(
     {"insufficient_quota", "billing_error", "model_not_found", "model_unavailable"}
 )
+MODERATED = "moderated"
 _TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, DecisionTimeoutError)
 
 
@@ -168,7 +170,7 @@ def is_transient(error: DecisionError) -> bool:
 
 def affects_every_call(error: DecisionError) -> bool:
     """Whether any other state would fail the same way, so that a batch should stop."""
-    return (
+    return error.code != MODERATED and (
         isinstance(
             error, UnauthorizedError | UnsupportedError | InvalidQuestionsError | DisposedError
         )

@@ -10,5 +10,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         message = f'{error.name} is missing: install Minos with its "{extra}" extra'
-        cure = f'pip install ".[{extra}]" in its folder'
+        cure = f'in a clone: pip install ".[{extra}]"'
         raise ModuleNotFoundError(f"{message} ({cure})", name=error.name) from None

@@ -59,6 +59,8 @@ class Pipeline(Frozen):
             ("limits", limits, Limits),
             ("clock", clock, Clock),
         ):
+            if isinstance(value, type):
+                raise ValueError(f"{name} must be an instance; write {value.__name__}()")
             if not isinstance(value, kind):
                 raise ValueError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
         self.provider = provider

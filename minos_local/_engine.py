@@ -1,5 +1,6 @@
 """A System One server without the socket: the bytes of a request in, a reply out."""
 
+import re
 import threading
 from functools import cache
 from typing import Any
@@ -45,7 +46,7 @@ class Engine:
             try:
                 self._entailment = self._entailment or Entailment(self.model)
             except Exception as error:  # the hub, the tokenizer and safetensors share no base
-                reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+                reason = re.split(r"\n|\. ", str(error).strip())[0][:200] or type(error).__name__
                 raise UnsupportedError(
                     f"cannot load the model {self.model!r}: {reason.rstrip('.')}. Check its name "
                     "and that huggingface.co can be reached, or name a folder that holds "

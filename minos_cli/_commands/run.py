@@ -29,9 +29,10 @@ from minos_client._batches.columns import answer_cells, answer_columns, cell_ask
 from minos_client._tables.reading import open_table
 from minos_client._tables.table import Table, format_of
 from minos_client._tables.writing import WriteRow, partial_path, write_table
-from minos_core import DecisionResponse, Provider, QuestionSet
+from minos_core import DecisionResponse, NetworkError, Outcome, Provider, QuestionSet
 
 _MOST_BARS = 10
+_MOST_UNREACHED = 50
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
 
 
@@ -98,6 +99,7 @@ class _Job:
         self._questions = questions
         self._table = table
         self._options = options
+        self._unreached = 0
         column = options["column"]
         self._column = None if column is None or not table.keys else table.key_for(column)
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
@@ -118,14 +120,21 @@ class _Job:
                 async for outcome in batch:
                     write(next(rows), answer_cells(outcome, questions))
                     self.tally.add(outcome)
+                    self._stop_if_unreachable(outcome)
                     if isinstance(outcome, DecisionResponse):
                         for name, counts in self._values.items():
                             counts[outcome[name].value] += 1
 
+    def _stop_if_unreachable(self, outcome: Outcome) -> None:
+        self._unreached = self._unreached + 1 if isinstance(outcome, NetworkError) else 0
+        if self._unreached == _MOST_UNREACHED:
+            raise Stop(f"{_MOST_UNREACHED} rows in a row: {outcome}; {_GOES_ON}", CALL_FAILED)
+
     def summarise(self, output: Path) -> None:
         tally, out = self.tally, console()
         of_all = "" if tally.rows == self._table.row_count else f" of {self._table.row_count:,}"
-        out.print(f"Wrote {tally.rows:,}{of_all} rows to {output}", soft_wrap=True)
+        noun = "row" if self._table.row_count == 1 else "rows"
+        out.print(f"Wrote {tally.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
         out.print(f"{tally.reused:,} reused at no cost, {tally.figures()}", soft_wrap=True)
         for name, counts in self._values.items():
             if counts:

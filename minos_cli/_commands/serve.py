@@ -1,6 +1,8 @@
 """`minos serve`: the local model as a System One server on loopback."""
 
+import socket
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -44,6 +46,7 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, port: int, local: Local) -> None:
         self.engine = local._engine
+        self.turn = threading.Lock()
         super().__init__(("127.0.0.1", port), _Handler)
 
 
@@ -76,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
         encoding = self.headers.get("Content-Encoding", "identity").lower()
         if encoding not in ("identity", "zstd"):
             return self._refuse(415, "the only compression is zstd")
-        return self._decide_compressed(body) if encoding == "zstd" else engine.decide(body)
+        return self._decide_compressed(body) if encoding == "zstd" else self._decide(body)
 
     def _decide_compressed(self, compressed: bytes) -> HttpResponse:
         """The official SDK compresses every body of 1 KB or more, if it can."""
@@ -90,7 +93,23 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(400, "the body is not valid zstd")
         if len(body) > _MAX_BODY:
             return self._refuse(413, _TOO_LARGE)
-        return self.server.engine.decide(body)
+        return self._decide(body)
+
+    def _decide(self, body: bytes) -> HttpResponse:
+        had_to_wait = self.server.turn.locked()
+        with self.server.turn:
+            if had_to_wait and self._has_caller_left():
+                return self._refuse(408, "the caller left while the model was busy")
+            return self.server.engine.decide(body)
+
+    def _has_caller_left(self) -> bool:
+        self.connection.setblocking(False)
+        try:
+            return not self.connection.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        finally:
+            self.connection.settimeout(self.timeout)
 
     def _refuse(self, status: int, message: str) -> HttpResponse:
         self.close_connection = True  # the body may be unread

@@ -1,6 +1,6 @@
 """A batch on an event loop."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -9,7 +9,7 @@ import anyio
 from minos_client._batches.window import Row, Window
 from minos_client._drivers.asynchronous import AsyncDriver
 from minos_client._drivers.event_loop import call_soon, running_loop, spawn, wait_until
-from minos_core import Flow
+from minos_core import Flow, Signal
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -30,35 +30,41 @@ class AsyncBatch(Generic[T_co]):
     ) -> None:
         self._window = window
         self._ask = ask
-        self._is_async = isinstance(items, AsyncIterable)
-        self._items: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         self._tasks = _Tasks(driver, window)
+        self._items: Iterator[object] | None = None
+        self._feeder: _Feeder | None = None
+        if isinstance(items, AsyncIterable):
+            self._feeder = _Feeder(aiter(items), ask, self._tasks, window)
+        else:
+            self._items = iter(items)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T_co:
-        window = self._window
+        window, items = self._window, self._items
         try:
             while True:
+                if self._feeder is not None:
+                    self._feeder.resume()
                 changed = window.watch()
-                if window.wants_input:
-                    await self._start_next()
+                if items is not None and window.wants_input:
+                    self._start_next(items)
                 if row := window.pop_ready():
                     outcome: T_co = row.outcome
                     return outcome
                 if window.is_over():
                     raise StopAsyncIteration
-                if not window.wants_input:
+                if items is None or not window.wants_input:
                     await wait_until([changed], None)
         except BaseException:
             await self.aclose()
             raise
 
-    async def _start_next(self) -> None:
+    def _start_next(self, items: Iterator[object]) -> None:
         try:
-            flow = self._ask(await anext(self._items) if self._is_async else next(self._items))
-        except (StopIteration, StopAsyncIteration):
+            flow = self._ask(next(items))
+        except StopIteration:
             self._window.end_input()
         except Exception as error:
             self._window.end_input(error)
@@ -66,10 +72,10 @@ class AsyncBatch(Generic[T_co]):
             self._tasks.start(flow)
 
     async def aclose(self) -> None:
-        window = self._window
+        window, feeder = self._window, self._feeder
         window.stop.set()
         with anyio.CancelScope(shield=True):
-            while (changed := window.watch()) and window.running:
+            while (changed := window.watch()) and (window.running or (feeder and feeder.is_active)):
                 await wait_until([changed], None)
 
     async def __aenter__(self) -> Self:
@@ -122,3 +128,54 @@ class _Tasks:
         for scope in self._scopes.values():
             if scope is not None:
                 scope.cancel()
+
+
+class _Feeder:
+    """Reads an async input on a task of its own, so that no finished row waits for the next."""
+
+    def __init__(
+        self,
+        items: AsyncIterator[object],
+        ask: Callable[[Any], Flow[Any]],
+        tasks: _Tasks,
+        window: Window,
+    ) -> None:
+        self._items = items
+        self._ask = ask
+        self._tasks = tasks
+        self._window = window
+        self._room: Signal | None = None
+        self.is_active = False
+
+    def resume(self) -> None:
+        if self._room is None:
+            self._room, self.is_active = Signal(), True
+            spawn(running_loop(), self._run, self._end)
+        elif self._window.wants_input:
+            self._room.set()
+
+    async def _run(self) -> None:
+        window = self._window
+        try:
+            with anyio.CancelScope() as scope:
+                window.stop.subscribe(partial(call_soon, running_loop(), scope.cancel))
+                while not window.stop.is_set:
+                    if window.wants_input:
+                        self._tasks.start(self._ask(await anext(self._items)))
+                    else:
+                        self._room = Signal()
+                        await wait_until([self._room], None)
+        except StopAsyncIteration:
+            self._end(None)
+        except BaseException as error:
+            self._end(error)
+            if not isinstance(error, Exception):
+                raise
+        else:
+            self._end(None)
+
+    def _end(self, failure: BaseException | None) -> None:
+        if self.is_active:
+            self.is_active = False
+            self._window.end_input(failure)
+            self._window.announce()

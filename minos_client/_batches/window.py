@@ -24,8 +24,8 @@ class Row:
 class Window:
     """The consumer calls every method but `finish` and `fail`, which any thread may call."""
 
-    def __init__(self, concurrency: int) -> None:
-        self._concurrency = whole("concurrency", concurrency, most=MAX_CONCURRENCY)
+    def __init__(self, concurrency: int, at_most: int) -> None:
+        self._concurrency = min(whole("concurrency", concurrency, most=MAX_CONCURRENCY), at_most)
         self._rows: deque[Row] = deque()
         self._lock = threading.Lock()
         self._changed = Signal()
@@ -56,7 +56,7 @@ class Window:
             self.running += 1
         return row
 
-    def end_input(self, failure: Exception | None = None) -> None:
+    def end_input(self, failure: BaseException | None = None) -> None:
         """If the input failed, the rows that it gave are handed over before that is raised."""
         self._has_input = False
         self._failure = self._failure or failure
@@ -67,6 +67,10 @@ class Window:
             return
         row.outcome, row.is_done = outcome, True
         self._one_less()
+
+    def announce(self) -> None:
+        """Wake whoever watches, after a change that they cannot have seen."""
+        self._changed.set()
 
     def fail(self, error: BaseException) -> None:
         """A row ended in a way that ends the batch."""

@@ -6,7 +6,6 @@ from typing import Any, Self, TypeVar, Unpack, overload
 import anyio
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._batches.window import Window
 from minos_client._clients.base import BaseClient, CallOptions, unwrap
 from minos_client._drivers.asynchronous import AsyncDriver
 from minos_core import (
@@ -88,7 +87,7 @@ class AsyncClient(BaseClient[AsyncDriver]):
         items: Iterable[object] | AsyncIterable[object],
         concurrency: int,
     ) -> AsyncBatch[Any]:
-        return AsyncBatch(self._driver, ask, items, Window(concurrency))
+        return AsyncBatch(self._driver, ask, items, self._window(concurrency))
 
     async def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
@@ -104,7 +103,13 @@ class AsyncClient(BaseClient[AsyncDriver]):
         """Flush pending cache writes, then close the stages and the client's own connections."""
         if not self._driver.closed.is_set:
             with anyio.CancelScope(shield=True):
-                await self._driver.close().run(self._shut_down())
+                await self._shut_down_on(self._driver.close())
+
+    async def _shut_down_on(self, driver: AsyncDriver) -> None:
+        try:
+            await driver.run(self._driver.background.flush())
+        finally:  # asyncio's own cancellation passes through the shield
+            await driver.run(self._close_parts())
 
     async def __aenter__(self) -> Self:
         return self

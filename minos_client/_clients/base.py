@@ -1,10 +1,12 @@
 """Everything about a client that does not wait."""
 
+import copy
 import random as system_random
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypedDict, TypeVar
 
+from minos_client._batches.window import Window
 from minos_client._drivers.base import Driver
 from minos_client._transport.builtin import HttpTransport
 from minos_client._transport.protocols import AsyncTransport, Transport
@@ -145,17 +147,31 @@ class BaseClient(Frozen, Generic[D]):
                 f"states must be a collection of states, not one {type(states).__name__}"
             )
         options["images"] = tuple(options.get("images") or ())
-        return partial(self._pipeline.evaluate, questions, **options)
+        evaluate = partial(self._pipeline.evaluate, questions, **options)
+        return lambda state: evaluate(_as_it_is_now(state))
 
-    def _shut_down(self) -> Flow[None]:
-        yield from self._driver.background.flush()
-        yield from close_each([*self.stages, *self._owned])
+    def _window(self, concurrency: int) -> Window:
+        # More rows than connections would only use up their timeouts in the queue.
+        return Window(concurrency, at_most=self.limits.max_connections)
+
+    def _close_parts(self) -> Flow[None]:
+        return close_each([*self.stages, *self._owned])
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a client cannot be pickled; send its settings, and use from_config")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._pipeline.provider!r})"
+
+
+def _as_it_is_now(state: object) -> object:
+    """A row is sent after later ones are read, and an input may reuse one object for them all."""
+    if type(state) is str:
+        return state
+    try:
+        return copy.deepcopy(state)
+    except Exception:  # a view cannot be copied; what cannot be sent either is reported by the call
+        return state
 
 
 def _check_proxy(endpoint: str) -> None:

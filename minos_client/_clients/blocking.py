@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from minos_client._batches.blocking import run_batch
-from minos_client._batches.window import Window
 from minos_client._clients.base import BaseClient, CallOptions, unwrap
 from minos_client._drivers.blocking import BlockingDriver
 from minos_core import (
@@ -79,7 +78,7 @@ class Client(BaseClient[BlockingDriver]):
     def _run_many(
         self, ask: Callable[[Any], Flow[Any]], items: Iterable[object], concurrency: int
     ) -> Generator[Any, None, None]:
-        return run_batch(self._driver, ask, iter(items), Window(concurrency))
+        return run_batch(self._driver, ask, iter(items), self._window(concurrency))
 
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
@@ -94,7 +93,11 @@ class Client(BaseClient[BlockingDriver]):
     def close(self) -> None:
         """Flush pending cache writes, then close the stages and the client's own connections."""
         if not self._driver.closed.is_set:
-            self._driver.close().run(self._shut_down())
+            driver = self._driver.close()
+            try:
+                driver.run(self._driver.background.flush())
+            finally:
+                driver.run(self._close_parts())
 
     def __enter__(self) -> Self:
         return self

@@ -123,7 +123,7 @@ def block_until(signals: list[Signal], timeout: float | None) -> None:
     try:
         for signal in signals:
             signal.subscribe(woken.set)
-        woken.wait(timeout)
+        woken.wait(timeout and min(timeout, threading.TIMEOUT_MAX))
     finally:
         for signal in signals:
             signal.unsubscribe(woken.set)

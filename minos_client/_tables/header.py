@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import multimode
 from typing import NamedTuple
 
 from minos_client._tables.table import loosely
@@ -66,8 +67,7 @@ def _by_shape(samples: Mapping[str, list[Record]]) -> Header:
 def _below_titles(delimiter: str, records: list[Record]) -> Header:
     """A title stops well short of the table's last column. A header reaches it."""
     reaches = [max(i for i, cell in enumerate(cells, 1) if cell.strip()) for _, cells in records]
-    width = Counter(reach for reach in reaches if reach > 1).most_common(1)
-    usual = width[0][0] if width else 1
+    usual = max(multimode(reach for reach in reaches if reach > 1), default=1)
     for (line, cells), reach in zip(records, reaches, strict=True):
         filled = sum(bool(cell.strip()) for cell in cells)
         if reach >= usual:

@@ -27,7 +27,9 @@ class Layout(Struct, frozen=True, kw_only=True):
 
 def format_of(path: Path) -> Format:
     if path.suffix.lower() not in _FORMATS:
-        raise TableError(f"{path}: the name must end in .csv, .tsv or .jsonl")
+        raise TableError(
+            f"{path}: the name must end in .csv, .tsv or .jsonl; a spreadsheet can save CSV"
+        )
     return _FORMATS[path.suffix.lower()]
 
 

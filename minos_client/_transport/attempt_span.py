@@ -4,6 +4,7 @@ from opentelemetry import trace
 
 from minos_client._transport.sockets import Steps
 from minos_core import DecisionError, HttpResponse, ReplyReader, Send
+from minos_core._effects import without_query
 from minos_core._signals.attributes import exception_type, server_attributes
 from minos_core._signals.instruments import current_tracer
 
@@ -13,7 +14,7 @@ SCOPE = "Minos.Http"
 def traced(steps: Steps[HttpResponse], send: Send, reader: ReplyReader) -> Steps[HttpResponse]:
     attributes = {
         "http.request.method": send.method,
-        "url.full": send.url.partition("?")[0],
+        "url.full": without_query(send.url),
         **server_attributes(send.url),
     }
     if resends := send.headers.get("X-TypeSafe-Retry-Count"):

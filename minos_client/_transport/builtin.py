@@ -55,7 +55,10 @@ class HttpTransport:
         try:
             step = next(steps)
             while True:
-                step = steps.send(await wait(step))
+                is_ready = await wait(step)
+                if not is_ready:
+                    reader.time_left()  # older anyio swallows a cancellation that meets its own
+                step = steps.send(is_ready)
         except StopIteration as done:
             reply: HttpResponse = done.value
             return reply

@@ -24,6 +24,8 @@ from minos_core._http.parser import MAX_HEAD_BYTES, ResponseParser
 
 # Gateways drop idle connections without a word after a few minutes.
 _MAX_IDLE_SECONDS = 60.0
+# A connection that was already closed is reset within a round trip. Later, the request was read.
+_STALE_RESET_SECONDS = 0.25
 
 
 class _Connection:
@@ -81,7 +83,8 @@ class Pool:
                     connection = None
                 return reply
         except (OSError, UnicodeError) as error:  # the latter: a host name that IDNA refuses
-            raise network_error(error)  # noqa: B904 (it sets a cause of its own)
+            failure = network_error(error)
+            raise NetworkError(f"{failure.message} ({origin.authority})") from failure.__cause__
         finally:
             if connection is not None:
                 connection.sock.close()
@@ -130,11 +133,12 @@ def _converse(
         yield from sockets.write(sock, http.start(send, reader))
     except OSError:
         was_written = False  # the server may have said why (413) before it closed
+    prompt_until = time.monotonic() + _STALE_RESET_SECONDS
     while True:
         try:
             data = yield from sockets.read(connection.readable)
         except ConnectionError:
-            if may_be_stale:
+            if may_be_stale and time.monotonic() < prompt_until:
                 raise _NeverRead from None
             raise
         # A server that closes with the request unread resets the connection. One that read it

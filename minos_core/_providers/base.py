@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from minos_core._answers.response import Origin, Outcome
 from minos_core._clock import Clock
-from minos_core._effects import Flow, finished
+from minos_core._effects import Flow, finished, without_query
 from minos_core._errors import DecisionError, UnsupportedError
 from minos_core._request import DecisionRequest, ServiceRequest
 from minos_core._settings import Frozen, Limits
@@ -76,4 +76,5 @@ class Provider(Frozen, ABC):
 
     def __repr__(self) -> str:
         about = self.metadata
-        return f"{type(self).__name__}(endpoint={about.endpoint!r}, model={about.model!r})"
+        endpoint = about.endpoint and without_query(about.endpoint)
+        return f"{type(self).__name__}(endpoint={endpoint!r}, model={about.model!r})"

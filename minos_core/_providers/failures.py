@@ -51,6 +51,8 @@ def read_failure(
         message = f"redirected to {reply.header('location')}, which is not followed; set base_url"
     elif status == 403 and (is_page or "html" in (reply.header("content-type") or "")):
         kind, message = errors.HttpError, "blocked before the API, by a firewall or a proxy"
+    elif status == 403 and _field(detail, "error", "metadata", "reasons"):
+        code = errors.MODERATED  # OpenRouter's moderation, which is about this one state
     elif status == 413 or code in _TOO_LARGE_CODES:
         code = code or "request_too_large"
         message = "the request is too large" + (f": {message}" if message else " for the model")

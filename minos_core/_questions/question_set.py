@@ -68,9 +68,11 @@ class QuestionSet(Mapping[str, Question[Any]]):
             return found
         if found is None and questions is not None:
             raise InvalidQuestionsError(failures=[_NO_QUESTIONS])
+        cure = "the questions come first, then the state"
+        if isinstance(questions, Mapping):
+            cure = "wrap a mapping in QuestionSet(...) or QuestionSet.from_wire(...)"
         raise TypeError(
-            f"expected a Questions class or a QuestionSet, not {type(questions).__name__}; "
-            "wrap a mapping in QuestionSet(...) or QuestionSet.from_wire(...)"
+            f"expected a Questions class or a QuestionSet, not {type(questions).__name__}; {cure}"
         )
 
     def to_wire(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Puts the questions that a provider was unsure of to a stronger one."""
 
+import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -32,6 +33,8 @@ class Escalate(Frozen):
         self, provider: Provider | Pipeline, threshold: float | Mapping[str, float]
     ) -> None:
         each = dict(threshold) if isinstance(threshold, Mapping) else {"": threshold}
+        if not all(isinstance(name, str) for name in each):
+            raise ValueError("thresholds are by the question's name, which is a string")
         for value in each.values():
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
                 raise ValueError(f"a threshold must be a number from 0 to 1, not {value!r}")
@@ -40,6 +43,10 @@ class Escalate(Frozen):
         self.identity = self._route.identity + encode(sorted(each.items()))
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        named = self.threshold
+        if isinstance(named, Mapping) and named and named.keys().isdisjoint(request.questions):
+            problem = f"Escalate has thresholds for {', '.join(named)}, but none of them was asked"
+            warnings.warn(problem, stacklevel=1)
         first = yield from inner(request)
         if isinstance(first, DecisionError):
             return first

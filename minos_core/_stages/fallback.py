@@ -7,7 +7,7 @@ from msgspec import structs
 from minos_core._answers.response import DecisionResponse, Outcome, assemble
 from minos_core._chain import Inner
 from minos_core._effects import Flow
-from minos_core._errors import DecisionError, DisposedError, ErrorKind
+from minos_core._errors import DecisionError, DisposedError, ErrorKind, affects_every_call
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
 from minos_core._request import DecisionRequest
@@ -21,6 +21,12 @@ _ABOUT_THE_REQUEST = (ErrorKind.Validation, ErrorKind.InvalidQuestions, ErrorKin
 
 def _is_providers_fault(error: DecisionError) -> bool:
     return error.kind not in _ABOUT_THE_REQUEST
+
+
+def _is_set_up_wrongly(outcome: Outcome) -> bool:
+    if not isinstance(outcome, DecisionError) or isinstance(outcome, DisposedError):
+        return False
+    return affects_every_call(outcome)
 
 
 class Fallback(Frozen):
@@ -41,10 +47,11 @@ class Fallback(Frozen):
             raise ValueError("should_fall_back must be a function of the error")
         self.should_fall_back = should_fall_back
         self._routes = [Route(provider) for provider in providers]
+        self.identity = b"fallback" + b"".join(route.identity for route in self._routes)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         outcome = yield from inner(_share(request, inner, len(self._routes) + 1))
-        steps, name = 0, inner.metadata.provider
+        first, steps, name = outcome, 0, inner.metadata.provider
         for route in self._routes:
             if not isinstance(outcome, DecisionError) or not self._goes_on(outcome, request, inner):
                 break
@@ -54,6 +61,8 @@ class Fallback(Frozen):
             steps, name = steps + 1, following
             if isinstance(outcome, DecisionResponse):
                 outcome = _as_fallback(outcome, cause)
+        if _is_set_up_wrongly(outcome) and not _is_set_up_wrongly(first):
+            outcome = first  # or a broken spare would turn one passing fault into a batch's end
         answered = (
             {} if isinstance(outcome, DecisionError) else {"minos.fallback.answered_by": name}
         )

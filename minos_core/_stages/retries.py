@@ -73,7 +73,10 @@ class Retries(Frozen):
             if self.jitter:
                 delay *= 1 + inner._runtime.random() / 2
         delay = min(delay, self.max_delay)
-        return None if deadline is not None and inner.clock.now() + delay >= deadline else delay
+        if deadline is not None and inner.clock.now() + delay >= deadline:
+            error._missed_a_retry = True
+            return None
+        return delay
 
     def __repr__(self) -> str:
         return (

@@ -19,9 +19,10 @@ from minos_core._stages.cache.store import GuardedStore, Store
 class _Flight:
     """One call that others wait for. Ending with no result tells one of them to take over."""
 
-    __slots__ = ("landed", "provider", "result")
+    __slots__ = ("landed", "provider", "questions", "result")
 
-    def __init__(self, provider: object) -> None:
+    def __init__(self, provider: object, questions: object) -> None:
+        self.questions = questions
         self.landed = Signal()
         self.provider = provider
         self.result: Entry | DecisionError | None = None
@@ -74,7 +75,7 @@ class Cache(Frozen):
                     return to_response(entry, request.questions)
                 flight = self._flights.get(key)
                 if flight is None:
-                    flight = self._flights[key] = _Flight(inner._provider)
+                    flight = self._flights[key] = _Flight(inner._provider, request.questions)
                     break
             outcome = yield from _follow(flight, request, inner)
             if outcome is not None:
@@ -104,7 +105,7 @@ class Cache(Frozen):
             return outcome
         flight.result = entry = to_entry(outcome, clock.wall() + self.ttl)
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
-        if all(source.reason in ("first", "escalated") for source in entry.origin.sources):
+        if all(source.cause is None for source in entry.origin.sources):
             self._remember(key, entry, clock.now(), self.ttl)
             if store is not None:
                 yield from store.write(
@@ -139,13 +140,17 @@ def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Out
         return to_response(result, request.questions)
     if left is not None and not flight.landed.is_set:
         return DecisionTimeoutError("the deadline passed while an identical call was in flight")
+    if result is not None and result.answers and flight.questions is not request.questions:
+        return None  # the answers on the error are bound to another set's Enums
     # Another client's failure may be about its own key.
     return copy.copy(result) if flight.provider is inner._provider else None
 
 
 def _is_personal(error: DecisionError, request: DecisionRequest) -> bool:
     """Whether the failure came from this caller's own deadline or closing."""
-    out_of_time = isinstance(error, DecisionTimeoutError) or (
-        isinstance(error, RateLimitedError) and error.status is None
+    out_of_time = (
+        error._missed_a_retry
+        or isinstance(error, DecisionTimeoutError)
+        or (isinstance(error, RateLimitedError) and error.status is None)
     )
     return isinstance(error, DisposedError) or (out_of_time and request.deadline is not None)

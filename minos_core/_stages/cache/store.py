@@ -85,5 +85,5 @@ class GuardedStore:
         self._pending.discard(ticket)
         if error is None:
             self._writing.succeeded()
-        elif isinstance(error, Exception) and self._writing.failed(inner.clock.now()):
+        elif self._writing.failed(inner.clock.now()):
             events.emit("CacheWriteFailed", error, provider=inner.metadata.provider)
