@@ -31,7 +31,8 @@ class Send(Struct, frozen=True, gc=False):
     context: Any = None
 
     def __repr__(self) -> str:
-        return f"Send({self.method} {without_query(self.url)}, {len(self.body)} bytes, timeout={self.timeout:g})"
+        url = without_query(self.url)
+        return f"Send({self.method} {url}, {len(self.body)} bytes, timeout={self.timeout:g})"
 
     def __rich_repr__(self) -> list[tuple[str, str]]:
         # Struct's own version would show rich's tracebacks every field.

@@ -4,10 +4,11 @@ import threading
 import time
 from itertools import count
 
+import anyio
 import pytest
 from opentelemetry import trace
 
-from minos_core import DecisionError
+from minos_core import DecisionError, Limits
 from tests.support.server import after, echo, hang, http, wait_for
 from tests.support.tickets import Ticket
 
@@ -123,3 +124,62 @@ def test_an_async_iterable(make, server):
 def test_one_string_is_not_a_batch(make, server):
     with pytest.raises(TypeError, match="not one str"):
         make(server.provider()).many(Ticket, "one ticket")
+
+
+@pytest.mark.async_only
+def test_an_answer_does_not_wait_for_the_input_and_leaving_stops_the_reading(make, server):
+    stopped = threading.Event()
+
+    async def states():
+        try:
+            yield "a"
+            await anyio.sleep_forever()
+        finally:
+            stopped.set()
+
+    server.default = echo
+    assert make(server.provider()).many(Ticket, states(), take=1)[0].response.id == "a"
+    wait_for(stopped.is_set)
+
+
+@pytest.mark.async_only
+def test_an_async_input_is_read_lazily_and_its_error_comes_last(make, server):
+    async def states():
+        for number in range(40):
+            assert number <= len(server.requests) + 2
+            yield str(number)
+        raise ZeroDivisionError
+
+    server.default = echo
+    with pytest.raises(ZeroDivisionError):
+        make(server.provider()).many(Ticket, states(), concurrency=2)
+    assert len(server.requests) == 40
+
+
+def test_an_input_may_reuse_one_object(make, server):
+    def states(row):
+        for number in range(5):
+            row[0] = number
+            yield row
+
+    server.default = echo
+    tickets = make(server.provider()).many(Ticket, states([None]))
+    assert [ticket.response.id for ticket in tickets] == [f"[{n}]" for n in range(5)]
+
+
+def test_a_moderated_row_stops_nothing(make, server):
+    server.script(http({"error": {"code": 403, "metadata": {"reasons": ["violence"]}}}, 403))
+    flagged, other = make(server.provider()).many(Ticket, ["a", "b"], concurrency=1)
+    assert (flagged.code, type(other)) == ("moderated", Ticket)
+
+
+def test_rows_do_not_use_up_their_timeouts_waiting_for_a_connection(make, server):
+    waiting = []
+
+    def counts(request, inner):
+        waiting.append(len(waiting) - len(server.requests))
+        return inner(request)
+
+    client = make(server.provider(), limits=Limits(max_connections=2), stages=[counts])
+    assert len(client.many(Ticket, list("abcdefghij"), concurrency=10)) == 10
+    assert max(waiting) <= 2

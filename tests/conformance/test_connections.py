@@ -13,6 +13,7 @@ from minos_core import DisposedError, Limits, Retries, TypeSafe
 from minos_core.testing import FakeClock
 from tests.support.programs import free_port, python
 from tests.support.server import (
+    after,
     chunked,
     echo,
     hang,
@@ -247,3 +248,10 @@ def test_each_forked_child_makes_its_own_connections(server, stack):
         owner = request.json["state"].split()[0].replace("warm", "parent")
         assert owners.setdefault(request.connection, owner) == owner
     assert len(server.requests) == 102
+
+
+def test_a_request_that_was_read_is_not_sent_again_in_silence(make, server):
+    server.script(http(), after(0.4, then_close(b"", reset=True)))
+    client = make(server.provider(), retries=None)
+    client.evaluate(Ticket, TEXT)
+    assert (client.try_evaluate(Ticket, TEXT).kind, len(server.requests)) == ("Network", 2)

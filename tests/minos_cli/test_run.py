@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.programs import QUESTIONS, public_data
+from tests.support.programs import QUESTIONS, free_port, public_data
 from tests.support.server import echo, hang, http, wait_for
 
 RUN = "run", QUESTIONS, "in.csv", "-o", "out.csv", "--column", "text"
@@ -157,3 +157,18 @@ def test_public_rows_through_the_local_model(minos, tmp_path, small_model):
     minos("run", "q.json", source, "-o", "out.csv", "--column", "text", "--limit", 30, *local)
     right = [row["guess"] == row["domain"] for row in rows_of(tmp_path / "out.csv")]
     assert (len(right), sum(right) >= 8) == (30, True)  # chance would give 3
+
+
+def test_a_provider_that_cannot_be_reached_stops_the_run(minos, tmp_path, write):
+    write(range(5000))
+    address = f"127.0.0.1:{free_port()}"
+    said = minos(*RUN, "--base-url", f"http://{address}", "--concurrency", 50, status=1).stderr
+    assert "50 rows in a row" in said
+    assert address in said
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_wide_title_is_not_taken_for_the_header(minos, tmp_path):
+    lines = ["Export,,", "Generated,2026-01-01,", ",,", "id,text,who", "1,a,b", "Total,1,"]
+    (tmp_path / "in.csv").write_text("\n".join(lines))
+    assert "line 2: this may be a title or the header" in minos(*RUN[:-2], status=2).stderr

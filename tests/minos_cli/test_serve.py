@@ -1,13 +1,16 @@
 import sys
+import threading
 
 import httpx
 import pytest
 import typesafe_sdk as sdk
 
+from minos_cli._commands.serve import _Server
 from minos_client import Client
 from minos_core import SystemOne
 from minos_local import Local
 from tests.support.programs import Program, free_port
+from tests.support.server import wait_for
 from tests.support.tickets import TEXT, Ticket
 
 if sys.version_info >= (3, 14):
@@ -60,3 +63,15 @@ def test_it_answers_as_the_model_does_in_process(url, small_model):
 def test_a_bad_request_gets_a_json_error(url, path, options, status):
     reply = httpx.post(url + path, timeout=120, **options)
     assert (reply.status_code, bool(reply.json()["detail"]["message"])) == (status, True)
+
+
+def test_the_model_is_spared_a_request_whose_caller_has_left(small_model, capsys):
+    with _Server(0, Local(small_model)) as server, server.turn:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        provider = SystemOne(base_url=f"http://127.0.0.1:{server.server_port}")
+        hurried = Client(provider, timeout=1, retries=None)
+        assert hurried.try_evaluate(Ticket, TEXT).kind == "Timeout"
+        server.shutdown()
+    said = []
+    wait_for(lambda: said.append(capsys.readouterr().err) or "POST" in "".join(said))
+    assert " 408 " in "".join(said)

@@ -129,3 +129,10 @@ def test_capabilities_can_be_overridden_for_one_provider_alone():
     error, effects = call(pipeline(strict), questions=questions)
     assert ([f.rule for f in error.failures], effects) == (["MIN202", "MIN201", "MIN203"], [])
     assert list(json_sent(lenient, questions)["questions"]) == ["a", "b", "c"]
+
+
+def test_a_query_is_sent_but_never_shown():
+    provider = SystemOne(base_url="http://gateway.test", path="/decide?key=SECRET")
+    send = request_of(provider)
+    assert send.url.endswith("?key=SECRET")
+    assert "SECRET" not in repr([provider, send, send.__rich_repr__()])

@@ -235,3 +235,21 @@ def test_pending_writes_are_bounded():
 def test_a_wrong_setting_names_itself(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         Cache(**settings)
+
+
+def test_a_waiter_takes_over_the_retry_that_the_leaders_deadline_left_out():
+    pipe = pipeline(cache=Cache())
+    leader, waiter = pipe.evaluate(Ticket, TEXT, deadline=0.4), pipe.evaluate(Ticket, TEXT)
+    next(leader), next(waiter)
+    assert finish(leader, reply({}, 503)).kind == "Overloaded"
+    assert isinstance(waiter.send(None), Send)
+
+
+def test_a_waiter_is_not_given_answers_bound_to_another_set():
+    pipe, twin = pipeline(cache=Cache()), QuestionSet.from_wire(QuestionSet.of(Ticket).to_wire())
+    leader, waiter = pipe.evaluate(Ticket, TEXT), pipe.evaluate(twin, TEXT)
+    next(leader), next(waiter)
+    refusal = reply({"answers": {**ANSWERS, "mood": {"type": "refusal"}}})
+    assert finish(leader, refusal).answers["team"].value is Team.BILLING
+    waiter.send(None)
+    assert finish(waiter, refusal).answers["team"].value == "billing"

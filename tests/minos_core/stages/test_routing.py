@@ -172,3 +172,30 @@ def test_wrong_settings():
     for build in (Fallback, lambda: Fallback("openai"), lambda: Escalate(SECOND, 95)):
         with pytest.raises(ValueError, match=r"provider|threshold"):
             build()
+
+
+def test_a_broken_spare_does_not_hide_the_first_failure():
+    outcome, _ = call(routed(Fallback(SECOND)), reply({}, 503), reply({}, 402))
+    assert outcome.kind == "Overloaded"
+
+
+def test_a_client_with_no_fallback_does_not_wait_for_one_that_has():
+    cache = Cache()
+    leader = pipeline(stages=[cache, Fallback(SECOND)]).evaluate(Ticket, TEXT)
+    next(leader)
+    assert isinstance(next(pipeline(stages=[cache]).evaluate(Ticket, TEXT)), Send)
+
+
+def test_a_stand_in_for_the_stronger_provider_is_not_cached():
+    strong = Pipeline(SECOND, stages=[Fallback(THIRD)])
+    pipe = pipeline(stages=[Cache(), Escalate(strong, {"mood": 0.9})])
+    for _ in range(2):
+        ticket, _ = call(pipe, reply(), reply({}, 503), reply(STRONG))
+        assert (ticket.mood.value, ticket.response.is_cached) == (list(Mood)[2], False)
+
+
+def test_thresholds_that_name_no_question_are_pointed_out():
+    with pytest.warns(UserWarning, match="teem, but none"):
+        call(routed(Escalate(SECOND, {"teem": 0.99})), reply())
+    with pytest.raises(ValueError, match="question's name"):
+        Escalate(SECOND, {Ticket.team: 0.7})
