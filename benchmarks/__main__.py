@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from benchmarks.measuring import FULL, QUICK
 
-PARTS = ("calls", "startup", "in_memory", "allocations", "growth", "memory", "files")
+PARTS = ("calls", "layers", "startup", "in_memory", "allocations", "growth", "memory", "files")
 _PACKAGES = ("typesafe-sdk", "httpx", "aiohttp", "requests", "anyio", "h11", "httptools", "msgspec")
 
 
