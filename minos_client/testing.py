@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import UNSET, Struct
 
+from minos_client._tables.writing import partial_path
 from minos_client._transport.builtin import HttpTransport
 from minos_client._transport.protocols import AsyncTransport, Transport
 from minos_core import HttpResponse, ReplyReader, Send
-from minos_core._providers.endpoint import secrets_in
+from minos_core._providers.endpoint import redact
 from minos_core._providers.replies import UNREADABLE
 
 __all__ = ["RecordingTransport", "ReplayTransport"]
@@ -89,9 +90,7 @@ class RecordingTransport:
 
     def _save(self, send: Send, reply: HttpResponse) -> HttpResponse:
         headers = {name: value for name in _KEPT_HEADERS if (value := reply.header(name))}
-        text = str(reply.body, "utf-8-sig", "replace")
-        for secret in secrets_in(send.headers):
-            text = text.replace(secret, "[redacted]")
+        text = redact(str(reply.body, "utf-8-sig", "replace"), send.headers)
         try:
             response = _Response(reply.status, headers, json=msgspec.json.decode(text))
         except UNREADABLE:
@@ -102,7 +101,7 @@ class RecordingTransport:
             self._recorded.append(_Exchange(request, response))
             data = msgspec.json.encode(_Recording(1, self._earlier + self._recorded))
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_name(f"{self._path.name}.minos-partial")
+            draft = partial_path(self._path)
             draft.write_bytes(msgspec.json.format(data) + b"\n")
             draft.replace(self._path)
         return reply

@@ -65,7 +65,10 @@ def is_credential(header: str) -> bool:
     return _CREDENTIAL.search(header) is not None
 
 
-def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    """The credentials among `headers`, to blank out of whatever a server echoes."""
-    found = (value.removeprefix("Bearer ") for k, value in headers.items() if is_credential(k))
-    return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
+def redact(text: str, headers: Mapping[str, str]) -> str:
+    """`text` without the credentials among `headers`: some servers echo the key they reject."""
+    for name, value in headers.items():
+        secret = value.removeprefix("Bearer ")
+        if is_credential(name) and len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import UTC
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 
 from minos_core import _errors as errors
 from minos_core._effects import HttpResponse
+from minos_core._providers.endpoint import redact
 
 MAX_MESSAGE = 300
 MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
@@ -27,12 +28,10 @@ _BY_STATUS: dict[int, type[errors.DecisionError]] = {
 
 
 def read_failure(
-    reply: HttpResponse, now: float, secrets: Iterable[str] = ()
+    reply: HttpResponse, now: float, sent_headers: Mapping[str, str]
 ) -> errors.DecisionError:
     """The error for a reply that holds no answers. `now` is the wall time, for dated waits."""
-    text = str(reply.body[:MAX_ERROR_BODY], "utf-8-sig", "replace").strip()
-    for secret in secrets:  # some servers echo the key that they reject
-        text = text.replace(secret, "[redacted]")
+    text = redact(str(reply.body[:MAX_ERROR_BODY], "utf-8-sig", "replace").strip(), sent_headers)
     try:
         detail = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):

@@ -206,7 +206,7 @@ class HttpProvider(Provider):
         return reply if 200 <= reply.status < 300 else self._failure(reply, runtime)
 
     def _failure(self, reply: HttpResponse, runtime: Runtime) -> DecisionError:
-        return read_failure(reply, runtime.clock.wall(), endpoint.secrets_in(self._headers))
+        return read_failure(reply, runtime.clock.wall(), self._headers)
 
     def _list_models(
         self, request: ServiceRequest, runtime: Runtime
