@@ -4,7 +4,6 @@ Only the call at the head of the queue may take a permit or watch the clock. Whe
 any reason, it wakes the next. So a cancelled call holds nothing, and nobody is woken in vain.
 """
 
-import math
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -37,13 +36,6 @@ def check_queue_limit(queue_limit: int | None) -> int | None:
     return None if queue_limit is None else whole("queue_limit", queue_limit, 0)
 
 
-class _Waiter:
-    __slots__ = ("turn",)
-
-    def __init__(self) -> None:
-        self.turn = Signal()
-
-
 class QueuedLimiter(Frozen, ABC):
     def __init__(self, queue_limit: int | None) -> None:
         self.queue_limit = check_queue_limit(queue_limit)
@@ -52,7 +44,7 @@ class QueuedLimiter(Frozen, ABC):
     def _reset(self) -> None:
         # Re-entrant, because the collector may close an abandoned flow while the lock is held.
         self._lock = threading.RLock()
-        self._queue: OrderedDict[_Waiter, None] = OrderedDict()
+        self._queue: OrderedDict[Signal, None] = OrderedDict()
 
     @abstractmethod
     def _delay(self, now: float, ahead: int) -> float:
@@ -89,12 +81,14 @@ class QueuedLimiter(Frozen, ABC):
                 return _refusal(QUEUE_FULL, delay)
             if deadline is not None and deadline <= now + delay:
                 return _refusal(TOO_LATE, delay)
-            waiter = _Waiter()
-            self._queue[waiter] = None
+            turn = Signal()
+            self._queue[turn] = None
+            if ahead == 0:
+                turn.set()
         try:
-            return (yield from self._wait(waiter, ahead == 0, clock, deadline))
+            return (yield from self._wait(turn, clock, deadline))
         finally:
-            self._leave(waiter)
+            self._leave(turn)
 
     def release(self) -> None:
         """Called once for each permit, when its attempt has ended."""
@@ -105,32 +99,32 @@ class QueuedLimiter(Frozen, ABC):
         return ahead >= allowed and self._delay(now, ahead - allowed) > _INSTANT
 
     def _wait(
-        self, waiter: _Waiter, is_head: bool, clock: Clock, deadline: float | None
+        self, turn: Signal, clock: Clock, deadline: float | None
     ) -> Flow[DecisionError | None]:
-        while True:
-            delay = math.inf
-            if is_head or waiter.turn.is_set:
-                is_head, waiter.turn = True, Signal()
-                delay = yield from self._claim(clock)
-                if delay == 0:
-                    return None
+        """Wait to reach the head of the queue, and there for a permit."""
+        while not turn.is_set:
             left = None if deadline is None else deadline - clock.now()
-            if left is not None and (left <= 0 or left <= delay < math.inf):
-                return _refusal(TOO_LATE, delay)
-            interruption = yield Sleep(delay) if delay < math.inf else Wait(waiter.turn, left)
+            interruption = (yield Wait(turn, left)) if left is None or left > 0 else None
             if isinstance(interruption, DecisionError):
                 return interruption
-            if delay == math.inf and left is not None and not waiter.turn.is_set:
+            if left is not None and not turn.is_set:
+                return RateLimitedError(TOO_LATE)
+        while delay := (yield from self._claim(clock)):
+            if deadline is not None and deadline - clock.now() <= delay:
                 return _refusal(TOO_LATE, delay)
+            interruption = yield Sleep(delay)
+            if isinstance(interruption, DecisionError):
+                return interruption
+        return None
 
-    def _leave(self, waiter: _Waiter) -> None:
+    def _leave(self, turn: Signal) -> None:
         with self._lock:
-            was_head = next(iter(self._queue), None) is waiter
-            self._queue.pop(waiter, None)
+            was_head = next(iter(self._queue), None) is turn
+            self._queue.pop(turn, None)
             head = next(iter(self._queue), None)
         if was_head and head is not None:
-            head.turn.set()
+            head.set()
 
 
 def _refusal(message: str, delay: float) -> RateLimitedError:
-    return RateLimitedError(message, retry_after=None if delay == math.inf else max(0.0, delay))
+    return RateLimitedError(message, retry_after=max(0.0, delay))
