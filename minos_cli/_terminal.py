@@ -1,11 +1,17 @@
 """Results go to standard output; progress and notices go to standard error."""
 
 import sys
+from typing import Any
 
 import msgspec
 from rich.console import Console
 
+from minos_core import Question
+from minos_core._questions.content import as_text
+from minos_core._questions.options import key_of
+
 CALL_FAILED, WRONG_INPUT, INTERRUPTED = 1, 2, 130
+MOST_BARS = 10
 
 
 class Stop(Exception):
@@ -35,3 +41,10 @@ def bar(share: float, width: int = 20) -> str:
 def shown(value: object) -> str:
     """An answer's plain value, for people."""
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def label(question: Question[Any], value: Any) -> str:
+    """An answer's value for people. A level from a list is shown by its text."""
+    if question.kind == "score" and type(value) is int:
+        return as_text(question._options.descriptions[value]).partition("\n")[0]
+    return shown(key_of(value))

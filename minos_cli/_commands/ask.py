@@ -9,13 +9,9 @@ from rich.text import Text
 
 from minos_cli._options import make_provider, provider_options
 from minos_cli._questions import load_questions
-from minos_cli._terminal import bar, console, print_json, shown
+from minos_cli._terminal import MOST_BARS, bar, console, label, print_json
 from minos_client import Client
-from minos_core import Box, DecisionResponse, Image, Noul, Question, QuestionSet
-from minos_core._questions.content import as_text
-from minos_core._questions.options import key_of
-
-_MOST_BARS = 10
+from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
 
 
 @click.command()
@@ -64,17 +60,10 @@ def _show(questions: QuestionSet, response: DecisionResponse) -> None:
             shares = [(True, answer.probability), (False, 1 - answer.probability)]
         else:
             shares = list(answer.probabilities.items())
-        if len(shares) > _MOST_BARS:
-            shares = sorted(shares, key=lambda share: -share[1])[:_MOST_BARS]
+        if len(shares) > MOST_BARS:
+            shares = sorted(shares, key=lambda share: -share[1])[:MOST_BARS]
         table = Table.grid(padding=(0, 2))
         for value, share in shares:
             style = "cyan" if value == answer.value else "dim"
             table.add_row(f"  {bar(share)}", f"{share:4.0%}", label(question, value), style=style)
         out.print(table)
-
-
-def label(question: Question[Any], value: Any) -> str:
-    """An answer's value for people. A level from a list is shown by its text."""
-    if question.kind == "score" and type(value) is int:
-        return as_text(question._options.descriptions[value]).partition("\n")[0]
-    return shown(key_of(value))

@@ -10,7 +10,6 @@ from typing import Any
 import click
 from rich.table import Table as Grid
 
-from minos_cli._commands.ask import label
 from minos_cli._journal import Journal, journal_path
 from minos_cli._options import (
     Options,
@@ -23,7 +22,16 @@ from minos_cli._options import (
 )
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
-from minos_cli._terminal import CALL_FAILED, INTERRUPTED, Stop, bar, console, notice
+from minos_cli._terminal import (
+    CALL_FAILED,
+    INTERRUPTED,
+    MOST_BARS,
+    Stop,
+    bar,
+    console,
+    label,
+    notice,
+)
 from minos_client import AsyncClient
 from minos_client._batches.columns import answer_cells, answer_columns, cell_asker
 from minos_client._tables.reading import open_table
@@ -31,7 +39,6 @@ from minos_client._tables.table import Table, format_of
 from minos_client._tables.writing import WriteRow, partial_path, write_table
 from minos_core import DecisionResponse, NetworkError, Outcome, Provider, QuestionSet
 
-_MOST_BARS = 10
 _MOST_UNREACHED = 50
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
 
@@ -140,11 +147,11 @@ class _Job:
             if counts:
                 out.print(f"\n{name}", style="bold")
                 grid = Grid.grid(padding=(0, 2))
-                for value, count in counts.most_common(_MOST_BARS):
+                for value, count in counts.most_common(MOST_BARS):
                     share, text = count / counts.total(), label(self._questions[name], value)
                     grid.add_row(f"  {bar(share)}", f"{share:4.0%}", f"{count:,}", text)
-                if len(counts) > _MOST_BARS:
-                    grid.add_row("", "", "", f"and {len(counts) - _MOST_BARS} more")
+                if len(counts) > MOST_BARS:
+                    grid.add_row("", "", "", f"and {len(counts) - MOST_BARS} more")
                 out.print(grid)
         if tally.errors:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in tally.errors.most_common())
