@@ -118,10 +118,10 @@ def peak_bytes(call: Call) -> int:
     return int(median(peaks))
 
 
-def resident_megabytes(field: str = "VmRSS") -> float:
-    """This process's memory, from Linux. `VmHWM` is its peak."""
+def resident_megabytes() -> float:
+    """This process's memory, from Linux."""
     status = Path("/proc/self/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) / 1000
+    return int(status.partition("VmRSS:")[2].split()[0]) / 1000
 
 
 def in_new_process(function: Callable[..., T], *args: Any) -> T:

@@ -100,7 +100,8 @@ class Local(Provider):
         try:
             if not self._engine.is_loaded:
                 yield Invoke(self._engine.load, (), left())  # a download may outlast any timeout
-            timeout = min(runtime.timeout, runtime.timeout if deadline is None else left() or 0.0)
+            remaining = left()
+            timeout = runtime.timeout if remaining is None else min(runtime.timeout, remaining)
             reply: HttpResponse = yield Invoke(self._engine.decide, (send.body,), timeout)
         except TimeoutError:
             return _too_slow()

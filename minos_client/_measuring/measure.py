@@ -92,10 +92,12 @@ class LabelledFile:
                     raise self.table._error(line, f"column {key!r}: {error}") from None
                 if label is not None:
                     found[name] = label
-            if found and self._column is None:
+            if not found:
+                continue
+            if self._column is None:
                 yield {key: cell for key, cell in row.items() if key not in hidden}, found
-            elif found:
-                yield row.get(self._column or ""), found
+            else:
+                yield row.get(self._column), found
 
 
 def run_examples(
