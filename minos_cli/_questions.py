@@ -25,11 +25,12 @@ def load_questions(source: str) -> QuestionSet:
 
 
 def _from_file(path: Path) -> Any:
+    suffix = path.suffix.lower()
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"larger than {_MAX_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".toml":
+        if suffix == ".toml":
             return tomllib.loads(text)
         return json.loads(text, object_pairs_hook=_without_repeats)
     except OSError as error:
@@ -37,8 +38,8 @@ def _from_file(path: Path) -> Any:
     except UnicodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
-        cure = "" if path.suffix.lower() in (".toml", ".json") else f"; {_FORMS}"
+        kind = "TOML" if suffix == ".toml" else "JSON"
+        cure = "" if suffix in (".toml", ".json") else f"; {_FORMS}"
         raise ValueError(f"{path}: cannot be read as {kind}: {error}{cure}") from None
 
 

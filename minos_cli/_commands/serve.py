@@ -11,6 +11,7 @@ import click
 
 from minos_cli._terminal import notice
 from minos_core import HttpResponse
+from minos_core._effects import without_query
 from minos_local import Local
 
 _MAX_BODY = 1024 * 1024
@@ -63,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self) -> HttpResponse:
         engine, length = self.server.engine, self.headers.get("Content-Length", "")
-        route = self.command, self.path.partition("?")[0].rstrip("/")
+        route = self.command, without_query(self.path).rstrip("/")
         # A web page can point a name of its own at 127.0.0.1.
         if urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname not in _LOOPBACK_NAMES:
             return self._refuse(400, "the Host header must be 127.0.0.1 or localhost")
