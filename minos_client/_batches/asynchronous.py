@@ -1,6 +1,7 @@
 """A batch on an event loop."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -157,7 +158,7 @@ class _Feeder:
     async def _run(self) -> None:
         window = self._window
         try:
-            with anyio.CancelScope() as scope:
+            with suppress(StopAsyncIteration), anyio.CancelScope() as scope:
                 window.stop.subscribe(partial(call_soon, running_loop(), scope.cancel))
                 while not window.stop.is_set:
                     if window.wants_input:
@@ -165,8 +166,6 @@ class _Feeder:
                     else:
                         self._room = Signal()
                         await wait_until([self._room], None)
-        except StopAsyncIteration:
-            self._end(None)
         except BaseException as error:
             self._end(error)
             if not isinstance(error, Exception):
@@ -178,4 +177,3 @@ class _Feeder:
         if self.is_active:
             self.is_active = False
             self._window.end_input(failure)
-            self._window.announce()

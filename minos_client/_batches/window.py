@@ -60,6 +60,7 @@ class Window:
         """If the input failed, the rows that it gave are handed over before that is raised."""
         self._has_input = False
         self._failure = self._failure or failure
+        self._changed.set()
 
     def finish(self, row: Row, outcome: object) -> None:
         if isinstance(outcome, DecisionError) and affects_every_call(outcome):
@@ -67,10 +68,6 @@ class Window:
             return
         row.outcome, row.is_done = outcome, True
         self._one_less()
-
-    def announce(self) -> None:
-        """Wake whoever watches, after a change that they cannot have seen."""
-        self._changed.set()
 
     def fail(self, error: BaseException) -> None:
         """A row ended in a way that ends the batch."""
