@@ -4,18 +4,11 @@ import shutil
 
 import pytest
 
+from tests.support.pages import blocks, commands
 from tests.support.programs import ROOT, python
 from tests.support.tickets import KEY, PNG
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-
-
-def commands(page):
-    return re.findall(r"\bminos (.*)", "".join(blocks(page, "sh")).replace("\\\n", ""))
 
 
 def each(pages):

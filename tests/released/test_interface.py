@@ -1,0 +1,81 @@
+"""A program written against the release keeps working."""
+
+import json
+import shlex
+import shutil
+
+import griffe
+import pytest
+
+from tests.support.pages import blocks, commands
+from tests.support.programs import ROOT
+from tests.support.tickets import KEY, PNG
+
+FLAGS = """
+import json
+from minos_cli._app import app
+print(json.dumps([
+    [name, flag, str(choice), bool(getattr(parameter, "is_flag", False))]
+    for name, command in app.commands.items()
+    for parameter in command.params
+    for flag in parameter.opts
+    for choice in getattr(parameter.type, "choices", [""])
+]))
+"""
+PAGES = """
+    batches caching clients configuration embedding errors evaluation observability pipeline
+    providers questions rate-limits routing testing
+""".split()  # noqa: SIM905
+
+
+def public_api(root):
+    loader = griffe.GriffeLoader(search_paths=[root], allow_inspection=False)
+    packages = {
+        path.name: loader.load(path.name, try_relative_path=False) for path in root.glob("minos_*/")
+    }
+    loader.resolve_aliases(implicit=True, external=False)
+    return packages
+
+
+def breaks(before, after):
+    before, after = public_api(before), public_api(after)
+    return [
+        found.explain()
+        for name, package in before.items()
+        for found in griffe.find_breaking_changes(package, after[name])
+        # griffe compares the source text of an attribute's value, which is no part of the promise.
+        if found.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE
+    ]
+
+
+def test_no_public_name_or_argument_is_lost(released):
+    assert breaks(released, ROOT) == []
+
+
+def test_the_comparison_sees_a_renamed_argument(released, tmp_path):
+    shutil.copytree(released, tmp_path / "changed")
+    source = tmp_path / "changed/minos_core/_stages/retries.py"
+    source.write_text(source.read_text().replace("jitter: bool", "shake: bool"))
+    assert any("jitter" in line for line in breaks(released, tmp_path / "changed"))
+
+
+def test_every_flag_and_choice_is_still_there(old, new):
+    before, after = (json.loads(run("-c", FLAGS)) for run in (old, new))
+    assert ["run", "--provider", "vllm-sr", False] in before
+    assert [flag for flag in before if flag not in after] == []
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_released_manual_runs_unchanged(
+    name, released, new, hosted, tmp_path, request, monkeypatch
+):
+    page = released / "docs" / f"{name}.md"
+    program = "\n".join(blocks(page, "python"))
+    shutil.copytree(released / "examples", tmp_path / "examples")
+    (tmp_path / "receipt.png").write_bytes(PNG)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", hosted.url)
+    if "REDIS_URL" in program:
+        monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
+    assert new("-c", program + "\nprint('done')").endswith("done\n")
+    assert all(new("-m", "minos_cli", *shlex.split(command)) for command in commands(page))
