@@ -7,8 +7,9 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from minos_client import Client, measure
+from minos_client import Client
 from minos_core import Escalate, QuestionSet, TypeSafe, standard_stages
+from minos_data import measure
 from minos_local import Local
 
 parser = argparse.ArgumentParser(description=__doc__)

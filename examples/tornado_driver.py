@@ -1,9 +1,13 @@
 """python tornado_driver.py TEXT...: the core on Tornado's own loop and HTTP client."""
 
+import asyncio
 import sys
-from typing import TypeVar
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
 
-from tornado import gen
+from tornado import gen, locks
 from tornado.httpclient import AsyncHTTPClient, HTTPClientError
 from tornado.ioloop import IOLoop
 from tornado.simple_httpclient import HTTPTimeoutError
@@ -17,6 +21,9 @@ from minos_core import (
     Pipeline,
     Send,
     Sleep,
+    Spawn,
+    Task,
+    Wait,
 )
 from triage import Ticket
 
@@ -24,16 +31,23 @@ T = TypeVar("T")
 
 
 async def drive(flow: Flow[T], http: AsyncHTTPClient) -> T:
-    reply = None
+    reply: object = None
+    children: list[tuple[Task[Any], asyncio.Task[Any]]] = []
     try:
         while True:
-            effect = flow.send(reply)
+            effect, reply = flow.send(reply), None
             if isinstance(effect, Send):
                 reply = await exchange(effect, http)
             elif isinstance(effect, Sleep):
-                reply = await gen.sleep(effect.seconds)
+                await gen.sleep(effect.seconds)
+            elif isinstance(effect, Wait):
+                await wait(effect)
+            elif isinstance(effect, Spawn):
+                reply = Task(effect.detached)
+                running = start(effect.flow, reply, http)
+                children += [] if effect.detached else [(reply, running)]
             else:
-                raise TypeError("this driver has no cache, limiter or local model")
+                raise TypeError("this driver cannot call a store or a local model")
     except StopIteration as done:
         return done.value
     except BaseException as error:
@@ -41,6 +55,33 @@ async def drive(flow: Flow[T], http: AsyncHTTPClient) -> T:
         raise
     finally:
         flow.close()
+        for task, _ in children:
+            task.cancel()
+        await asyncio.gather(*(running for _, running in children), return_exceptions=True)
+
+
+def start(flow: Flow[T], task: Task[T], http: AsyncHTTPClient) -> asyncio.Task[T]:
+    def finish(running: asyncio.Task[T]) -> None:
+        try:
+            task.finish(running.result())
+        except BaseException as error:
+            task.finish(error=error)
+
+    running = asyncio.create_task(drive(flow, http))  # Tornado's loop is asyncio's underneath
+    running.add_done_callback(finish)
+    task.cancelled.subscribe(partial(IOLoop.current().add_callback, running.cancel))
+    return running
+
+
+async def wait(effect: Wait) -> None:
+    woken = locks.Event()
+    wake = partial(IOLoop.current().add_callback, woken.set)  # any thread may set a signal
+    effect.signal.subscribe(wake)
+    try:
+        with suppress(TimeoutError):
+            await woken.wait(None if effect.timeout is None else timedelta(seconds=effect.timeout))
+    finally:
+        effect.signal.unsubscribe(wake)
 
 
 async def exchange(send: Send, http: AsyncHTTPClient) -> HttpResponse | DecisionError:

@@ -2,7 +2,7 @@
 
 import sys
 
-from minos_core._extras import needs_extra
+from minos_core.authoring import needs_extra
 
 __all__ = ["main"]
 

@@ -13,6 +13,7 @@ from minos_cli._commands.run import run
 from minos_cli._commands.serve import serve
 from minos_cli._terminal import CALL_FAILED, INTERRUPTED, WRONG_INPUT, Stop, notice
 from minos_core import DecisionError, InvalidQuestionsError, __version__
+from minos_data import TableError
 
 
 class _App(click.Group):
@@ -24,6 +25,10 @@ class _App(click.Group):
             message, status = "interrupted", INTERRUPTED
         except Stop as stop:
             message, status = stop.args
+        except TableError as error:
+            flag = f"--{error.setting}".replace("_", "-")
+            cure = f", such as {flag} {error.example}" if error.setting else ""
+            message, status = error.problem + cure, WRONG_INPUT
         except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
             message, status = str(error), WRONG_INPUT
         except DecisionError as error:

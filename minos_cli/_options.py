@@ -3,22 +3,21 @@
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from minos_cli._terminal import notice
-from minos_client import SqliteStore
-from minos_client._batches.window import MAX_CONCURRENCY
-from minos_client._clients.config import PROVIDERS, open_store
-from minos_client._tables.table import Layout
-from minos_core import Cache, Limits, Provider, Stage, TokenBucket, standard_stages
+from minos_client import AsyncClient, Client, SqliteStore
+from minos_core import Cache
 from minos_local import Local
 
 F = TypeVar("F", bound=Callable[..., Any])
+C = TypeVar("C", Client, AsyncClient)
 Options = dict[str, Any]
+_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "local")
+_MAX_CONCURRENCY = 10_000
 _DAY = 24 * 3600.0
 
 
@@ -35,7 +34,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 provider_options = _together(
     click.option(
         "--provider",
-        type=click.Choice([*PROVIDERS, "local"], case_sensitive=False),
+        type=click.Choice(_PROVIDERS, case_sensitive=False),
         help="Default: typesafe if TYPESAFE_API_KEY is set, otherwise local.",
     ),
     click.option("--base-url", metavar="URL", help="The provider's address."),
@@ -49,7 +48,7 @@ file_options = _together(
     click.option("--limit", type=click.IntRange(1), help="Use only the first rows."),
     click.option(
         "--concurrency",
-        type=click.IntRange(1, MAX_CONCURRENCY),
+        type=click.IntRange(1, _MAX_CONCURRENCY),
         help="Calls in flight. Default: 16, or 1 for local.",
     ),
     click.option("--rate", type=_POSITIVE, help="Most requests a second."),
@@ -63,11 +62,10 @@ file_options = _together(
 )
 
 
-def make_provider(options: Options) -> Provider:
+def make_client(kind: type[C], options: Options, settings: Options | None = None) -> C:
     name, base_url, model = options["provider"], options["base_url"], options["model"]
-    if name is None and os.environ.get("TYPESAFE_API_KEY", "").strip():
-        name = "typesafe"
-    if name in (None, "local"):
+    settings = {"timeout": options["timeout"], **(settings or {})}
+    if _is_local(options):
         if base_url is not None:
             raise ValueError("--base-url needs a provider that has one, such as --provider custom")
         local = Local(model)
@@ -75,49 +73,48 @@ def make_provider(options: Options) -> Provider:
             notice(
                 f"TYPESAFE_API_KEY is not set, so the local model answers: {local.metadata.model}"
             )
-        return local
-    key = None
+        return kind.from_config(settings, provider=local)
+    settings |= {"provider": name or "typesafe", "base_url": base_url, "model": model}
     if name in ("custom", "vllm-sr"):
         if base_url is None:
             raise ValueError(f"--provider {name} needs --base-url")
-        key = os.environ.get("MINOS_API_KEY", "").strip() or None
+        settings["api_key"] = os.environ.get("MINOS_API_KEY", "").strip() or None
     try:
-        return PROVIDERS[name](base_url=base_url, model=model, api_key=key)
+        return kind.from_config(settings)
     except ValueError as error:
         raise ValueError(str(error).removesuffix(", or pass api_key")) from None
 
 
-def layout_of(options: Options) -> Layout:
-    delimiter = "\t" if options["delimiter"] in ("tab", "\\t") else options["delimiter"]
-    return Layout(
-        encoding=options["encoding"], delimiter=delimiter, header_line=options["header_line"]
-    )
+def _is_local(options: Options) -> bool:
+    name = options["provider"]
+    return name == "local" or (name is None and not os.environ.get("TYPESAFE_API_KEY", "").strip())
 
 
-def concurrency_for(provider: Provider, options: Options) -> int:
-    return options["concurrency"] or (1 if isinstance(provider, Local) else 16)
+def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
+    """A client for a whole file, which keeps `remembered` answers in memory."""
+    cache = {"ttl": options["cache_ttl"], "max_entries": remembered, "store": options["cache"]}
+    settings: Options = {"cache": cache, "limits": {"max_connections": _concurrency(options)}}
+    if rate := options["rate"]:
+        # A tenth of a second's burst makes up for the granularity of timers.
+        burst = max(1, math.floor(min(rate, 1e9) / 10))
+        settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
+    client = make_client(kind, options, settings)
+    if isinstance(store := client.require(Cache).store, SqliteStore):
+        try:
+            store.open()
+        except (OSError, sqlite3.Error) as error:
+            raise ValueError(f"--cache {options['cache']}: {error}") from None
+    return client
 
 
-@contextmanager
-def batch_settings(options: Options, concurrency: int, *outer: Stage) -> Iterator[Options]:
-    """A client's keywords for a whole file. `outer` goes just outside the cache."""
-    rate = options["rate"]
-    # A tenth of a second's burst makes up for the granularity of timers.
-    limiter = rate and TokenBucket(rate, burst=max(1, math.floor(min(rate, 1e9) / 10)))
-    with ExitStack() as stack:
-        store: Any = None
-        if options["cache"] is not None:
-            store = open_store(options["cache"])
-            stack.callback(store.close)
-        if isinstance(store, SqliteStore):
-            try:
-                store.open()
-            except (OSError, sqlite3.Error) as error:
-                raise ValueError(f"--cache {options['cache']}: {error}") from None
-        # A run's journal already knows every earlier row, so its cache only merges calls in flight.
-        cache = Cache(ttl=options["cache_ttl"], max_entries=0 if outer else 10_000, store=store)
-        yield {
-            "timeout": options["timeout"],
-            "limits": Limits(max_connections=concurrency),
-            "stages": standard_stages(cache=cache, limiter=limiter, routing=outer),
-        }
+def job_arguments(options: Options) -> Options:
+    """The keywords that `evaluate_file` and `measure` share."""
+    return {
+        **{name: options[name] for name in ("column", "limit", "encoding", "header_line")},
+        "delimiter": "\t" if options["delimiter"] in ("tab", "\\t") else options["delimiter"],
+        "concurrency": _concurrency(options),
+    }
+
+
+def _concurrency(options: Options) -> int:
+    return options["concurrency"] or (1 if _is_local(options) else 16)

@@ -5,49 +5,53 @@ import time
 from collections import Counter
 from typing import Self
 
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich import progress as bars
 
 from minos_cli._terminal import console, notice
 from minos_core import DecisionError, Outcome
+from minos_data import Progress
 
 _STORE_EVENTS = (1007, 1008)
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 10.0  # where standard error is a file
 
 
-class Tally(logging.Handler):
-    def __init__(self, total: int) -> None:
+class Tally(Progress, logging.Handler):
+    def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.rows = self.reused = self.tokens = 0
         self.cost: float | None = None
         self.errors = Counter[str]()
         self.first_error: DecisionError | None = None
-        self._total = total
+        self.total = self.rows_in_file = 0
         self._started = self._drawn = time.monotonic()
         terminal = console(stderr=True)
-        self._bar = Progress(
-            BarColumn(20),
-            MofNCompleteColumn(),
-            TextColumn("{task.description}"),
-            TimeRemainingColumn(),
+        self._bar = bars.Progress(
+            bars.BarColumn(20),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.description}"),
+            bars.TimeRemainingColumn(),
             console=terminal,
             transient=True,
             disable=not terminal.is_terminal,
         )
-        self._task = self._bar.add_task("", total=total)
+        self._task = self._bar.add_task("")
 
-    def add(self, outcome: Outcome) -> None:
+    def note(self, text: str) -> None:
+        notice(text)
+
+    def start(self, rows: int, of: int) -> None:
+        self.total, self.rows_in_file = rows, of
+        self._started = self._drawn = time.monotonic()
+        self._bar.update(self._task, total=rows)
+        self._bar.start()
+
+    def advance(self, outcome: Outcome) -> None:
         self.rows += 1
         if isinstance(outcome, DecisionError):
             self.errors[outcome.kind] += 1
             self.first_error = self.first_error or outcome
-        elif outcome.is_cached:
+        if not isinstance(outcome, DecisionError) and outcome.is_cached:
             self.reused += 1
         else:
             usage = outcome.usage
@@ -59,7 +63,7 @@ class Tally(logging.Handler):
             self._drawn = now
             self._bar.update(self._task, completed=self.rows, description=self.figures())
             if self._bar.disable:
-                notice(f"{self.rows:,}/{self._total:,}  {self.figures()}")
+                notice(f"{self.rows:,}/{self.total:,}  {self.figures()}")
 
     def figures(self) -> str:
         rate = self.rows / max(time.monotonic() - self._started, 1e-9)
@@ -73,7 +77,6 @@ class Tally(logging.Handler):
 
     def __enter__(self) -> Self:
         logging.getLogger("minos").addHandler(self)
-        self._bar.start()
         return self
 
     def __exit__(self, *exception: object) -> None:

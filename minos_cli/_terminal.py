@@ -7,8 +7,7 @@ import msgspec
 from rich.console import Console
 
 from minos_core import Question
-from minos_core._questions.content import as_text
-from minos_core._questions.options import key_of
+from minos_core.authoring import as_text, key_of
 
 CALL_FAILED, WRONG_INPUT, INTERRUPTED = 1, 2, 130
 MOST_BARS = 10
@@ -46,5 +45,5 @@ def shown(value: object) -> str:
 def label(question: Question[Any], value: Any) -> str:
     """An answer's value for people. A level from a list is shown by its text."""
     if question.kind == "score" and type(value) is int:
-        return as_text(question._options.descriptions[value]).partition("\n")[0]
+        return as_text(question.criteria[str(value)]).partition("\n")[0]
     return shown(key_of(value))

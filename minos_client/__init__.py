@@ -9,34 +9,33 @@ from minos_client._transport.protocols import AsyncTransport, Transport, network
 
 if TYPE_CHECKING:
     from minos_client._batches.asynchronous import AsyncBatch
-    from minos_client._batches.frames import evaluate_frame
     from minos_client._clients.asynchronous import AsyncClient
     from minos_client._clients.protocols import AsyncDecisionClient, DecisionClient
-    from minos_client._measuring.measure import measure
-    from minos_client._measuring.report import QuestionReport, Report
     from minos_client._stores.redis import RedisStore
     from minos_client._stores.redis_bucket import RedisTokenBucket
     from minos_client._stores.sqlite import SqliteStore
+    from minos_data import QuestionReport, Report, evaluate_frame, measure
 else:
-    # Imported on first use, so that a program pays only for what it uses.
+    # Imported on first use, so that a program pays only for what it uses. The names from
+    # minos_data were released here.
     _LAZY = {
-        "AsyncBatch": "_batches.asynchronous",
-        "AsyncClient": "_clients.asynchronous",
-        "AsyncDecisionClient": "_clients.protocols",
-        "DecisionClient": "_clients.protocols",
-        "QuestionReport": "_measuring.report",
-        "RedisStore": "_stores.redis",
-        "RedisTokenBucket": "_stores.redis_bucket",
-        "Report": "_measuring.report",
-        "SqliteStore": "_stores.sqlite",
-        "evaluate_frame": "_batches.frames",
-        "measure": "_measuring.measure",
+        "AsyncBatch": "._batches.asynchronous",
+        "AsyncClient": "._clients.asynchronous",
+        "AsyncDecisionClient": "._clients.protocols",
+        "DecisionClient": "._clients.protocols",
+        "QuestionReport": "minos_data",
+        "RedisStore": "._stores.redis",
+        "RedisTokenBucket": "._stores.redis_bucket",
+        "Report": "minos_data",
+        "SqliteStore": "._stores.sqlite",
+        "evaluate_frame": "minos_data",
+        "measure": "minos_data",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return getattr(import_module(_LAZY[name], __name__), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -10,15 +10,13 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import UNSET, Struct
 
-from minos_client._tables.writing import partial_path
 from minos_client._transport.builtin import HttpTransport
 from minos_client._transport.protocols import AsyncTransport, Transport
 from minos_core import HttpResponse, ReplyReader, Send
-from minos_core._providers.endpoint import redact
-from minos_core._providers.replies import UNREADABLE
 
 __all__ = ["RecordingTransport", "ReplayTransport"]
 
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # The headers that Minos reads. The rest may hold cookies or account names.
 _KEPT_HEADERS = (
     "content-type",
@@ -57,7 +55,7 @@ def _load(path: Path) -> list[_Exchange]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         return msgspec.json.decode(text, type=_Recording).exchanges
-    except UNREADABLE as error:
+    except _UNREADABLE as error:
         raise ValueError(f"{path} is not a recording in format 1: {error}") from None
 
 
@@ -90,10 +88,10 @@ class RecordingTransport:
 
     def _save(self, send: Send, reply: HttpResponse) -> HttpResponse:
         headers = {name: value for name in _KEPT_HEADERS if (value := reply.header(name))}
-        text = redact(str(reply.body, "utf-8-sig", "replace"), send.headers)
+        text = send.redact(str(reply.body, "utf-8-sig", "replace"))
         try:
             response = _Response(reply.status, headers, json=msgspec.json.decode(text))
-        except UNREADABLE:
+        except _UNREADABLE:
             response = _Response(reply.status, headers, text=text)
         request = _describe(send)
         with self._lock:
@@ -101,7 +99,7 @@ class RecordingTransport:
             self._recorded.append(_Exchange(request, response))
             data = msgspec.json.encode(_Recording(1, self._earlier + self._recorded))
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = partial_path(self._path)
+            draft = self._path.with_name(f"{self._path.name}.minos-partial")
             draft.write_bytes(msgspec.json.format(data) + b"\n")
             draft.replace(self._path)
         return reply

@@ -1,11 +1,11 @@
 """The sans-IO core of Minos: questions, answers, errors, effects, providers and stages."""
 
-from minos_core._answers.kinds import Box, Choice, Noul, Score
-from minos_core._answers.response import DecisionResponse, Outcome, Source, Usage
+from minos_core._answers.response import DecisionResponse, Outcome, Source
+from minos_core._answers.typed import Questions
 from minos_core._chain import Inner, Stage
 from minos_core._clock import Clock
 from minos_core._content.image import Image
-from minos_core._effects import Effect, Flow, HttpResponse, Invoke, Send, Signal, Sleep, Wait
+from minos_core._effects import Effect, Flow, HttpResponse, Invoke, Send, Signal, Sleep, Spawn, Wait
 from minos_core._errors import (
     DecisionError,
     DecisionTimeoutError,
@@ -36,20 +36,22 @@ from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.openai import OpenAI
 from minos_core._providers.system_one import OpenRouter, SystemOne, TypeSafe, VllmSemanticRouter
 from minos_core._questions.content import Criterion
+from minos_core._questions.kinds import Box, Choice, Noul, Score
 from minos_core._questions.question import Question, box, choice, noul, score
 from minos_core._questions.question_set import QuestionSet, QuestionWarning
-from minos_core._questions.typed import Questions
 from minos_core._request import DecisionRequest
+from minos_core._routing.escalate import Escalate
+from minos_core._routing.fallback import Fallback
 from minos_core._settings import Limits
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.cache.store import Store
-from minos_core._stages.escalate import Escalate
-from minos_core._stages.fallback import Fallback
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
 from minos_core._stages.standard import standard_stages
 from minos_core._stages.telemetry import Telemetry
+from minos_core._tasks import Task, gather
+from minos_core._usage import Usage
 from minos_core._version import __version__
 
 __all__ = [
@@ -110,9 +112,11 @@ __all__ = [
     "Sleep",
     "SlidingWindow",
     "Source",
+    "Spawn",
     "Stage",
     "Store",
     "SystemOne",
+    "Task",
     "Telemetry",
     "TokenBucket",
     "TypeSafe",
@@ -125,6 +129,7 @@ __all__ = [
     "__version__",
     "box",
     "choice",
+    "gather",
     "is_transient",
     "noul",
     "score",

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from minos_core._credentials import redact
+from minos_core._log import unexpected_exception
 from minos_core._settings import DEFAULT_MAX_RESPONSE_BYTES
 
 T = TypeVar("T")
@@ -29,6 +31,10 @@ class Send(Struct, frozen=True, gc=False):
     timeout: float
     max_response_bytes: int = DEFAULT_MAX_RESPONSE_BYTES
     context: Any = None
+
+    def redact(self, text: str) -> str:
+        """`text` without this request's credentials: some servers echo the key that they reject."""
+        return redact(text, self.headers)
 
     def __repr__(self) -> str:
         url = without_query(self.url)
@@ -114,7 +120,7 @@ class Invoke(Struct, frozen=True):
 
     Answer with its result, or throw its exception into the flow: `TimeoutError` once `timeout`
     seconds have passed. If `on_done` is set, answer None at once, make the call in the
-    background, and pass `on_done` its exception or None.
+    background, within `timeout` likewise, and then call `report`.
     """
 
     function: Callable[..., Any]
@@ -123,11 +129,33 @@ class Invoke(Struct, frozen=True):
     on_done: Callable[[BaseException | None], None] | None = None
     context: Any = None
 
+    def report(self, error: BaseException | None) -> None:
+        """For a driver: pass `on_done` the call's exception or None. What it raises is logged."""
+        try:
+            if self.on_done is not None:
+                self.on_done(error)
+        except Exception as failure:
+            unexpected_exception("background", failure)
+
     def __repr__(self) -> str:
         return f"Invoke({getattr(self.function, '__qualname__', type(self.function).__name__)})"
 
 
-Effect: TypeAlias = Send | Sleep | Wait | Invoke
+class Spawn(Struct, frozen=True):
+    """Start `flow` beside this one. Answer with its `Task`, at once.
+
+    The child inherits the context variables, the span and the deadline. It ends before the call
+    does: the driver cancels the children that are left, and waits for them.
+
+    A `detached` child outlives the call and has no deadline but its own. A driver may bound their
+    number, and then finishes the task with an error. Closing waits briefly, then cancels them.
+    """
+
+    flow: "Flow[Any]"
+    detached: bool = False
+
+
+Effect: TypeAlias = Send | Sleep | Wait | Invoke | Spawn
 Flow: TypeAlias = Generator[Effect, Any, T]
 
 
@@ -135,3 +163,21 @@ def finished(value: T) -> Flow[T]:
     """A flow that needs no effect to give its result."""
     return value
     yield
+
+
+def relay(flow: Flow[T], perform: Callable[[Effect], Flow[Any]]) -> Flow[T]:
+    """Run `flow`, with `perform` standing between each of its effects and the driver."""
+    try:
+        effect = next(flow)
+        while True:
+            try:
+                reply = yield from perform(effect)
+            except BaseException as error:
+                effect = flow.throw(error)
+            else:
+                effect = flow.send(reply)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    finally:
+        flow.close()

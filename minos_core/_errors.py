@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from msgspec import Struct
+
+from minos_core._usage import NO_USAGE, Usage
 
 
 class ErrorKind(StrEnum):
@@ -23,6 +26,7 @@ class ErrorKind(StrEnum):
     Unsupported = "Unsupported"
     InvalidQuestions = "InvalidQuestions"
     Disposed = "Disposed"
+    Other = "Other"
 
 
 class Failure(Struct, frozen=True):
@@ -38,9 +42,23 @@ class Failure(Struct, frozen=True):
 
 
 class DecisionError(Exception):
-    """A failed call. `message` and `detail` may quote the request, so Minos never logs them."""
+    """A failed call. `message` and `detail` may quote the request, so Minos never logs them.
 
-    kind: ClassVar[ErrorKind]
+    `answers` holds the answers that did come, and `usage` what the provider charged in spite of
+    the failure. A subclass of your own has the kind `Other` unless it names one.
+    """
+
+    kind: ClassVar[ErrorKind] = ErrorKind.Other
+    # Defaults, for a subclass whose own __init__ does not call this one.
+    message: str = ""
+    status: int | None = None
+    code: str | None = None
+    retry_after: float | None = None
+    request_id: str | None = None
+    detail: Any = None
+    failures: tuple[Failure, ...] = ()
+    answers: Mapping[str, Any] = MappingProxyType({})
+    usage: Usage = NO_USAGE
     _missed_a_retry = False  # there would have been one, but for this call's deadline
 
     def __init__(
@@ -54,6 +72,7 @@ class DecisionError(Exception):
         detail: Any = None,
         failures: Iterable[Failure] = (),
         answers: Mapping[str, Any] | None = None,
+        usage: Usage = NO_USAGE,
     ) -> None:
         self.failures = tuple(failures)
         self.message = message or "; ".join(map(str, self.failures)) or str(self.kind)
@@ -63,10 +82,12 @@ class DecisionError(Exception):
         self.request_id = request_id
         self.detail = detail
         self.answers = dict(answers or {})
+        self.usage = usage
         super().__init__(self.message)
 
     def __str__(self) -> str:
-        return self.message if self.status is None else f"{self.message} (HTTP {self.status})"
+        message = self.message or super().__str__()
+        return message if self.status is None else f"{message} (HTTP {self.status})"
 
     def __copy__(self) -> Self:
         # Raising writes a traceback onto the error, so each caller needs its own.

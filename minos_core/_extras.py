@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Around an import: if a module is missing, the error names the `extra` that has it."""
     try:
         yield
     except ModuleNotFoundError as error:

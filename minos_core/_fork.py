@@ -2,25 +2,28 @@
 
 import os
 import weakref
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any
+
+_resets: dict[int, tuple[weakref.ref[object], Callable[[Any], None]]] = {}
 
 
-class _ProcessBound(Protocol):
-    def _reset(self) -> None:
-        """Make the state that belongs to one process, dropping any that was there."""
+def now_and_after_fork(reset: Callable[[], None]) -> None:
+    """Call the bound method `reset` now, and in every forked child while its object lives.
 
-
-_bound: "weakref.WeakSet[_ProcessBound]" = weakref.WeakSet()
-
-
-def reset_now_and_after_fork(owner: _ProcessBound) -> None:
-    owner._reset()
-    _bound.add(owner)
+    Make locks, queues and connections in it: those of a parent are not safe in a child.
+    """
+    reset()
+    method: Any = reset
+    forget = _resets.pop
+    owner = weakref.ref(method.__self__, lambda dead: forget(id(dead), None))
+    _resets[id(owner)] = owner, method.__func__
 
 
 def _reset_all() -> None:
-    for owner in list(_bound):
-        owner._reset()
+    for reference, reset in list(_resets.values()):
+        if (owner := reference()) is not None:
+            reset(owner)
 
 
 if hasattr(os, "register_at_fork"):

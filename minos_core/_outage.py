@@ -3,7 +3,7 @@
 import math
 import threading
 
-from minos_core._fork import reset_now_and_after_fork
+from minos_core._fork import now_and_after_fork
 
 _REPORT_EVERY = 60.0
 
@@ -13,7 +13,7 @@ class Outage:
         self._pause = pause
         self._retry_at: float | None = None
         self._reported_at = -math.inf
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -4,24 +4,37 @@ import math
 import random as system_random
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, overload
+from hashlib import sha256
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from minos_core._answers.response import DecisionResponse
+from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._answers.typed import Questions
 from minos_core._chain import Inner, Stage
 from minos_core._clock import SYSTEM_CLOCK, Clock
 from minos_core._content.image import Image, load_images
-from minos_core._effects import Flow, Invoke
+from minos_core._credentials import is_credential
+from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError
+from minos_core._guard import within_deadline
 from minos_core._limiters.queue import Limiter
-from minos_core._providers.base import Metadata, Model, Provider, RawReply, Runtime
+from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.http import check_model
 from minos_core._providers.system_one import TypeSafe, check_raw_body
 from minos_core._questions.question_set import QuestionSet
-from minos_core._questions.typed import Questions
-from minos_core._request import LISTING, RAW_CALL, DecisionRequest, ServiceRequest, with_snapshot
+from minos_core._request import (
+    LISTING,
+    NO_CONTEXT,
+    RAW_CALL,
+    Context,
+    DecisionRequest,
+    ServiceRequest,
+    with_snapshot,
+)
 from minos_core._settings import Frozen, Limits, positive
+from minos_core._stages.assembly import assemble_chain, close_each
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.logging import Logging
+from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
 from minos_core._stages.standard import DEFAULT_RETRIES, standard_stages
 from minos_core._stages.telemetry import Telemetry
@@ -31,7 +44,18 @@ S = TypeVar("S")
 DEFAULT_LIMITS = Limits()
 
 
-class Pipeline(Frozen):
+class ViewOptions(TypedDict, total=False):
+    """The keywords of `with_options`."""
+
+    api_key: str | None
+    headers: Mapping[str, str] | None
+    extra_body: Mapping[str, Any] | None
+    timeout: float
+    limiter: Limiter | None
+    stages: Iterable[Stage]
+
+
+class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
     """Turns calls into flows. Drive one with `next` and `send`; its return value is the outcome."""
 
     def __init__(
@@ -70,7 +94,37 @@ class Pipeline(Frozen):
         self.clock = clock
         self.metadata: Metadata = provider.metadata
         self._runtime = Runtime(self.timeout, limits, clock, random)
-        self._chain = Inner(self.stages, provider, self._runtime)
+        self._chain = assemble_chain(self.stages, provider, self._runtime)
+        self._credentials: dict[str, bytes] = {}  # the digest of each that a view gave
+        self._tenant = b""
+
+    def with_options(self, **options: Unpack[ViewOptions]) -> "Pipeline":
+        """A pipeline with the same stages and other settings. See `Client.with_options`."""
+        if unknown := options.keys() - ViewOptions.__optional_keys__:
+            raise TypeError(f"with_options() takes no {', '.join(sorted(unknown))}")
+        key, headers = options.get("api_key"), options.get("headers") or {}
+        provider, stages = self.provider, options.get("stages", self.stages)
+        if key is not None or headers or options.get("extra_body"):
+            body = options.get("extra_body")
+            provider = provider.with_options(api_key=key, headers=headers, extra_body=body)
+        if "limiter" in options:
+            stages = _with_limiter(list(stages), options["limiter"])
+        view = Pipeline(
+            provider,
+            timeout=options.get("timeout", self.timeout),
+            stages=stages,
+            limits=self.limits,
+            clock=self.clock,
+            random=self._runtime.random,
+        )
+        secrets = {name.lower(): value for name, value in headers.items() if is_credential(name)}
+        if key is not None:
+            secrets["authorization"] = f"Bearer {key.strip()}"
+        digests = {name: sha256(f"{name}: {secrets[name]}".encode()).digest() for name in secrets}
+        view._credentials = self._credentials | digests
+        if view._credentials:
+            view._tenant = sha256(b"tenant" + b"".join(sorted(view._credentials.values()))).digest()
+        return view
 
     def find(self, kind: type[S]) -> S | None:
         """The outermost stage of a type, if there is one."""
@@ -92,6 +146,7 @@ class Pipeline(Frozen):
         model: str | None = None,
         images: Iterable[Image] | None = None,
         deadline: float | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Flow[Q | DecisionError]: ...
     @overload
     def evaluate(
@@ -102,6 +157,7 @@ class Pipeline(Frozen):
         model: str | None = None,
         images: Iterable[Image] | None = None,
         deadline: float | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Flow[DecisionResponse | DecisionError]: ...
     def evaluate(
         self,
@@ -111,28 +167,47 @@ class Pipeline(Frozen):
         model: str | None = None,
         images: Any = None,
         deadline: float | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Flow[Any]:
         """Ask `questions` about `state`. `deadline` is in seconds from the flow's first step."""
+        # This frame lives as long as the call, so the work is in functions that do not.
+        outcome = yield from self._begin(questions, state, model, images, deadline, context)
+        if isinstance(outcome, DecisionResponse):
+            return questions(outcome) if isinstance(questions, type) else outcome
+        if not isinstance(outcome, DecisionError):
+            raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
+        return outcome
+
+    def _begin(
+        self,
+        questions: type[Questions] | QuestionSet,
+        state: object,
+        model: str | None,
+        images: Iterable[Image] | None,
+        deadline: float | None,
+        context: Mapping[str, Any] | None,
+    ) -> Flow[Outcome]:
         model = self.metadata.model if model is None else check_model(model)
         if deadline is not None:
             deadline = self._absolute(deadline)
         try:
             asked = QuestionSet.of(questions)
         except DecisionError as error:
-            return error
-        if images:
-            images = yield from load_images(images)
-            if isinstance(images, DecisionError):
-                return images
-        request = DecisionRequest(asked, state, model, images or (), 0, deadline)
+            return finished(error)
+        context = NO_CONTEXT if context is None else Context(context)
+        request = DecisionRequest(asked, state, model, (), 0, deadline, context, self._tenant)
         if type(state) is not str:
             request = with_snapshot(request, self.limits.max_depth)
-        outcome = yield from self._chain(request)
-        if type(outcome) is DecisionResponse:
-            return outcome if asked is questions else questions(outcome)
-        if not isinstance(outcome, DecisionError | DecisionResponse):
-            raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
-        return outcome
+        return self._with_images(request, images) if images else self._chain(request)
+
+    def _with_images(self, request: DecisionRequest, images: Iterable[Image]) -> Flow[Outcome]:
+        loading: Flow[tuple[Image, ...] | DecisionError] = load_images(images)
+        if request.deadline is not None:
+            loading = within_deadline(loading, request.deadline, self.clock)
+        loaded = yield from loading
+        if isinstance(loaded, DecisionError):
+            return loaded
+        return (yield from self._chain(request.replace(images=loaded)))
 
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
@@ -143,23 +218,25 @@ class Pipeline(Frozen):
             return plain
         count = len(plain["questions"])
         request = ServiceRequest(RAW_CALL, plain.get("model"), count, plain)
-        reply = yield from self._serve(request, self.provider._evaluate_raw, deadline)
-        return reply.data if isinstance(reply, RawReply) else reply
+        return (yield from self._serve(request, self.provider.evaluate_raw, deadline))
 
     def list_models(self, *, deadline: float | None = None) -> Flow[list[Model] | DecisionError]:
         """Ask the provider which models it has."""
-        return self._serve(ServiceRequest(LISTING), self.provider._list_models, deadline)
+        return self._serve(ServiceRequest(LISTING), self.provider.list_models, deadline)
 
-    def close(self) -> Flow[None]:
-        """Call `close` or `aclose` on each stage that has one, even if an earlier one fails."""
-        return close_each(self.stages)
+    def close(self, *others: object) -> Flow[None]:
+        """Call `close` or `aclose`, once, on each stage that has one, routed ones included.
+
+        `others` are closed after them. If one fails the rest are still closed, and then it raises.
+        """
+        return close_each([*self.stages, *others])
 
     def _serve(
         self, request: ServiceRequest, end: Callable[..., Flow[S]], deadline: float | None
     ) -> Flow[S]:
         if deadline is not None:
             request = request.replace(deadline=self._absolute(deadline))
-        stages = [Telemetry(), Logging(), *filter(None, [self.find(Retries)])]
+        stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [self.find(Retries)])]
         chain: Callable[..., Flow[Any]] = Inner(stages, self.provider, self._runtime, end)
         return chain(request)
 
@@ -167,6 +244,14 @@ class Pipeline(Frozen):
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
             raise ValueError(f"deadline must be a number of seconds, not {seconds!r}")
         return None if seconds == math.inf else self.clock.now() + seconds
+
+
+def _with_limiter(stages: list[Stage], limiter: Limiter | None) -> list[Stage]:
+    places = [index for index, stage in enumerate(stages) if isinstance(stage, RateLimit)]
+    others = [stage for stage in stages if not isinstance(stage, RateLimit)]
+    if limiter is not None:
+        others.insert(places[0] if places else len(others), RateLimit(limiter))
+    return others
 
 
 def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
@@ -177,16 +262,3 @@ def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
     if sum(isinstance(stage, Retries) and stage.max_retries > 0 for stage in stages) > 1:
         warnings.warn("one Retries stage around another multiplies the attempts", stacklevel=3)
     return stages
-
-
-def close_each(stages: Iterable[object]) -> Flow[None]:
-    failure = None
-    for stage in {id(stage): stage for stage in stages}.values():
-        close = getattr(stage, "close", None) or getattr(stage, "aclose", None)
-        try:
-            if close is not None:
-                yield Invoke(close)
-        except Exception as error:
-            failure = failure or error
-    if failure is not None:
-        raise failure

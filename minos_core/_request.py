@@ -1,7 +1,11 @@
 """What travels down the pipeline."""
 
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeAlias
 
+import msgspec
 from msgspec import Struct, structs
 
 from minos_core._content.image import Image
@@ -10,8 +14,42 @@ from minos_core._errors import ValidationError
 from minos_core._questions.question_set import QuestionSet
 
 
+class Context(Mapping[str, Any]):
+    """A call's `context=`, read-only. It may identify a person, so it shows only its names."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        if not isinstance(values, Mapping):
+            raise ValueError(f"context must be a mapping, not {type(values).__name__}")
+        self._values = dict(values)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values))
+
+    def __repr__(self) -> str:
+        return f"Context({', '.join(map(str, self))})"
+
+
+NO_CONTEXT = Context({})
+
+
 class DecisionRequest(Struct, frozen=True):
-    """One call as a stage sees it. `deadline` is an absolute time on `inner.clock.now()`."""
+    """One call as a stage sees it.
+
+    `deadline` is an absolute time on `inner.clock.now()`. `context` is what the caller gave for
+    the stages: it is never sent, logged or keyed. `state` is the stage's own copy, so a change to
+    it is sent, and does not reach the caller's object.
+    """
 
     questions: QuestionSet
     state: Any
@@ -19,6 +57,9 @@ class DecisionRequest(Struct, frozen=True):
     images: tuple[Image, ...] = ()
     attempt: int = 0
     deadline: float | None = None
+    context: Mapping[str, Any] = NO_CONTEXT
+    # Stands for the credentials that a view gave, so that each tenant has a cache of its own.
+    _tenant: bytes = b""
     # A mutable state with the bytes that it had when the call began.
     _snapshot: tuple[Any, bytes] | None = None
 
@@ -32,6 +73,8 @@ class DecisionRequest(Struct, frozen=True):
         """A copy with other values, such as a redacted `state` or another `model`."""
         if "questions" in changes:
             changes["questions"] = QuestionSet.of(changes["questions"])
+        if "context" in changes:
+            changes["context"] = Context(changes["context"])
         if "state" in changes:
             changes["_snapshot"] = None
         return structs.replace(self, **changes)
@@ -58,8 +101,20 @@ def with_snapshot(request: DecisionRequest, max_depth: int) -> DecisionRequest:
     return structs.replace(request, _snapshot=(request.state, encoded))
 
 
+def with_own_state(request: DecisionRequest, max_depth: int) -> DecisionRequest:
+    """For a user's stage: a copy of the state as it was fixed, and no bytes to go stale."""
+    if request._snapshot is None:
+        return request
+    fixed = state_json(request, max_depth)
+    with suppress(Exception):  # a view cannot be copied
+        state = copy.deepcopy(request.state)
+        if encode_state(state, max_depth) == fixed:
+            return request.replace(state=state)
+    return request.replace(state=msgspec.json.decode(request._snapshot[1]))
+
+
 class ServiceRequest(Struct, frozen=True):
-    """A raw call or a listing. These pass through the built-in stages only."""
+    """A raw call or a listing, as a provider gets it. `body` is the raw call's plain data."""
 
     operation: str
     model: str | None = None

@@ -1,7 +1,7 @@
 """Settings are checked when they are given and cannot change afterwards."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -10,10 +10,19 @@ YEAR = 365 * 24 * 3600.0
 
 
 class Frozen:
-    """Lets each public attribute be set only once."""
+    """Lets the settings that a class names with `fixed=` be set only once.
+
+    Other attributes are free, so a user's subclass may keep a counter.
+    """
+
+    _fixed: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls, fixed: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._fixed = cls._fixed.union(fixed.split())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and name in self.__dict__:
+        if name in self._fixed and name in self.__dict__:
             raise AttributeError(f"{type(self).__name__}.{name} cannot change; make a new one")
         object.__setattr__(self, name, value)
 

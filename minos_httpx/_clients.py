@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 import minos_client
-from minos_client._clients.base import ClientOptions
+from minos_client.authoring import ClientOptions
 from minos_core import Provider
 from minos_httpx._transports import AsyncHttpxTransport, HttpxTransport
 
@@ -18,11 +18,10 @@ class Client(minos_client.Client):
         http: Any = None,
         **options: Unpack[ClientOptions],
     ) -> None:
-        self._http = http
-        super().__init__(provider, **options)
+        super().__init__(provider, http=http, **options)
 
-    def _make_transport(self) -> HttpxTransport:
-        return HttpxTransport(self._http)
+    def make_transport(self, http: Any) -> HttpxTransport:
+        return HttpxTransport(http)
 
 
 class AsyncClient(minos_client.AsyncClient):
@@ -35,8 +34,7 @@ class AsyncClient(minos_client.AsyncClient):
         http: Any = None,
         **options: Unpack[ClientOptions],
     ) -> None:
-        self._http = http
-        super().__init__(provider, **options)
+        super().__init__(provider, http=http, **options)
 
-    def _make_transport(self) -> AsyncHttpxTransport:
-        return AsyncHttpxTransport(self._http)
+    def make_transport(self, http: Any) -> AsyncHttpxTransport:
+        return AsyncHttpxTransport(http)

@@ -8,10 +8,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from minos_client import network_error
-from minos_client._transport.sessions import AsyncSessions, Sessions
-from minos_client._transport.tls import shared_tls_context
+from minos_client.authoring import AsyncSessions, Sessions, tls_context
 from minos_core import DecisionError, HttpResponse, ReplyReader, Send
-from minos_core._extras import needs_extra
+from minos_core.authoring import needs_extra
 
 _LIBRARIES = ("httpx", "httpx2")
 
@@ -27,7 +26,7 @@ class _Translator:
         # The driver bounds the connections, first come, first served.
         unbounded = self._library.Limits(max_connections=None, max_keepalive_connections=20)
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
-        return self._class(verify=shared_tls_context(), limits=unbounded, cookies=no_cookies)
+        return self._class(verify=tls_context(), limits=unbounded, cookies=no_cookies)
 
     def _start(self, http: Any, send: Send, timeout: float | None) -> Any:
         request = http.build_request(

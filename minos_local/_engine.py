@@ -8,13 +8,10 @@ from typing import Any
 import msgspec
 
 from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, UnsupportedError
-from minos_core._fork import reset_now_and_after_fork
-from minos_core._providers.replies import UNREADABLE
-from minos_core._questions.question_set import check_questions
-from minos_core._questions.wire import question_from_wire
+from minos_core.authoring import now_and_after_fork
 from minos_local._deberta import softmax
 from minos_local._entailment import Entailment, TooLong
-from minos_local._hypotheses import hypotheses, wire_answer
+from minos_local._hypotheses import hypotheses, wire_answers
 
 _MAX_HYPOTHESES = 2000  # minutes of work already
 
@@ -31,7 +28,7 @@ class Engine:
     def __init__(self, model: str) -> None:
         self.model = model
         self._entailment: Entailment | None = None
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()  # one at a time: each already uses every core
@@ -55,28 +52,19 @@ class Engine:
                 ) from error
             return self._entailment
 
-    def error_reply(self, status: int, code: str, message: str) -> HttpResponse:
-        return _reply(status, {"detail": {"error_type": code, "message": message}})
-
-    def listing(self) -> HttpResponse:
-        # The official SDK requires a date, and a folder of weights has none.
-        entry = {"name": self.model, "description": self.DESCRIPTION, "release_date": "1970-01-01"}
-        return _reply(200, {"models": [entry]})
-
     def decide(self, body: bytes) -> HttpResponse:
         try:
             request = msgspec.json.decode(body, type=_Request)
-            questions = _read_questions(request.questions)
-        except (*UNREADABLE, InvalidQuestionsError) as error:
-            return self.error_reply(422, "invalid_request", str(error))
+            # Warnings are for whoever wrote the questions, and not for their server.
+            questions = QuestionSet.from_wire(request.questions, warn=False)
+        except (msgspec.DecodeError, InvalidQuestionsError) as error:
+            return _error_reply(422, "invalid_request", str(error))
         if request.assets or any(question.kind == "box" for question in questions.values()):
-            return self.error_reply(
-                400, "unsupported", "the local model takes no images and no boxes"
-            )
+            return _error_reply(400, "unsupported", "the local model takes no images and no boxes")
         statements = [hypotheses(question) for question in questions.values()]
         if sum(map(len, statements)) > _MAX_HYPOTHESES:
             problem = f"the local model takes {_MAX_HYPOTHESES} options and levels in all"
-            return self.error_reply(400, "invalid_request", problem)
+            return _error_reply(400, "invalid_request", problem)
         state = request.state
         text = state if isinstance(state, str) else msgspec.json.encode(state).decode()
         with self._lock:
@@ -84,11 +72,9 @@ class Engine:
             try:
                 sequences = [model.tokenize(text, each) for each in statements]
             except TooLong as error:
-                return self.error_reply(400, "max_tokens_exceeded", str(error))
-            answers = {
-                name: wire_answer(questions[name], softmax(model.log_odds(each)).tolist())
-                for name, each in zip(questions, sequences, strict=True)
-            }
+                return _error_reply(400, "max_tokens_exceeded", str(error))
+            spreads = [softmax(model.log_odds(each)).tolist() for each in sequences]
+        answers = wire_answers(questions, spreads)
         tokens = sum(len(sequence) for each in sequences for sequence in each)
         usage = {"input_tokens": tokens, "output_tokens": 0}
         return _reply(200, {"model": self.model, "answers": answers, "usage": usage})
@@ -97,11 +83,9 @@ class Engine:
 engine_for = cache(Engine)  # the weights take hundreds of megabytes, so providers share them
 
 
-def _read_questions(wire: dict[str, Any]) -> QuestionSet:
-    # Without warnings, which are for whoever wrote the questions and not for their server.
-    read = [(name, question_from_wire(question)) for name, question in wire.items()]
-    return QuestionSet._trusted(check_questions(read, warn=False))
-
-
 def _reply(status: int, data: object) -> HttpResponse:
     return HttpResponse(status, {"content-type": "application/json"}, msgspec.json.encode(data))
+
+
+def _error_reply(status: int, code: str, message: str) -> HttpResponse:
+    return _reply(status, {"detail": {"error_type": code, "message": message}})

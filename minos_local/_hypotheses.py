@@ -3,25 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minos_core import Question
-from minos_core._answers.confidence import choice_confidence, expected_level, score_confidence
-from minos_core._questions.content import as_text
+from minos_core import DecisionResponse, Question, QuestionSet
+from minos_core.authoring import as_text
 
 
 def hypotheses(question: Question[Any]) -> list[str]:
     """One statement for each outcome: yes then no, or the options or levels in order."""
-    options = question._options
+    criteria = question.criteria
     if question.kind == "score":
-        return [_line(text) for text in options.descriptions]
+        return [_line(text) for text in criteria.values()]
     if question.kind == "choice":
         topics = (
             ": ".join(filter(None, [key.replace("_", " "), _line(text)]))
-            for key, text in zip(options.keys, options.descriptions, strict=True)
+            for key, text in criteria.items()
         )
         return [f"This text is about {topic.rstrip('.')}." for topic in topics]
-    asked, sides = _line(question._wire.get("instructions")), question._wire.get("criteria", {})
+    asked = _line(question.instructions)
     return [
-        " ".join(filter(None, [asked, word, _line(sides.get(side))]))
+        " ".join(filter(None, [asked, word, _line(criteria[side])]))
         for side, word in (("true", "Yes."), ("false", "No."))
     ]
 
@@ -30,17 +29,25 @@ def _line(content: object) -> str:
     return as_text(content).replace("\n", ". ")
 
 
-def wire_answer(question: Question[Any], probabilities: Sequence[float]) -> dict[str, Any]:
-    keys, shown = question._options.keys, [round(p, 4) for p in probabilities]
-    if question.kind == "noul":
-        return {"type": "noul", "noul": shown[0]}
-    answer = {"type": question.kind, "probabilities": dict(zip(keys, shown, strict=True))}
-    if question.kind == "choice":
-        pick = keys[probabilities.index(max(probabilities))]
-        return {**answer, "choice": pick, "confidence": round(choice_confidence(probabilities), 4)}
-    return {
-        **answer,
-        "score": round(expected_level(probabilities), 4),
-        "confidence": round(score_confidence(probabilities), 4),
-        "legend": dict(zip(keys, question._options.descriptions, strict=True)),
+def wire_answers(questions: QuestionSet, spreads: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """`spreads` holds each question's probabilities, in the order of its hypotheses."""
+    given = {
+        name: dict(zip(question.options, spread, strict=True)) if question.options else spread[0]
+        for (name, question), spread in zip(questions.items(), spreads, strict=True)
     }
+    answers = DecisionResponse(questions, given)  # works out the picks and the confidences
+    return {name: _wire_answer(questions[name], answers[name]) for name in questions}
+
+
+def _wire_answer(question: Question[Any], answer: Any) -> dict[str, Any]:
+    if question.kind == "noul":
+        return {"type": "noul", "noul": round(answer.probability, 4)}
+    shown = (round(share, 4) for share in answer.probabilities.values())
+    wire = {
+        "type": question.kind,
+        "probabilities": dict(zip(question.criteria, shown, strict=True)),
+        "confidence": round(answer.confidence, 4),
+    }
+    if question.kind == "choice":
+        return {**wire, "choice": answer.value}
+    return {**wire, "score": round(answer.expected, 4), "legend": question.criteria}

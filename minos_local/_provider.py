@@ -21,19 +21,10 @@ from minos_core import (
     SystemOne,
     ValidationError,
 )
-from minos_core._effects import finished
-from minos_core._extras import needs_extra
-from minos_core._providers.base import RawReply
-from minos_core._providers.capabilities import Capabilities
-from minos_core._providers.http import Profile, check_model
-from minos_core._request import AnyRequest, ServiceRequest
+from minos_core.authoring import ServiceRequest, finished, needs_extra
 
 T = TypeVar("T")
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
-
-
-class _Wire(SystemOne):
-    _profile = Profile(name="local", base_url="http://localhost", capabilities=Capabilities())
 
 
 class Local(Provider):
@@ -48,10 +39,10 @@ class Local(Provider):
             import huggingface_hub  # noqa: F401 (so that its absence shows now)
 
             from minos_local._engine import engine_for
-        name = DEFAULT_MODEL if model is None else str(check_model(os.fspath(model)))
+        name = DEFAULT_MODEL if model is None else os.fspath(model)
+        self._wire = SystemOne(base_url="http://localhost", model=name)  # never connected to
         self.metadata = Metadata("local", None, name)
         self._engine = engine_for(name)
-        self._wire = _Wire(model=name)
         # Calls wait their turn here, where the wait does not count against their timeout.
         self._turns = ConcurrencyLimit(1)
 
@@ -66,24 +57,28 @@ class Local(Provider):
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
         if request.model not in (None, self.metadata.model):
             problem = f"this provider runs {self.metadata.model}; make a Local for another model"
-            return finished(ValidationError(problem, code="model_not_found"))
-        return self._in_process(self._wire.evaluate(request, runtime), request, runtime)
+            return ValidationError(problem, code="model_not_found")
+        flow = self._wire.evaluate(request, runtime)
+        outcome = yield from self._in_process(flow, request.deadline, runtime)
+        return outcome if isinstance(outcome, DecisionError) else outcome.replace(provider="local")
 
-    def _evaluate_raw(
+    def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
-    ) -> Flow[RawReply | DecisionError]:
-        return self._in_process(self._wire._evaluate_raw(request, runtime), request, runtime)
+    ) -> Flow[dict[str, Any] | DecisionError]:
+        return self._in_process(
+            self._wire.evaluate_raw(request, runtime), request.deadline, runtime
+        )
 
-    def _list_models(
+    def list_models(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[list[Model] | DecisionError]:
         return finished([Model(self._engine.model, self._engine.DESCRIPTION)])
 
-    def _in_process(self, flow: Flow[T], request: AnyRequest, runtime: Runtime) -> Flow[T]:
+    def _in_process(self, flow: Flow[T], deadline: float | None, runtime: Runtime) -> Flow[T]:
         try:
             effect: Any = next(flow)
             while True:
-                effect = flow.send((yield from self._answer(effect, request.deadline, runtime)))
+                effect = flow.send((yield from self._answer(effect, deadline, runtime)))
         except StopIteration as done:
             outcome: T = done.value
             return outcome

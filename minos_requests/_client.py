@@ -5,13 +5,9 @@ from http.cookiejar import DefaultCookiePolicy
 from typing import Any, Unpack
 
 import minos_client
-from minos_client._clients.base import ClientOptions
-from minos_client._transport.proxies import Proxies
-from minos_client._transport.sessions import Sessions
-from minos_client._transport.tls import shared_tls_context
+from minos_client.authoring import ClientOptions, Proxies, Sessions, tls_context
 from minos_core import HttpResponse, NetworkError, Provider, ReplyReader, Send
-from minos_core._extras import needs_extra
-from minos_core._http.parser import CUT_SHORT
+from minos_core.authoring import needs_extra
 
 with needs_extra("requests"):
     import requests
@@ -33,11 +29,10 @@ class Client(minos_client.Client):
     ) -> None:
         if http is not None and not isinstance(http, requests.Session):
             raise ValueError(f"http must be a requests.Session, not {type(http).__name__}")
-        self._http = http
-        super().__init__(provider, **options)
+        super().__init__(provider, http=http, **options)
 
-    def _make_transport(self) -> "RequestsTransport":
-        return RequestsTransport(self._http, self.limits.max_connections)
+    def make_transport(self, http: Any) -> "RequestsTransport":
+        return RequestsTransport(http, self.limits.max_connections)
 
 
 class RequestsTransport:
@@ -72,7 +67,7 @@ class RequestsTransport:
 
 def _read(reader: ReplyReader, response: Any, **settings: object) -> None:
     with response:
-        was_read = response._content_consumed  # by one of the app's hooks
+        was_read = response.raw.closed  # by one of the app's hooks
         reader.start(response.status_code, response.headers.copy(), decoded=was_read)
         response.headers.pop("location", None)
         if was_read:
@@ -86,7 +81,8 @@ def _read(reader: ReplyReader, response: Any, **settings: object) -> None:
                 break
             reader.feed(chunk)
         if raw.length_remaining is None and not raw.chunked and not raw.tell():
-            raise NetworkError(CUT_SHORT)  # http.client takes a close for the end of the headers
+            # http.client takes a close for the end of the headers.
+            raise NetworkError("the connection closed before the reply was complete")
 
 
 def _unchanged(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -105,7 +101,7 @@ class _SharedTrust(HTTPAdapter):
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-        return host, {**pool, "ssl_context": shared_tls_context()}
+        return host, {**pool, "ssl_context": tls_context()}
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
         """requests would load its own bundle into that context, for every connection."""

@@ -1,11 +1,13 @@
 """Every public name is a promise, and the packages import only what they need."""
 
 import ast
+import re
 from importlib import import_module
 from importlib.metadata import requires
 
 import pytest
 
+from tests.support.private_names import trespasses
 from tests.support.programs import ROOT, python
 
 EXPORTS = {
@@ -19,7 +21,11 @@ EXPORTS = {
         Retries Runtime Score Send ServerError Signal Sleep SlidingWindow Source Stage Store
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
-        standard_stages
+        standard_stages Spawn Task gather
+    """,
+    "minos_core.authoring": """
+        ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
+        cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """
@@ -27,6 +33,8 @@ EXPORTS = {
         HttpTransport QuestionReport RedisStore RedisTokenBucket Report SqliteStore Transport
         evaluate_frame measure network_error
     """,
+    "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
+    "minos_data": "Progress QuestionReport Report TableError evaluate_file evaluate_frame measure",
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",
     "minos_aiohttp": "AsyncClient",
@@ -77,3 +85,38 @@ print(*sys.modules)
 """
     loaded = set(python("-c", program, server.url).stdout.split())
     assert loaded & {"anyio", "asyncio", "opentelemetry", "numpy", "redis", "sqlite3"} == set()
+
+
+def test_the_contract_on_private_names_sees_each_kind_of_trespass(tmp_path):
+    (tmp_path / "minos_one").mkdir()
+    (tmp_path / "minos_one" / "a.py").write_text(
+        "from minos_two._inside import thing\n"
+        "from minos_two import _thing\n"
+        "from minos_one._inside import _fine\n"
+        "class A:\n"
+        "    def _own(self): return self._own, thing._pipeline\n"
+    )
+    found = [line.split(": ")[1] for line in trespasses(tmp_path)]
+    assert found == ["minos_two._inside.thing", "minos_two._thing", "_pipeline"]
+
+
+def test_no_class_overrides_a_private_member_of_another_package():
+    classes = [getattr(import_module(name), n) for name in EXPORTS for n in EXPORTS[name].split()]
+    for kind in filter(lambda each: isinstance(each, type), classes):
+        owners = {}
+        for base in kind.__mro__:
+            package = base.__module__.partition(".")[0]
+            for name, member in vars(base).items():
+                if re.match("_[a-z]", name) and callable(member) and package.startswith("minos"):
+                    assert owners.setdefault(name, package) == package, (kind, name)
+
+
+def test_nothing_below_the_command_names_a_flag():
+    sources = [path for path in ROOT.glob("minos_*/**/*.py") if "minos_cli" not in path.parts]
+    assert [path for path in sources if re.search(r"[ (\"']--[a-z]", path.read_text("utf-8"))] == []
+
+
+def test_the_names_that_moved_to_minos_data_are_still_in_minos_client():
+    old, new = import_module("minos_client"), import_module("minos_data")
+    for name in ("QuestionReport", "Report", "evaluate_frame", "measure"):
+        assert getattr(old, name) is getattr(new, name)

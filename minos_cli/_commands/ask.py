@@ -7,7 +7,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from minos_cli._options import make_provider, provider_options
+from minos_cli._options import make_client, provider_options
 from minos_cli._questions import load_questions
 from minos_cli._terminal import MOST_BARS, bar, console, label, print_json
 from minos_client import Client
@@ -38,7 +38,7 @@ def ask(
             raise ValueError("standard input is not UTF-8 text") from None
     if not (text or "").strip() and not images:
         raise ValueError("no text to ask about; give it as an argument or on standard input")
-    with Client(make_provider(options), timeout=options["timeout"]) as client:
+    with make_client(Client, options) as client:
         response = client.evaluate(asked, text or "", images=[Image(path) for path in images])
     if as_json:
         print_json(response.to_dict())

@@ -7,19 +7,13 @@ import click
 from rich.console import Console
 from rich.table import Column, Table
 
-from minos_cli._options import (
-    batch_settings,
-    concurrency_for,
-    file_options,
-    layout_of,
-    make_provider,
-    provider_options,
-)
+from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
-from minos_cli._terminal import CALL_FAILED, Stop, console, notice, print_json, shown
-from minos_client import Client, QuestionReport, Report
-from minos_client._measuring.measure import LabelledFile, run_examples
+from minos_cli._terminal import CALL_FAILED, Stop, console, print_json, shown
+from minos_client import Client
+from minos_core.authoring import needs_extra
+from minos_data import QuestionReport, Report, measure
 
 _THRESHOLDS_SHOWN = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -58,18 +52,9 @@ def evaluate(
     asked, columns = load_questions(questions), _label_columns(labels)
     if plot is not None:
         _check_plot(plot)
-    layout = layout_of(options)
-    examples = LabelledFile(source, layout, asked, columns, options["column"], options["limit"])
-    provider = make_provider(options)
-    for note in examples.table.notes:
-        notice(note)
-    concurrency = concurrency_for(provider, options)
-    with (
-        batch_settings(options, concurrency) as settings,
-        Client(provider, **settings) as client,
-        Tally(examples.example_count) as tally,
-    ):
-        report = run_examples(client, examples, concurrency, tally.add)
+    with make_job_client(Client, options, remembered=10_000) as client, Tally() as tally:
+        arguments = job_arguments(options)
+        report = measure(client, asked, source, labels=columns, progress=tally, **arguments)
     if as_json:
         print_json(report.to_dict(target))
     else:
@@ -96,9 +81,11 @@ def _label_columns(labels: tuple[str, ...]) -> dict[str, str]:
 
 def _check_plot(path: Path) -> None:
     """Before the run, so that nothing is paid for a picture that cannot be saved."""
-    from minos_client._measuring.plot import picture_formats
+    with needs_extra("plot"):
+        from matplotlib.backend_bases import FigureCanvasBase
 
-    if path.suffix[1:].lower() not in picture_formats() or not path.parent.is_dir():
+    formats = FigureCanvasBase.get_supported_filetypes()
+    if path.suffix[1:].lower() not in formats or not path.parent.is_dir():
         raise ValueError(f"--plot {path}: name a .png, .svg or .pdf file in a folder that exists")
 
 

@@ -6,7 +6,7 @@ import click
 import msgspec
 from rich.table import Column, Table
 
-from minos_cli._options import make_provider, provider_options
+from minos_cli._options import make_client, provider_options
 from minos_cli._terminal import console, print_json
 from minos_client import Client
 
@@ -16,7 +16,7 @@ from minos_client import Client
 @provider_options
 def models(as_json: bool, **options: Any) -> None:
     """List the provider's models."""
-    with Client(make_provider(options), timeout=options["timeout"]) as client:
+    with make_client(Client, options) as client:
         listing = client.list_models()
     if as_json:
         print_json({"models": msgspec.to_builtins(listing)})

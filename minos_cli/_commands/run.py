@@ -3,23 +3,13 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.table import Table as Grid
 
-from minos_cli._journal import Journal, journal_path
-from minos_cli._options import (
-    Options,
-    batch_settings,
-    concurrency_for,
-    file_options,
-    layout_of,
-    make_provider,
-    provider_options,
-)
+from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
@@ -30,14 +20,10 @@ from minos_cli._terminal import (
     bar,
     console,
     label,
-    notice,
 )
 from minos_client import AsyncClient
-from minos_client._batches.columns import answer_cells, answer_columns, cell_asker
-from minos_client._tables.reading import open_table
-from minos_client._tables.table import Table, format_of
-from minos_client._tables.writing import WriteRow, partial_path, write_table
-from minos_core import DecisionResponse, NetworkError, Outcome, Provider, QuestionSet
+from minos_core import DecisionResponse, NetworkError, Outcome, QuestionSet
+from minos_data import evaluate_file
 
 _MOST_UNREACHED = 50
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
@@ -59,90 +45,55 @@ def run(questions: str, source: Path, output: Path, prefix: str, **options: Any)
     Adds the columns NAME, NAME_certainty and error. If it is stopped, the same command goes on
     without paying for finished rows again.
     """
-    asked, column = load_questions(questions), options["column"]
-    _check_output(output, [source, Path(questions)], options["cache"])
-    table = open_table(source, layout_of(options), [] if column is None else [column])
-    added = answer_columns(asked, prefix)
-    _check_columns(added, table)
-    job = _Job(asked, table, options)
-    provider = make_provider(options)
-    for note in table.notes:
-        notice(note)
+    asked = load_questions(questions)
+    _check_output(output, Path(questions), options["cache"])
+    # The run's progress already knows every earlier row, so its cache only merges calls in flight.
+    client = make_job_client(AsyncClient, options, remembered=0)
+    arguments = {"prefix": prefix, "fresh": options["fresh"], **job_arguments(options)}
     try:
-        with (
-            Journal(journal_path(output), fresh=options["fresh"]) as journal,
-            write_table(output, table, added) as write,
-            job.tally,
-        ):
-            asyncio.run(job.answer_rows(provider, journal, write))
+        with _RunTally(asked) as tally:
+            evaluate_file(client, asked, source, output, progress=tally, **arguments)
     except KeyboardInterrupt:
         raise Stop(f"interrupted; {_GOES_ON}", INTERRUPTED) from None
     except (OSError, sqlite3.Error) as error:
         raise Stop(f"cannot write {output}: {error}; {_GOES_ON}", CALL_FAILED) from None
-    job.summarise(output)
+    finally:
+        asyncio.run(client.aclose())
+    tally.summarise(output)
 
 
-def _check_output(output: Path, inputs: list[Path], cache: str | None) -> None:
-    format_of(output)
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"{output}: the output must be a file in a folder that exists")
-    for written in (output, partial_path(output), journal_path(output)):
-        if written.exists() and any(path.exists() and written.samefile(path) for path in inputs):
-            raise ValueError(f"{output}: the output would overwrite the input; choose another name")
-        if cache is not None and written.resolve() == Path(cache).resolve():
-            raise ValueError(f"{output}: the output would overwrite the cache; choose another name")
+def _check_output(output: Path, questions: Path, cache: str | None) -> None:
+    if output.exists() and questions.exists() and output.samefile(questions):
+        raise ValueError(f"{output}: the output would overwrite the input; choose another name")
+    # The files that are kept beside the output have its name and ".minos-" in front.
+    if cache is not None and str(Path(cache).resolve()).split(".minos-")[0] == str(
+        output.resolve()
+    ):
+        raise ValueError(f"{output}: the output would overwrite the cache; choose another name")
 
 
-def _check_columns(added: list[str], table: Table) -> None:
-    taken = {key.casefold() for key in table.keys}
-    if clashes := [name for name in added if name.casefold() in taken]:
-        names = ", ".join(map(repr, clashes))
-        cure = "give the added columns other names with --prefix, such as --prefix minos_"
-        raise ValueError(f"{table.path} already has the column {names}; {cure}")
-
-
-class _Job:
-    def __init__(self, questions: QuestionSet, table: Table, options: Options) -> None:
+class _RunTally(Tally):
+    def __init__(self, questions: QuestionSet) -> None:
+        super().__init__()
         self._questions = questions
-        self._table = table
-        self._options = options
         self._unreached = 0
-        column = options["column"]
-        self._column = None if column is None or not table.keys else table.key_for(column)
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
-        self.tally = Tally(min(table.row_count, options["limit"] or table.row_count))
 
-    async def answer_rows(self, provider: Provider, journal: Journal, write: WriteRow) -> None:
-        questions, column = self._questions, self._column
-        concurrency = concurrency_for(provider, self._options)
-        rows, ahead = tee(row for _, row in islice(self._table.rows(), self._options["limit"]))
-        states = ahead if column is None else (row.get(column) for row in ahead)
-        with batch_settings(self._options, concurrency, journal) as settings:
-            async with (
-                AsyncClient(provider, **settings) as client,
-                client._run_many(
-                    cell_asker(client._pipeline, questions), states, concurrency
-                ) as batch,
-            ):
-                async for outcome in batch:
-                    write(next(rows), answer_cells(outcome, questions))
-                    self.tally.add(outcome)
-                    self._stop_if_unreachable(outcome)
-                    if isinstance(outcome, DecisionResponse):
-                        for name, counts in self._values.items():
-                            counts[outcome[name].value] += 1
-
-    def _stop_if_unreachable(self, outcome: Outcome) -> None:
+    def advance(self, outcome: Outcome) -> None:
+        super().advance(outcome)
         self._unreached = self._unreached + 1 if isinstance(outcome, NetworkError) else 0
         if self._unreached == _MOST_UNREACHED:
             raise Stop(f"{_MOST_UNREACHED} rows in a row: {outcome}; {_GOES_ON}", CALL_FAILED)
+        if isinstance(outcome, DecisionResponse):
+            for name, counts in self._values.items():
+                counts[outcome[name].value] += 1
 
     def summarise(self, output: Path) -> None:
-        tally, out = self.tally, console()
-        of_all = "" if tally.rows == self._table.row_count else f" of {self._table.row_count:,}"
-        noun = "row" if self._table.row_count == 1 else "rows"
-        out.print(f"Wrote {tally.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
-        out.print(f"{tally.reused:,} reused at no cost, {tally.figures()}", soft_wrap=True)
+        out = console()
+        of_all = "" if self.rows == self.rows_in_file else f" of {self.rows_in_file:,}"
+        noun = "row" if self.rows_in_file == 1 else "rows"
+        out.print(f"Wrote {self.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
+        out.print(f"{self.reused:,} reused at no cost, {self.figures()}", soft_wrap=True)
         for name, counts in self._values.items():
             if counts:
                 out.print(f"\n{name}", style="bold")
@@ -153,7 +104,7 @@ class _Job:
                 if len(counts) > MOST_BARS:
                     grid.add_row("", "", "", f"and {len(counts) - MOST_BARS} more")
                 out.print(grid)
-        if tally.errors:
-            kinds = ", ".join(f"{count:,} {kind}" for kind, count in tally.errors.most_common())
-            problem = f"some rows failed ({kinds}; the first: {tally.first_error})"
+        if self.errors:
+            kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.most_common())
+            problem = f"some rows failed ({kinds}; the first: {self.first_error})"
             raise Stop(f"{problem}; the same command tries only those again", CALL_FAILED)

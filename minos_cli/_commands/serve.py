@@ -8,14 +8,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
+import msgspec
 
 from minos_cli._terminal import notice
-from minos_core import HttpResponse
-from minos_core._effects import without_query
+from minos_client import Client
+from minos_core import DecisionError, HttpResponse
 from minos_local import Local
 
 _MAX_BODY = 1024 * 1024
 _TOO_LARGE = f"the body may be {_MAX_BODY:,} bytes at most"
+_DAY = 86_400
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
@@ -46,7 +48,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, port: int, local: Local) -> None:
-        self.engine = local._engine
+        self.client = Client(local, retries=None, timeout=_DAY)
         self.turn = threading.Lock()
         super().__init__(("127.0.0.1", port), _Handler)
 
@@ -63,13 +65,13 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def _route(self) -> HttpResponse:
-        engine, length = self.server.engine, self.headers.get("Content-Length", "")
-        route = self.command, without_query(self.path).rstrip("/")
+        length = self.headers.get("Content-Length", "")
+        route = self.command, self.path.partition("?")[0].rstrip("/")
         # A web page can point a name of its own at 127.0.0.1.
         if urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname not in _LOOPBACK_NAMES:
             return self._refuse(400, "the Host header must be 127.0.0.1 or localhost")
         if route == ("GET", "/v1/models"):
-            return engine.listing()
+            return _listing(self.server.client)
         if route != ("POST", "/v1/systemone"):
             return self._refuse(404, "the routes are POST /v1/systemone and GET /v1/models")
         if not length.isdecimal():
@@ -101,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.turn:
             if had_to_wait and self._has_caller_left():
                 return self._refuse(408, "the caller left while the model was busy")
-            return self.server.engine.decide(body)
+            return _decide(self.server.client, body)
 
     def _has_caller_left(self) -> bool:
         self.connection.setblocking(False)
@@ -114,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, status: int, message: str) -> HttpResponse:
         self.close_connection = True  # the body may be unread
-        return self.server.engine.error_reply(status, "invalid_request", message)
+        return _error_reply(status, "invalid_request", message)
 
     def _respond(self, reply: HttpResponse) -> None:
         self.send_response(reply.status)
@@ -130,3 +132,31 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         notice(ascii(format % args)[1:-1])
+
+
+def _listing(client: Client) -> HttpResponse:
+    # The official SDK requires a date, and a folder of weights has none.
+    models = [
+        {"name": model.name, "description": model.description, "release_date": "1970-01-01"}
+        for model in client.list_models()
+    ]
+    return _reply(200, {"models": models})
+
+
+def _decide(client: Client, body: bytes) -> HttpResponse:
+    try:
+        return _reply(200, client.evaluate_raw(msgspec.json.decode(body)))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return _error_reply(422, "invalid_request", str(error))
+    except DecisionError as error:
+        if error.status is not None:
+            return _reply(error.status, error.detail)
+        return _error_reply(422, error.code or "invalid_request", error.message)
+
+
+def _error_reply(status: int, code: str, message: str) -> HttpResponse:
+    return _reply(status, {"detail": {"error_type": code, "message": message}})
+
+
+def _reply(status: int, data: object) -> HttpResponse:
+    return HttpResponse(status, {}, msgspec.json.encode(data))

@@ -9,7 +9,7 @@ import anyio
 
 from minos_client._batches.window import Row, Window
 from minos_client._drivers.asynchronous import AsyncDriver
-from minos_client._drivers.event_loop import call_soon, running_loop, spawn, wait_until
+from minos_client._waiting.event_loop import call_soon, running_loop, spawn, wait_until
 from minos_core import Flow, Signal
 
 T_co = TypeVar("T_co", covariant=True)
@@ -111,7 +111,7 @@ class _Tasks:
             try:
                 if self._window.stop.is_set:
                     return self._fail(row, GeneratorExit())
-                outcome = await self._driver.run(flow)
+                outcome = await self._driver.run(flow, False)
             except BaseException as error:
                 self._fail(row, error)
                 if not isinstance(error, Exception):

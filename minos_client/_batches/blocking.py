@@ -6,7 +6,7 @@ from typing import Any
 
 from minos_client._batches.window import Row, Window
 from minos_client._drivers.blocking import BlockingDriver
-from minos_client._drivers.workers import THREADS, block_until
+from minos_client._waiting.workers import THREADS, block_until
 from minos_core import Flow
 
 # A cancelled call ends at once, unless it is inside the user's own blocking code.

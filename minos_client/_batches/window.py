@@ -5,8 +5,7 @@ from collections import deque
 from typing import Any
 
 from minos_core import DecisionError, Signal
-from minos_core._errors import affects_every_call
-from minos_core._settings import whole
+from minos_core.authoring import affects_every_call
 
 MAX_CONCURRENCY = 10_000
 # Finished rows wait in memory behind a slow one, up to this many times the concurrency.
@@ -25,7 +24,9 @@ class Window:
     """The consumer calls every method but `finish` and `fail`, which any thread may call."""
 
     def __init__(self, concurrency: int, at_most: int) -> None:
-        self._concurrency = min(whole("concurrency", concurrency, most=MAX_CONCURRENCY), at_most)
+        if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
+            raise ValueError(f"concurrency must be a whole number, from 1 to {MAX_CONCURRENCY}")
+        self._concurrency = min(concurrency, at_most)
         self._rows: deque[Row] = deque()
         self._lock = threading.Lock()
         self._changed = Signal()

@@ -17,6 +17,7 @@ from minos_core import (
     QuestionSet,
 )
 
+T = TypeVar("T")
 Q = TypeVar("Q", bound=Questions)
 
 
@@ -36,7 +37,10 @@ class AsyncClient(BaseClient[AsyncDriver]):
     ) -> DecisionResponse: ...
     async def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
         """Ask `questions` about `state`. A failure raises its `DecisionError`."""
-        return unwrap(await self._driver.run(self._pipeline.evaluate(questions, state, **options)))
+        outcome = await self._driver.run(self._pipeline.evaluate(questions, state, **options))
+        if isinstance(outcome, DecisionError):
+            raise outcome
+        return outcome
 
     @overload
     async def try_evaluate(
@@ -89,6 +93,13 @@ class AsyncClient(BaseClient[AsyncDriver]):
     ) -> AsyncBatch[Any]:
         return AsyncBatch(self._driver, ask, items, self._window(concurrency))
 
+    async def run(self, flow: Flow[T]) -> T | DecisionError:
+        """Perform any flow's effects on this client's transport, and give what it returns.
+
+        A closed client gives `DisposedError` instead. What the flow raises goes on up.
+        """
+        return await self._driver.run(flow)
+
     async def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
     ) -> dict[str, Any]:
@@ -101,9 +112,9 @@ class AsyncClient(BaseClient[AsyncDriver]):
 
     async def aclose(self) -> None:
         """Flush pending cache writes, then close the stages and the client's own connections."""
-        if not self._driver.closed.is_set:
+        if self._begin_closing():
             with anyio.CancelScope(shield=True):
-                await self._shut_down_on(self._driver.close())
+                await self._shut_down_on(self._driver.unclosed)
 
     async def _shut_down_on(self, driver: AsyncDriver) -> None:
         try:

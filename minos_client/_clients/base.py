@@ -4,7 +4,7 @@ import copy
 import random as system_random
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypedDict, TypeVar, Unpack
 
 from minos_client._batches.window import Window
 from minos_client._drivers.base import Driver
@@ -27,13 +27,11 @@ from minos_core import (
     Stage,
     UnsupportedError,
 )
-from minos_core._clock import SYSTEM_CLOCK
-from minos_core._pipeline import DEFAULT_LIMITS, close_each
-from minos_core._settings import Frozen
-from minos_core._stages.standard import DEFAULT_RETRIES
+from minos_core.authoring import ViewOptions, finished
 
 T = TypeVar("T")
-D = TypeVar("D", bound=Driver)
+D = TypeVar("D", bound=Driver[Any])
+DEFAULT_RETRIES, DEFAULT_LIMITS, SYSTEM_CLOCK = Retries(), Limits(), Clock()
 
 
 class ClientOptions(TypedDict, total=False):
@@ -51,17 +49,20 @@ class ClientOptions(TypedDict, total=False):
 
 
 class CallOptions(TypedDict, total=False):
-    """The keywords of one call. `deadline` is in seconds, and covers all its waits."""
+    """The keywords of one call.
+
+    `deadline` is in seconds, and covers all its waits. `context` is for the stages alone.
+    """
 
     model: str | None
     images: Iterable[Image] | None
     deadline: float | None
+    context: Mapping[str, Any] | None
 
 
-class BaseClient(Frozen, Generic[D]):
+class BaseClient(Generic[D]):
     _send_method: ClassVar[str]
     _driver_class: type[D]
-    _http: Any = None  # the session that an adapter was lent
 
     def __init__(
         self,
@@ -76,45 +77,91 @@ class BaseClient(Frozen, Generic[D]):
         limits: Limits = DEFAULT_LIMITS,
         clock: Clock = SYSTEM_CLOCK,
         random: Callable[[], float] = system_random.random,
+        http: object = None,
     ) -> None:
         """`provider` defaults to TypeSafe. A wrong setting raises `ValueError`."""
-        self._pipeline = pipeline = Pipeline(
+        policy: dict[str, Any] = {} if retries is DEFAULT_RETRIES else {"retries": retries}
+        self._pipeline = Pipeline(
             provider,
             timeout=timeout,
-            retries=retries,
             cache=cache,
             limiter=limiter,
             stages=stages,
             limits=limits,
             clock=clock,
             random=random,
+            **policy,
         )
-        self.metadata: Metadata = pipeline.metadata
-        self.stages = pipeline.stages
-        self.timeout = pipeline.timeout
-        self.limits = limits
+        self._is_view = False
         self._owned: list[object] = []
         if transport is None:
-            if self._http is None and self.metadata.endpoint:
+            if http is None and self.metadata.endpoint:
                 _check_proxy(self.metadata.endpoint)
-            transport = self._make_transport()
+            transport = self.make_transport(http)
             self._owned.append(transport)
-        elif self._http is not None:
+        elif http is not None:
             raise ValueError("give http= or transport=, not both")
         elif not callable(getattr(transport, self._send_method, None)):
             name = type(self).__name__
             raise ValueError(f"the transport of a {name} needs a {self._send_method} method")
         self._driver = self._driver_class(transport, limits, clock)
 
-    def _make_transport(self) -> Transport | AsyncTransport:
+    def make_transport(self, http: Any) -> Transport | AsyncTransport:
+        """An adapter overrides this. `http` is the session that the app lent, or None.
+
+        The client owns the result, and calls its `close` or `aclose` if it has one.
+        """
+        if http is not None:
+            raise ValueError("http= is for an adapter's client, such as minos_httpx.Client")
         return HttpTransport()
+
+    @property
+    def provider(self) -> Provider:
+        """Who answers first."""
+        return self._pipeline.provider
+
+    @property
+    def metadata(self) -> Metadata:
+        """The provider's name, endpoint and default model."""
+        return self._pipeline.metadata
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """The stages, outermost first."""
+        return self._pipeline.stages
+
+    @property
+    def timeout(self) -> float:
+        """Seconds for one attempt."""
+        return self._pipeline.timeout
+
+    @property
+    def limits(self) -> Limits:
+        """The bounds on replies, states and connections."""
+        return self._pipeline.limits
+
+    def with_options(self, **options: Unpack[ViewOptions]) -> Self:
+        """A cheap view of this client, on the same connections and stages, with other settings.
+
+        `api_key`, `timeout`, `limiter` and `stages` replace the client's. `headers` and
+        `extra_body` are added to the provider's. Views share cache entries only if they gave equal
+        credentials. Closing a view does nothing; closing the client ends its views too. A wrong
+        setting raises `ValueError`.
+        """
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__)
+        view._pipeline, view._is_view = self._pipeline.with_options(**options), True
+        return view
 
     @classmethod
     def from_config(cls, settings: Mapping[str, Any], /, **overrides: Any) -> Self:
         """Build a client from plain data, such as a TOML section. Keywords beat the data."""
-        from minos_client._clients.config import build_client
+        from minos_client._clients.config import read_settings  # its schemas take time to build
 
-        return build_client(cls, settings, overrides)
+        options, owned = read_settings(settings, overrides)
+        client = cls(**options)
+        client._owned += owned
+        return client
 
     @classmethod
     def named_from_config(
@@ -148,14 +195,23 @@ class BaseClient(Frozen, Generic[D]):
             )
         options["images"] = tuple(options.get("images") or ())
         evaluate = partial(self._pipeline.evaluate, questions, **options)
-        return lambda state: evaluate(_as_it_is_now(state))
+        return lambda state: (
+            finished(state) if isinstance(state, DecisionError) else evaluate(_as_it_is_now(state))
+        )
 
     def _window(self, concurrency: int) -> Window:
         # More rows than connections would only use up their timeouts in the queue.
         return Window(concurrency, at_most=self.limits.max_connections)
 
+    def _begin_closing(self) -> bool:
+        """End every wait with `Disposed`. Gives whether there is anything to clean up."""
+        if self._is_view or self._driver.closed.is_set:
+            return False
+        self._driver.closed.set()
+        return True
+
     def _close_parts(self) -> Flow[None]:
-        return close_each([*self.stages, *self._owned])
+        return self._pipeline.close(*self._owned)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a client cannot be pickled; send its settings, and use from_config")

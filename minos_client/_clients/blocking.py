@@ -15,6 +15,7 @@ from minos_core import (
     QuestionSet,
 )
 
+T = TypeVar("T")
 Q = TypeVar("Q", bound=Questions)
 
 
@@ -32,7 +33,10 @@ class Client(BaseClient[BlockingDriver]):
     ) -> DecisionResponse: ...
     def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
         """Ask `questions` about `state`. A failure raises its `DecisionError`."""
-        return unwrap(self._driver.run(self._pipeline.evaluate(questions, state, **options)))
+        outcome = self._driver.run(self._pipeline.evaluate(questions, state, **options))
+        if isinstance(outcome, DecisionError):
+            raise outcome
+        return outcome
 
     @overload
     def try_evaluate(
@@ -80,6 +84,13 @@ class Client(BaseClient[BlockingDriver]):
     ) -> Generator[Any, None, None]:
         return run_batch(self._driver, ask, iter(items), self._window(concurrency))
 
+    def run(self, flow: Flow[T]) -> T | DecisionError:
+        """Perform any flow's effects on this client's transport, and give what it returns.
+
+        A closed client gives `DisposedError` instead. What the flow raises goes on up.
+        """
+        return self._driver.run(flow)
+
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
     ) -> dict[str, Any]:
@@ -92,8 +103,8 @@ class Client(BaseClient[BlockingDriver]):
 
     def close(self) -> None:
         """Flush pending cache writes, then close the stages and the client's own connections."""
-        if not self._driver.closed.is_set:
-            driver = self._driver.close()
+        if self._begin_closing():
+            driver = self._driver.unclosed
             try:
                 driver.run(self._driver.background.flush())
             finally:

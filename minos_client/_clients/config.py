@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 import minos_core as core
-from minos_client._clients.base import BaseClient
 
-C = TypeVar("C", bound=BaseClient[Any])
-PROVIDERS: dict[str, Callable[..., core.Provider]] = {
+_PROVIDERS: dict[str, Callable[..., core.Provider]] = {
     "typesafe": core.TypeSafe,
     "openrouter": core.OpenRouter,
     "openai": core.OpenAI,
@@ -90,7 +88,10 @@ class _Client(_Section):
 _CLIENT_KEYS = ("timeout", "limits", "retries", "cache", "limiter")
 
 
-def build_client(kind: type[C], settings: Mapping[str, Any], overrides: dict[str, Any]) -> C:
+def read_settings(
+    settings: Mapping[str, Any], overrides: dict[str, Any]
+) -> tuple[dict[str, Any], list[object]]:
+    """A client's keywords, and what was made for it and is its to close."""
     try:
         # Not strict, so that "30" from an environment variable is a number.
         config = msgspec.convert(settings, _Client, strict=False)
@@ -108,9 +109,7 @@ def build_client(kind: type[C], settings: Mapping[str, Any], overrides: dict[str
     if "limiter" in options:
         options["limiter"] = _limiter(options["limiter"])
         owned.append(options["limiter"])
-    client = kind(**options, **overrides)
-    client._owned += owned
-    return client
+    return options | overrides, owned
 
 
 def _provider(config: _Client) -> core.Provider:
@@ -119,7 +118,7 @@ def _provider(config: _Client) -> core.Provider:
         options["api_key"] = os.environ.get(config.api_key_env)
         if not options["api_key"]:
             raise ValueError("api_key_env names an environment variable that is not set")
-    make = PROVIDERS.get(config.provider) or _plug_in(config.provider)
+    make = _PROVIDERS.get(config.provider) or _plug_in(config.provider)
     try:
         return make(**options)
     except TypeError as error:
@@ -131,13 +130,13 @@ def _plug_in(name: str) -> Callable[..., core.Provider]:
 
     found = entry_points(group=_PLUG_INS)
     if name not in found.names:
-        known = ", ".join([*PROVIDERS, *sorted(found.names)])
+        known = ", ".join([*_PROVIDERS, *sorted(found.names)])
         raise ValueError(f"provider must be one of {known}, not {name!r}")
     make: Callable[..., core.Provider] = found[name].load()
     return make
 
 
-def open_store(location: str) -> core.Store:
+def _open_store(location: str) -> core.Store:
     """A Redis store for a URL, and otherwise a SQLite store for a path."""
     if "://" in location:
         from minos_client._stores.redis import RedisStore
@@ -149,7 +148,7 @@ def open_store(location: str) -> core.Store:
 
 
 def _cache(config: _Cache) -> core.Cache:
-    store = None if config.store is None else open_store(config.store)
+    store = None if config.store is None else _open_store(config.store)
     return core.Cache(**config.given("store"), store=store)
 
 

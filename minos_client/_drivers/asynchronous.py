@@ -2,35 +2,63 @@
 
 import math
 from collections.abc import Awaitable
-from contextlib import AbstractContextManager
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
+import anyio.lowlevel
 
-from minos_client._drivers.asyncio_waits import TimeLimit, current_task
 from minos_client._drivers.background import OnDone
-from minos_client._drivers.base import Driver, attach, not_an_effect, queue_for
-from minos_client._drivers.event_loop import call_soon, running_loop, spawn, wait_until
-from minos_client._drivers.workers import THREADS, Workers
-from minos_core import DecisionError, Effect, Flow, Invoke, ReplyReader, Send, Sleep, Wait
+from minos_client._drivers.base import (
+    Children,
+    Driver,
+    attach,
+    cancel_all,
+    not_an_effect,
+    queue_for,
+)
+from minos_client._transport.origin import origin_of
+from minos_client._transport.protocols import AsyncTransport
+from minos_client._waiting.event_loop import call_soon, running_loop, spawn, wait_until
+from minos_client._waiting.workers import THREADS, Workers
+from minos_core import (
+    DecisionError,
+    Flow,
+    Invoke,
+    ReplyReader,
+    Send,
+    Signal,
+    Sleep,
+    Spawn,
+    Task,
+    Wait,
+)
 
 T = TypeVar("T")
 # Calls with a timeout use THREADS instead, so that abandoned ones cannot starve these.
 _USER_THREADS = Workers(40)
 
 
-class AsyncDriver(Driver):
-    async def run(self, flow: Flow[T]) -> T | DecisionError:
-        """Perform the flow's effects until it ends."""
+class AsyncDriver(Driver[AsyncTransport]):
+    async def run(self, flow: Flow[T], owes_a_turn: bool = True) -> T | DecisionError:
+        """Perform the flow's effects until it ends.
+
+        If nothing is known to have waited, it gives the loop a turn, or a run of cache hits could
+        be neither cancelled nor interleaved.
+        """
+        children: Children = {}
         try:
             if self.closed.is_set and (disposed := self._interruption()):
-                return disposed
+                raise StopIteration(disposed)
             effect = next(flow)
             while True:
                 try:
-                    reply = await self._perform(effect)
+                    if isinstance(effect, Send):
+                        owes_a_turn = owes_a_turn and not self._keeps_time
+                        reply = await self._send(effect)
+                    else:
+                        reply = await self._perform(effect, children)
                 except BaseException as error:
                     effect = flow.throw(error)
                     if not isinstance(error, Exception):
@@ -40,34 +68,77 @@ class AsyncDriver(Driver):
                     effect = flow.send(reply)
         except StopIteration as done:
             result: T = done.value
-            return result
+        except GeneratorExit:  # this coroutine was dropped, and may wait for nothing
+            cancel_all(children)
+            children = {}
+            raise
         finally:
             flow.close()
+            if children:
+                with anyio.CancelScope(shield=True):
+                    for task in cancel_all(children):
+                        await wait_until([task.done], None)
+        if owes_a_turn:
+            await anyio.lowlevel.checkpoint()
+        return result
 
-    def _perform(self, effect: Effect) -> Awaitable[object]:
-        if isinstance(effect, Send):
-            return self._send(effect)
+    def start(self, flow: Flow[T], task: Task[T]) -> None:
+        loop = running_loop()
+
+        def cancelled(error: BaseException) -> None:
+            flow.close()
+            if not task.done.is_set:
+                task.cancel()
+                task.finish(error=error)
+
+        async def work() -> None:
+            with anyio.CancelScope() as scope:
+                task.cancelled.subscribe(partial(call_soon, loop, scope.cancel))
+                if task.cancelled.is_set:
+                    return cancelled(GeneratorExit())
+                try:
+                    result = await self.run(flow, False)
+                except Exception as error:
+                    task.finish(error=error)
+                except BaseException as error:
+                    cancelled(error)
+                    raise
+                else:
+                    task.finish(result)
+            return None
+
+        spawn(loop, work, cancelled)
+
+    async def _perform(self, effect: Sleep | Wait | Invoke | Spawn, children: Children) -> object:
         if isinstance(effect, Sleep):
-            return self._wait([], self._clock.real_delay(effect.seconds))
+            return await self._wait([], self._clock.real_delay(effect.seconds))
         if isinstance(effect, Wait):
-            return self._wait([effect.signal], effect.timeout)
+            return await self._wait([effect.signal], effect.timeout)
         if isinstance(effect, Invoke):
-            return self._invoke(effect)
+            return await self._invoke(effect)
+        if isinstance(effect, Spawn):
+            return self._spawn(effect, children)
         return not_an_effect(effect)
 
-    async def _wait(self, signals: list[Any], timeout: float | None) -> object:
+    async def _wait(self, signals: list[Signal], timeout: float | None) -> object:
         await wait_until([self.closed, *signals], timeout)
         return self._interruption()
 
     async def _send(self, send: Send) -> object:
-        reader, gate = ReplyReader(send), self._gate(send)
-        if not gate.try_acquire() and (refusal := await self.run(queue_for(gate, send, reader))):
+        reader = ReplyReader(send)
+        gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
+        if not gate.try_acquire() and (
+            refusal := await self.run(queue_for(gate, send, reader), False)
+        ):
             return refusal
         detach = None if send.context is None else attach(send.context)
         try:
             if self.closed.is_set:
                 return self._interruption()
-            with self._time_limit(reader.time_left()):
+            if self._keeps_time:
+                return await self._transport.asend(send, reader)
+            # Not asyncio's timeout, which ignores the anyio shields that httpx cleans up behind.
+            with anyio.move_on_after(reader.time_left()):
                 return await self._transport.asend(send, reader)
             return reader.timed_out()
         except Exception as error:
@@ -77,17 +148,12 @@ class AsyncDriver(Driver):
             if detach is not None:
                 detach()
 
-    def _time_limit(self, seconds: float) -> AbstractContextManager[object]:
-        # asyncio's own cancellation ignores the anyio shields that httpx cleans up behind.
-        task = current_task() if getattr(self._transport, "_needs_no_shield", False) else None
-        return anyio.move_on_after(seconds) if task is None else TimeLimit(task, seconds)
-
     async def _invoke(self, invoke: Invoke) -> object:
         detach = None if invoke.context is None else attach(invoke.context)
         try:
             if invoke.on_done is None:
                 return await _call(invoke)
-            self._start_in_background(invoke, self.background.track(invoke.on_done))
+            self._start_in_background(invoke, self.background.track(invoke))
             return None
         finally:
             if detach is not None:
@@ -95,8 +161,8 @@ class AsyncDriver(Driver):
 
     def _start_in_background(self, invoke: Invoke, done: OnDone) -> None:
         loop = running_loop()
-        if iscoroutinefunction(invoke.function):
-            spawn(loop, lambda: _report(done, invoke.function(*invoke.args)), done)
+        if iscoroutinefunction(invoke.function) or invoke.timeout is not None:
+            spawn(loop, lambda: _report(done, _call(invoke)), done)
         else:
             self.background.workers.submit(_run_off_loop, invoke, loop, done)
 

@@ -1,17 +1,21 @@
-"""Work that outlives its call, such as a cache write, and the flush that waits for it."""
+"""Work that outlives its call (a cache write, a detached flow) and the flush that waits for it."""
 
 import atexit
+import time
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from minos_client._drivers.workers import Workers, block_until
-from minos_core import Flow, Signal, Wait
-from minos_core._fork import reset_now_and_after_fork
+from minos_client._waiting.workers import Workers, block_until
+from minos_core import Flow, Invoke, Signal, Task, Wait
+from minos_core.authoring import now_and_after_fork
 
 OnDone = Callable[[BaseException | None], None]
+MAX_DETACHED = 256
 # A flush gives up after this long without one success, so a dead store cannot hang it.
 _PATIENCE = 5.0
+_GRACE_FOR_DETACHED = 2.0
 _THREADS = 4
 
 
@@ -19,35 +23,51 @@ class Background:
     def __init__(self) -> None:
         self.workers = Workers(_THREADS)
         self._successes = 0
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
         _ALL.add(self)
 
     def _reset(self) -> None:
-        self._pending: dict[object, OnDone] = {}
+        self._pending: set[object] = set()
+        self._detached: set[Task[Any]] = set()
         self._drained = Signal()
 
-    def track(self, on_done: OnDone) -> OnDone:
-        """Count one piece of work as pending until the function that this gives is called."""
-        ticket = object()
-        self._pending[ticket] = on_done
-        return partial(self._finish, ticket)
+    @property
+    def has_room(self) -> bool:
+        return len(self._detached) < MAX_DETACHED
 
-    def _finish(self, ticket: object, error: BaseException | None) -> None:
-        try:
-            if on_done := self._pending.get(ticket):
-                on_done(error)
-        finally:
-            self._pending.pop(ticket, None)
+    def adopt(self, task: Task[Any]) -> None:
+        self._detached.add(task)
+        task.done.subscribe(partial(self._detached.discard, task))
+
+    def track(self, invoke: Invoke) -> OnDone:
+        """Count `invoke` as pending until the function that this gives is called."""
+        ticket = object()
+        self._pending.add(ticket)
+        return partial(self._finish, ticket, invoke)
+
+    def _finish(self, ticket: object, invoke: Invoke, error: BaseException | None) -> None:
+        if ticket in self._pending:
+            invoke.report(error)
+            self._pending.discard(ticket)
             self._successes += error is None
-            if not self._pending:
-                self._drained.set()
+        if not self._pending:
+            self._drained.set()
 
     def flush(self) -> Flow[None]:
+        yield from self._wait_for_detached(_GRACE_FOR_DETACHED)
+        for task in list(self._detached):
+            task.cancel()
+        yield from self._wait_for_detached(_PATIENCE)
         successes = None
         while successes != self._successes:
             successes, self._drained = self._successes, Signal()
             if self._pending:
                 yield Wait(self._drained, _PATIENCE)
+
+    def _wait_for_detached(self, seconds: float) -> Flow[None]:
+        give_up_at = time.monotonic() + seconds
+        for task in list(self._detached):
+            yield Wait(task.done, max(0.0, give_up_at - time.monotonic()))
 
 
 _ALL: "weakref.WeakSet[Background]" = weakref.WeakSet()

@@ -1,7 +1,9 @@
 """The parts of driving a flow that do not wait, shared by both drivers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from functools import cached_property, partial
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from minos_client._drivers.background import Background
 from minos_client._transport.origin import Origin, origin_of
@@ -13,43 +15,68 @@ from minos_core import (
     Flow,
     Limits,
     NetworkError,
+    OverloadedError,
     ReplyReader,
     Send,
     Signal,
+    Spawn,
+    Task,
 )
-from minos_core._clock import SYSTEM_CLOCK
-from minos_core._fork import reset_now_and_after_fork
+from minos_core.authoring import now_and_after_fork
+
+T = TypeVar("T")
+Transport_ = TypeVar("Transport_")
+Children = dict[Task[Any], None]
+_SYSTEM_CLOCK = Clock()
 
 
-class Driver:
-    def __init__(self, transport: Any, limits: Limits, clock: Clock) -> None:
+class Driver(ABC, Generic[Transport_]):
+    def __init__(self, transport: Transport_, limits: Limits, clock: Clock) -> None:
         self._transport = transport
+        self._keeps_time = getattr(transport, "keeps_time", False)
         self._limits = limits
         self._clock = clock
         self._gates: dict[Origin, ConcurrencyLimit] = {}
         self.background = Background()
         self.closed = Signal()
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         if not self.closed.is_set:
             self.closed = Signal()
 
-    def close(self) -> Self:
-        """End every wait with `Disposed`, and give a driver for the clean-up to run on."""
-        self.closed.set()
-        return type(self)(self._transport, self._limits, self._clock)
+    @cached_property
+    def unclosed(self) -> Self:
+        """A twin that closing does not interrupt: for detached flows, and for the clean-up."""
+        twin = type(self)(self._transport, self._limits, self._clock)
+        twin._gates, twin.background = self._gates, self.background
+        return twin
+
+    @abstractmethod
+    def start(self, flow: Flow[T], task: Task[T]) -> None:
+        """Run `flow` beside the caller, until it ends or `task` is cancelled."""
+
+    def _spawn(self, spawn: Spawn, children: Children) -> Task[Any]:
+        task = Task[Any](spawn.detached)
+        if not spawn.detached:
+            children[task] = None
+            task.done.subscribe(partial(children.pop, task, None))
+            self.start(spawn.flow, task)
+        elif self.closed.is_set or not self.background.has_room:
+            spawn.flow.close()
+            task.finish(self._interruption() or OverloadedError("too many flows are detached"))
+        else:
+            self.background.adopt(task)
+            self.unclosed.start(spawn.flow, task)
+        return task
 
     def _interruption(self) -> DisposedError | None:
         return DisposedError("the client is closed") if self.closed.is_set else None
 
-    def _gate(self, send: Send) -> ConcurrencyLimit:
+    def _new_gate(self, send: Send) -> ConcurrencyLimit:
         """The queue for an endpoint's connections. It is here so that every stack is fair."""
-        origin = origin_of(send.url)
-        gate = self._gates.get(origin)
-        if gate is None:
-            gate = self._gates.setdefault(origin, ConcurrencyLimit(self._limits.max_connections))
-        return gate
+        gate = ConcurrencyLimit(self._limits.max_connections)
+        return self._gates.setdefault(origin_of(send.url), gate)
 
     def _transport_failed(self, error: Exception) -> DecisionError:
         """An expected failure enters the flow as a value. Anything else is a bug, and is raised."""
@@ -66,8 +93,15 @@ class Driver:
 def queue_for(
     gate: ConcurrencyLimit, send: Send, reader: ReplyReader
 ) -> Flow[DecisionError | None]:
-    refusal = yield from gate.acquire(SYSTEM_CLOCK, SYSTEM_CLOCK.now() + send.timeout)
+    refusal = yield from gate.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout)
     return refusal if refusal is None or isinstance(refusal, DisposedError) else reader.timed_out()
+
+
+def cancel_all(children: Children) -> list[Task[Any]]:
+    left = list(children)
+    for task in left:
+        task.cancel()
+    return left
 
 
 def attach(context: Any) -> Callable[[], None]:

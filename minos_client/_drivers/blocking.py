@@ -1,30 +1,55 @@
 """Drives flows on the calling thread."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from minos_client._drivers.background import OnDone
-from minos_client._drivers.base import Driver, attach, not_an_effect, queue_for
-from minos_client._drivers.workers import THREADS, block_until, call_to_the_end
-from minos_core import DecisionError, Effect, Flow, Invoke, ReplyReader, Send, Signal, Sleep, Wait
+from minos_client._drivers.base import (
+    Children,
+    Driver,
+    attach,
+    cancel_all,
+    not_an_effect,
+    queue_for,
+)
+from minos_client._transport.origin import origin_of
+from minos_client._transport.protocols import Transport
+from minos_client._waiting.workers import THREADS, block_until, call_to_the_end
+from minos_core import (
+    DecisionError,
+    Flow,
+    Invoke,
+    ReplyReader,
+    Send,
+    Signal,
+    Sleep,
+    Spawn,
+    Task,
+    Wait,
+)
 
 T = TypeVar("T")
 
 
 class Cancelled(BaseException):
-    """Ends a call whose batch was left."""
+    """Ends a flow whose task was cancelled."""
 
 
-class BlockingDriver(Driver):
+class BlockingDriver(Driver[Transport]):
     def run(self, flow: Flow[T], stop: Signal | None = None) -> T | DecisionError:
         """Perform the flow's effects until it ends. Setting `stop` cancels it."""
+        children: Children = {}
         try:
             if self.closed.is_set and (disposed := self._interruption()):
                 return disposed
             effect = next(flow)
             while True:
                 try:
-                    reply = self._perform(effect, stop)
+                    if stop is not None and stop.is_set:
+                        raise Cancelled
+                    if isinstance(effect, Send):
+                        reply = self._send(effect, stop)
+                    else:
+                        reply = self._perform(effect, stop, children)
                 except BaseException as error:
                     effect = flow.throw(error)
                     if not isinstance(error, Exception):
@@ -37,12 +62,27 @@ class BlockingDriver(Driver):
             return result
         finally:
             flow.close()
+            for task in cancel_all(children) if children else ():
+                block_until([task.done], None)
 
-    def _perform(self, effect: Effect, stop: Signal | None) -> object:
-        if stop is not None and stop.is_set:
-            raise Cancelled
-        if isinstance(effect, Send):
-            return self._send(effect, stop)
+    def start(self, flow: Flow[T], task: Task[T]) -> None:
+        def work() -> None:
+            try:
+                result = self.run(flow, task.cancelled)
+            except BaseException as error:
+                task.finish(error=error)
+            else:
+                task.finish(result)
+
+        try:
+            THREADS.submit(work)
+        except RuntimeError as error:  # the system has no thread to give
+            flow.close()
+            task.finish(error=error)
+
+    def _perform(
+        self, effect: Sleep | Wait | Invoke | Spawn, stop: Signal | None, children: Children
+    ) -> object:
         if isinstance(effect, Sleep):
             self._wait([self.closed], self._clock.real_delay(effect.seconds), stop)
             return self._interruption()
@@ -51,6 +91,8 @@ class BlockingDriver(Driver):
             return self._interruption()
         if isinstance(effect, Invoke):
             return self._invoke(effect, stop)
+        if isinstance(effect, Spawn):
+            return self._spawn(effect, children)
         return not_an_effect(effect)
 
     def _wait(self, signals: list[Signal], timeout: float | None, stop: Signal | None) -> None:
@@ -59,7 +101,8 @@ class BlockingDriver(Driver):
             raise Cancelled
 
     def _send(self, send: Send, stop: Signal | None) -> object:
-        reader, gate = ReplyReader(send), self._gate(send)
+        reader = ReplyReader(send)
+        gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
         if not gate.try_acquire() and (refusal := self.run(queue_for(gate, send, reader), stop)):
             return refusal
         detach = None if send.context is None else attach(send.context)
@@ -79,7 +122,7 @@ class BlockingDriver(Driver):
     def _send_until(self, stop: Signal, send: Send, reader: ReplyReader) -> object:
         stop.subscribe(reader.abort)
         try:
-            if getattr(self._transport, "_wakes_on_abort", False):
+            if self._keeps_time:
                 return self._transport.send(send, reader)
             # An HTTP library's blocked read cannot be interrupted, but it can be left behind.
             job = THREADS.submit(self._transport.send, send, reader)
@@ -95,24 +138,25 @@ class BlockingDriver(Driver):
     def _invoke(self, invoke: Invoke, stop: Signal | None) -> object:
         detach = None if invoke.context is None else attach(invoke.context)
         try:
-            if invoke.on_done is not None:
-                done = self.background.track(invoke.on_done)
-                self.background.workers.submit(_report, done, invoke.function, *invoke.args)
-                return None
-            if invoke.timeout is None:
-                return call_to_the_end(invoke.function, *invoke.args)
-            job = THREADS.submit(call_to_the_end, invoke.function, *invoke.args)
-            self._wait([job.done], invoke.timeout, stop)
-            return job.result()
+            if invoke.on_done is None:
+                return self._call(invoke, stop)
+            self.background.workers.submit(self._report, invoke, self.background.track(invoke))
+            return None
         finally:
             if detach is not None:
                 detach()
 
+    def _call(self, invoke: Invoke, stop: Signal | None) -> object:
+        if invoke.timeout is None and stop is None:
+            return call_to_the_end(invoke.function, *invoke.args)
+        job = THREADS.submit(call_to_the_end, invoke.function, *invoke.args)
+        self._wait([job.done], invoke.timeout, stop)
+        return job.result()
 
-def _report(done: OnDone, function: Callable[..., Any], *args: Any) -> None:
-    try:
-        call_to_the_end(function, *args)
-    except BaseException as error:
-        done(error)
-    else:
-        done(None)
+    def _report(self, invoke: Invoke, done: OnDone) -> None:
+        try:
+            self._call(invoke, None)
+        except BaseException as error:
+            done(error)
+        else:
+            done(None)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable
 from typing import Any
 
-from minos_core._extras import needs_extra
+from minos_core.authoring import needs_extra
 
 # Frees a thread that a call has stopped waiting for. Options in the URL override it.
 _SOCKET_TIMEOUT = 2.0

@@ -1,31 +1,33 @@
 """One token bucket for every process that can reach a Redis server."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from minos_client._stores.redis import RedisBacked
-from minos_core import Clock, Flow, Invoke, TokenBucket
-from minos_core._outage import Outage
-from minos_core._signals import events
+from minos_core.authoring import SharedBucket
 
-_TIMEOUT = 0.5
-_PAUSE = 2.0
 # The key holds the moment at which the bucket is full again, in microseconds on Redis's clock.
-# The script takes a token and gives 0, or gives the microseconds until there is one.
-_TAKE = """
+# No reservation puts that later than `latest`, so a later one means that the clock stepped back.
+_RESERVE = """
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
 local interval, burst = tonumber(ARGV[1]), tonumber(ARGV[2])
+local wanted, horizon = tonumber(ARGV[3]), tonumber(ARGV[4])
 local full_at = math.max(tonumber(redis.call('GET', KEYS[1])) or 0, now)
+local latest = now + burst * interval + horizon
+if full_at > latest + 1e6 then full_at = now end
 local wait = full_at - now - (burst - 1) * interval
-if wait >= 1 then return math.ceil(wait) end
-full_at = full_at + interval
-local lifetime = string.format('%d', math.ceil((full_at - now) / 1000) + 1)
-redis.call('SET', KEYS[1], string.format('%.1f', full_at), 'PX', lifetime)
-return 0
+local taken = math.max(0, math.min(wanted, math.floor((horizon - wait) / interval) + 1))
+if taken > 0 then
+    full_at = full_at + taken * interval
+    local lifetime = string.format('%d', math.ceil((full_at - now) / 1000) + 1)
+    redis.call('SET', KEYS[1], string.format('%.1f', full_at), 'PX', lifetime)
+end
+return {taken, math.ceil(wait)}
 """
 
 
-class RedisTokenBucket(TokenBucket, RedisBacked):
+class RedisTokenBucket(SharedBucket, RedisBacked, fixed="key"):
     """Holds all users of one `key` to `rate` attempts a second, in bursts of up to `burst`.
 
     Takes a URL or a redis-py client. While Redis is away, each process keeps the rate by itself.
@@ -43,28 +45,20 @@ class RedisTokenBucket(TokenBucket, RedisBacked):
         super().__init__(rate, burst, queue_limit=queue_limit)
         self.key = key
         self._connect(url)
-        self._script = self._redis.register_script(_TAKE)
-        self._outage = Outage(_PAUSE)
+        self._script = self._redis.register_script(_RESERVE)
 
-    def _take_at_once(self, now: float) -> bool:
-        return False  # only Redis knows
+    def reserve(
+        self, count: int, horizon: float
+    ) -> tuple[int, float] | Awaitable[tuple[int, float]]:
+        """Take tokens in one script, on Redis's clock."""
+        arguments = [1e6 / self.rate, self.burst, count, horizon * 1e6]
+        reply = self._script([f"{self.key}:v1"], arguments)
+        return _once_it_comes(reply) if isinstance(reply, Awaitable) else _in_seconds(reply)
 
-    def _claim(self, clock: Clock) -> Flow[float]:
-        # The local bucket is kept too. It spares Redis the calls that could not succeed, and
-        # holds the right number of tokens when Redis goes away.
-        with self._lock:
-            delay = self._delay(clock.now(), 0)
-        if delay <= 1e-6 and self._outage.may_try(clock.now()):
-            arguments = [f"{self.key}:v1"], [1e6 / self.rate, self.burst]
-            try:
-                microseconds: int = yield Invoke(self._script, arguments, _TIMEOUT)
-            except Exception as error:
-                if self._outage.failed(clock.now()):
-                    events.emit("SharedLimiterFailed", error, fallback="limiting locally")
-            else:
-                self._outage.succeeded()
-                if microseconds == 0:
-                    with self._lock:
-                        self._take(clock.now())
-                return microseconds / 1e6
-        return (yield from super()._claim(clock))
+
+def _in_seconds(reply: list[int]) -> tuple[int, float]:
+    return reply[0], reply[1] / 1e6
+
+
+async def _once_it_comes(reply: Awaitable[list[int]]) -> tuple[int, float]:
+    return _in_seconds(await reply)

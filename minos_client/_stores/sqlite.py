@@ -4,9 +4,10 @@ import os
 import sqlite3
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
-from minos_core._fork import reset_now_and_after_fork
+from minos_core.authoring import now_and_after_fork
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4D696E6F  # "Mino"
@@ -19,6 +20,10 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# Checkpoints are rare, since each needs an fsync.
+_HOLD = (
+    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA wal_autocheckpoint = 10000; BEGIN EXCLUSIVE; COMMIT"
+)
 # Closing a parent's connection in a child could checkpoint and delete the parent's log.
 _inherited: list[sqlite3.Connection] = []
 
@@ -27,13 +32,17 @@ class SqliteStore:
     """Keeps cache entries in a file that processes can share, and that survives a kill.
 
     The file is opened on first use. `open` does that now, and raises if it cannot be done.
+
+    An `exclusive` store keeps every other process out while it is open, and groups its writes:
+    none is safe until `commit` or `close`.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, exclusive: bool = False) -> None:
+        self._is_exclusive = exclusive
         self._connection: sqlite3.Connection | None = None
         self._path = Path(path).expanduser().absolute()
         self._writes = 0
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -53,6 +62,8 @@ class SqliteStore:
     def set(self, key: str, value: bytes, ttl: float) -> None:
         with self._lock:
             database, now = self._database(), time.time()
+            if self._is_exclusive and not database.in_transaction:
+                database.execute("BEGIN")
             database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, now + ttl))
             if self._writes % _WRITES_PER_SWEEP == 0:
                 # Row ids follow the order of writing, so the oldest need no index to be found.
@@ -63,12 +74,23 @@ class SqliteStore:
                 )
             self._writes += 1
 
+    def commit(self) -> None:
+        """Make an exclusive store's writes safe from a kill."""
+        with self._lock:
+            self._database().commit()
+
+    def clear(self) -> None:
+        """Delete every entry."""
+        with self._lock:
+            self._database().execute("DELETE FROM entries")
+
     def close(self) -> None:
         """Close the file. It reopens if the store is used again."""
         with self._lock:
             connection, self._connection = self._connection, None
             if connection is not None:
-                connection.close()
+                with closing(connection):
+                    connection.commit()
 
     def __del__(self) -> None:
         if self._connection is not None:
@@ -82,7 +104,11 @@ class SqliteStore:
                     self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
                 )
                 try:
+                    if self._is_exclusive:
+                        connection.execute("PRAGMA busy_timeout = 0")
                     _prepare(connection)
+                    if self._is_exclusive:
+                        connection.executescript(_HOLD)
                 except BaseException:
                     connection.close()
                     raise

@@ -1,25 +1,43 @@
-"""Waits for the built-in transport's sockets on an event loop."""
+"""Waits for the built-in transport's sockets on an event loop, within the attempt's time."""
+
+import asyncio
+import sys
 
 import anyio
 
-from minos_client._drivers import asyncio_waits
-from minos_client._drivers.event_loop import wait_until
 from minos_client._transport.sockets import Ready
-from minos_core import Signal
+from minos_client._waiting.event_loop import running_loop, wait_until
+from minos_core import ReplyReader, Signal
+
+# Windows' default loop cannot watch a socket, which anyio makes up for with a thread.
+_CAN_WATCH_SOCKETS = sys.platform != "win32"
 
 
-async def wait(step: Ready | Signal) -> bool:
+async def wait(step: Ready | Signal, reader: ReplyReader) -> bool:
     if isinstance(step, Signal):
-        await wait_until([step], None)
+        while not step.is_set:
+            await wait_until([step], reader.time_left())
         return True
-    descriptor = step.sock.fileno()
-    if step.for_writing:
-        with anyio.move_on_after(step.patience) as scope:
-            await anyio.wait_writable(descriptor)
-        return not scope.cancelled_caught
-    task = asyncio_waits.current_task()
-    if task is None or not asyncio_waits.CAN_WATCH_SOCKETS:
-        await anyio.wait_readable(descriptor)
-    else:
-        await asyncio_waits.wait_readable(task.get_loop(), descriptor)
-    return True
+    loop, descriptor = running_loop(), step.sock.fileno()
+    if not step.for_writing and _CAN_WATCH_SOCKETS and isinstance(loop, asyncio.AbstractEventLoop):
+        # Every call waits here, where anyio's way would add a third to its cost.
+        woken = loop.create_future()
+        timer = loop.call_later(reader.time_left(), _resolve, woken)
+        loop.add_reader(descriptor, _resolve, woken)
+        try:
+            await woken
+        finally:
+            timer.cancel()
+            loop.remove_reader(descriptor)
+        return True  # if it was the time that ran out, the next wait says so
+    while True:
+        with anyio.move_on_after(min(reader.time_left(), step.patience or sys.maxsize)):
+            await (anyio.wait_writable if step.for_writing else anyio.wait_readable)(descriptor)
+            return True
+        if step.patience is not None:
+            return False
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)

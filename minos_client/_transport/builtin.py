@@ -7,13 +7,12 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Literal
 
-from minos_client._drivers.workers import block_until
 from minos_client._transport.pool import Pool
 from minos_client._transport.proxies import Proxies
 from minos_client._transport.sockets import Ready, Steps
+from minos_client._waiting.workers import block_until
 from minos_core import HttpResponse, ReplyReader, Send, Signal
-from minos_core._extras import needs_extra
-from minos_core._http.parser import H11Parser, ResponseParser
+from minos_core.authoring import ResponseParser, needs_extra
 
 _LONGEST_POLL = 86_400.0  # poll() counts milliseconds in a C int
 
@@ -25,8 +24,7 @@ class HttpTransport:
     `env` is where the proxy variables are read from.
     """
 
-    _wakes_on_abort = True
-    _needs_no_shield = True
+    keeps_time = True
 
     def __init__(
         self,
@@ -38,7 +36,9 @@ class HttpTransport:
         self._pool = Pool(Proxies(env), ssl_context, _parser_class(parser))
 
     def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
-        steps = self._steps(request, reader)
+        steps = self._pool.exchange(request, reader)
+        if request.context is not None:
+            steps = _traced(steps, reader)
         try:
             step = next(steps)
             while True:
@@ -51,14 +51,13 @@ class HttpTransport:
             raise
 
     async def asend(self, request: Send, reader: ReplyReader) -> HttpResponse:
-        steps, wait = self._steps(request, reader), _async_waits().wait
+        steps, wait = self._pool.exchange(request, reader), _async_waits().wait
+        if request.context is not None:
+            steps = _traced(steps, reader)
         try:
             step = next(steps)
             while True:
-                is_ready = await wait(step)
-                if not is_ready:
-                    reader.time_left()  # older anyio swallows a cancellation that meets its own
-                step = steps.send(is_ready)
+                step = steps.send(await wait(step, reader))
         except StopIteration as done:
             reply: HttpResponse = done.value
             return reply
@@ -70,21 +69,18 @@ class HttpTransport:
         """Close the connections. The transport opens new ones if it is used again."""
         self._pool.close()
 
-    def _steps(self, request: Send, reader: ReplyReader) -> Steps[HttpResponse]:
-        steps = self._pool.exchange(request, reader)
-        if request.context is None:
-            return steps
-        from minos_client._transport.attempt_span import traced
 
-        return traced(steps, request, reader)
+def _traced(steps: Steps[HttpResponse], reader: ReplyReader) -> Steps[HttpResponse]:
+    with reader.span():
+        return (yield from steps)
 
 
 @cache
-def _parser_class(name: str | None) -> Callable[[], ResponseParser]:
+def _parser_class(name: str | None) -> Callable[[], ResponseParser | None]:
     if name not in (None, "h11", "httptools"):
         raise ValueError(f"parser must be 'h11' or 'httptools', not {name!r}")
     if name == "h11" or (name is None and find_spec("httptools") is None):
-        return H11Parser
+        return lambda: None  # HttpConnection's own
     with needs_extra("fast"):
         from minos_client._transport.fast_parser import HttptoolsParser
     return HttptoolsParser

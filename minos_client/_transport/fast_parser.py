@@ -2,8 +2,10 @@
 
 import httptools
 
-from minos_core import DecisionError, NetworkError, ReplyReader
-from minos_core._http.parser import CUT_SHORT, MAX_HEAD_BYTES, NOT_HTTP, decode_headers
+from minos_client._transport.sockets import MAX_HEAD_BYTES
+from minos_core import DecisionError, ReplyReader
+
+_FRAMING = ("content-length", "transfer-encoding")
 
 
 class HttptoolsParser:
@@ -22,12 +24,8 @@ class HttptoolsParser:
 
     def feed(self, data: bytes) -> bool:
         if not data:
-            if self._has_head and not self._headers.keys() & {
-                "content-length",
-                "transfer-encoding",
-            }:
-                return True  # a body with no stated length ends with the connection
-            raise NetworkError(CUT_SHORT)
+            # A body with no stated length ends with the connection.
+            return self._has_head and self._headers.keys().isdisjoint(_FRAMING)
         self._bytes_since_body += len(data)
         try:
             self._parser.feed_data(data)
@@ -36,9 +34,9 @@ class HttptoolsParser:
             if isinstance(error.__context__, DecisionError):  # from the reader, in a callback
                 raise error.__context__ from None
             if not self._is_whole:
-                raise NetworkError(NOT_HTTP) from None
+                raise ValueError("not HTTP") from None
         if self._bytes_since_body > MAX_HEAD_BYTES and not self._is_whole:
-            raise NetworkError(NOT_HTTP)  # httptools itself would buffer endless headers
+            raise ValueError("endless headers")  # httptools itself would buffer them
         return self._is_whole
 
     def on_message_begin(self) -> None:
@@ -50,7 +48,8 @@ class HttptoolsParser:
         status = self._parser.get_status_code()
         if status >= 200:
             self._has_head = True
-            self._headers = decode_headers(self._fields.items())
+            for name, value in self._fields.items():
+                self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").rstrip()
             self._reader.start(status, self._headers)
 
     def on_body(self, chunk: bytes) -> None:

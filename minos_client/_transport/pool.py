@@ -10,22 +10,19 @@ import ssl
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from minos_client._transport import sockets
 from minos_client._transport.origin import Origin, origin_of
 from minos_client._transport.protocols import network_error
 from minos_client._transport.proxies import Proxies, Proxy
-from minos_client._transport.sockets import Ready, Steps
-from minos_client._transport.tls import shared_tls_context
+from minos_client._transport.sockets import MAX_HEAD_BYTES, Ready, Steps
+from minos_client._transport.tls import tls_context
 from minos_core import DecisionError, HttpConnection, HttpResponse, NetworkError, ReplyReader, Send
-from minos_core._fork import reset_now_and_after_fork
-from minos_core._http.connection import encode_head
-from minos_core._http.parser import MAX_HEAD_BYTES, ResponseParser
+from minos_core.authoring import ResponseParser, now_and_after_fork
 
 # Gateways drop idle connections without a word after a few minutes.
 _MAX_IDLE_SECONDS = 60.0
-# A connection that was already closed is reset within a round trip. Later, the request was read.
-_STALE_RESET_SECONDS = 0.25
 
 
 class _Connection:
@@ -35,22 +32,21 @@ class _Connection:
         self.sock = sock
         self.readable = Ready(sock, for_writing=False)
         self.http = http
-        self.idle_since: float | None = None
-
-
-class _NeverRead(Exception):
-    """The server had closed the connection before the request reached it."""
+        self.idle_since = 0.0  # until its first exchange has ended
 
 
 class Pool:
     def __init__(
-        self, proxies: Proxies, tls: ssl.SSLContext | None, parser: Callable[[], ResponseParser]
+        self,
+        proxies: Proxies,
+        tls: ssl.SSLContext | None,
+        parser: Callable[[], ResponseParser | None],
     ) -> None:
         self._proxies = proxies
         self._tls = tls
         self._parser = parser
         self._idle: defaultdict[Origin, deque[_Connection]] = defaultdict(deque)
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self.close()
@@ -59,8 +55,9 @@ class Pool:
         """Close the idle connections, and the busy ones when their exchanges end."""
         idle, self._idle = self._idle, defaultdict(deque)
         for connections in list(idle.values()):
-            while connection := _pop(connections):
-                connection.sock.close()
+            with suppress(IndexError):
+                while True:
+                    connections.pop().sock.close()
 
     __del__ = close
 
@@ -71,17 +68,39 @@ class Pool:
         try:
             while True:
                 connection = connection or (yield from self._open(send.url))
+                sock, http = connection.sock, connection.http
+                was_written, may_be_stale = True, connection.idle_since > 0
                 try:
-                    reply, is_reusable = yield from _converse(connection, send, reader)
-                except _NeverRead:
-                    connection.sock.close()
-                    connection = None
-                    continue
-                if is_reusable and pool is self._idle:
-                    connection.idle_since = time.monotonic()
-                    pool[origin].append(connection)
-                    connection = None
-                return reply
+                    yield from sockets.write(sock, http.start(send, reader))
+                except OSError:
+                    was_written = False  # the server may have said why (413) before it closed
+                reply: HttpResponse | DecisionError | None = None
+                while reply is None:
+                    try:
+                        data = yield from sockets.read(connection.readable)
+                    except ConnectionError:
+                        if was_written or not may_be_stale:
+                            raise
+                        break
+                    # A request goes again only if the server cannot have read it (RFC 9110, 9.2.2):
+                    # it was not all written, or the server's close came first and its reset after.
+                    if (
+                        not data
+                        and may_be_stale
+                        and (not was_written or sockets.pending_error(sock))
+                    ):
+                        break
+                    may_be_stale, reply = False, http.receive(data)
+                if isinstance(reply, DecisionError):
+                    raise reply
+                if reply is not None:
+                    if was_written and http.is_reusable and pool is self._idle:
+                        connection.idle_since = time.monotonic()
+                        kept, connection = connection, None
+                        pool[origin].append(kept)
+                    return reply
+                sock.close()
+                connection = None
         except (OSError, UnicodeError) as error:  # the latter: a host name that IDNA refuses
             failure = network_error(error)
             raise NetworkError(f"{failure.message} ({origin.authority})") from failure.__cause__
@@ -95,7 +114,7 @@ class Pool:
             sock = yield from sockets.connect(proxy.origin if proxy else origin)
             forwarding = proxy.headers if proxy else None
             return _Connection(sock, HttpConnection(self._parser(), proxy_headers=forwarding))
-        tls = self._tls = self._tls or (yield from sockets.in_thread(shared_tls_context))
+        tls = self._tls = self._tls or (yield from sockets.in_thread(tls_context))
         sock = yield from sockets.connect(proxy.origin if proxy else origin)
         try:
             if proxy:
@@ -108,54 +127,22 @@ class Pool:
         return _Connection(sock, HttpConnection(self._parser()))
 
 
-def _pop(connections: deque[_Connection]) -> _Connection | None:
-    try:
-        return connections.pop()
-    except IndexError:
-        return None
-
-
 def _take(idle: deque[_Connection]) -> _Connection | None:
-    while connection := _pop(idle):
-        is_recent = time.monotonic() - (connection.idle_since or 0) < _MAX_IDLE_SECONDS
-        if is_recent and sockets.is_quiet(connection.readable):
-            return connection
-        connection.sock.close()
-    return None
-
-
-def _converse(
-    connection: _Connection, send: Send, reader: ReplyReader
-) -> Steps[tuple[HttpResponse, bool]]:
-    sock, http = connection.sock, connection.http
-    may_be_stale, was_written = connection.idle_since is not None, True
-    try:
-        yield from sockets.write(sock, http.start(send, reader))
-    except OSError:
-        was_written = False  # the server may have said why (413) before it closed
-    prompt_until = time.monotonic() + _STALE_RESET_SECONDS
     while True:
         try:
-            data = yield from sockets.read(connection.readable)
-        except ConnectionError:
-            if may_be_stale and time.monotonic() < prompt_until:
-                raise _NeverRead from None
-            raise
-        # A server that closes with the request unread resets the connection. One that read it
-        # closes quietly and may have charged for it, so that case is left to the retry policy.
-        if not data and may_be_stale and (not was_written or sockets.pending_error(sock)):
-            raise _NeverRead
-        may_be_stale = False
-        reply = http.receive(data)
-        if isinstance(reply, DecisionError):
-            raise reply
-        if reply is not None:
-            return reply, was_written and http.is_reusable
+            connection = idle.pop()
+        except IndexError:
+            return None
+        is_recent = time.monotonic() - connection.idle_since < _MAX_IDLE_SECONDS
+        if is_recent and not (connection.readable.poll(0) and sockets.has_news(connection.sock)):
+            return connection
+        connection.sock.close()
 
 
 def _tunnel(sock: socket.socket, origin: Origin, proxy: Proxy) -> Steps[None]:
-    head = encode_head("CONNECT", origin.authority, {"Host": origin.authority, **proxy.headers})
-    yield from sockets.write(sock, head + b"\r\n")
+    fields = {"Host": origin.authority, **proxy.headers}
+    lines = [f"CONNECT {origin.authority} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
+    yield from sockets.write(sock, "\r\n".join([*lines, "", ""]).encode("ascii"))
     reply = b""
     while b"\r\n\r\n" not in reply and len(reply) < MAX_HEAD_BYTES:
         data = yield from sockets.read(Ready(sock, for_writing=False))

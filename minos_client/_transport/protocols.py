@@ -6,7 +6,11 @@ from minos_core import HttpResponse, NetworkError, ReplyReader, Send
 
 
 class Transport(Protocol):
-    """Performs `Send` for a blocking client. It is called from many threads."""
+    """Performs `Send` for a blocking client. It is called from many threads.
+
+    A call that can be cancelled, such as a batch's row, runs `send` on a thread that can be left
+    behind. A transport that wakes on `reader.on_abort` saves that thread with `keeps_time = True`.
+    """
 
     def send(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
         """Pass the reply to `reader` as it arrives, and give `reader.finish()`.
@@ -17,7 +21,11 @@ class Transport(Protocol):
 
 
 class AsyncTransport(Protocol):
-    """Performs `Send` for an async client."""
+    """Performs `Send` for an async client.
+
+    One that always waits, and never past `reader.time_left()`, may set `keeps_time = True`. The
+    driver then adds no cancel scope and no checkpoint of its own.
+    """
 
     async def asend(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
         """As `Transport.send`, except that the driver cancels it when the time is up."""

@@ -33,7 +33,10 @@ class Proxies:
         self._found: dict[Origin, Proxy | None] = {}
 
     def for_url(self, url: str) -> Proxy | None:
-        """Raises `UnsupportedError` for a proxy that cannot be used, so that none is bypassed."""
+        """The proxy, with its `url`, or None to connect directly.
+
+        Raises `UnsupportedError` for a proxy that cannot be used, so that none is bypassed.
+        """
         origin = origin_of(url)
         if origin not in self._found:
             kind = origin.scheme if self._settings.get(origin.scheme) else "all"

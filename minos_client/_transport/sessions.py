@@ -4,7 +4,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Generic, TypeVar
 
-from minos_core._fork import reset_now_and_after_fork
+from minos_core.authoring import now_and_after_fork
 
 S = TypeVar("S")
 # Finalising a parent's async sessions in a child would touch the parent's event loop.
@@ -15,7 +15,7 @@ class _Borrowed(Generic[S]):
     def __init__(self, session: S) -> None:
         self._session = session
         self._user: object = None
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         if self._user is not None:
@@ -34,14 +34,18 @@ class _Borrowed(Generic[S]):
 
 
 class Sessions(Generic[S]):
-    """For a blocking library. A borrowed session is never closed."""
+    """Gives a blocking transport its session: `borrowed`, or one from `make` in each process.
+
+    `current` raises `RuntimeError` for a borrowed session that was used before a fork. `close`
+    closes only what was made.
+    """
 
     def __init__(self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], None]):
         self._borrowed = None if borrowed is None else _Borrowed(borrowed)
         self._make = make
         self._close = close
         self._own: S | None = None
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
@@ -64,19 +68,19 @@ class Sessions(Generic[S]):
 
 
 class AsyncSessions(Generic[S]):
-    """For an async library, whose sessions work only on the loop that first used them."""
+    """As `Sessions`, for an async library: each event loop has a session, which ends with it."""
 
     def __init__(
         self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], Awaitable[None]]
     ) -> None:
-        from minos_client._drivers.event_loop import running_loop
+        from minos_client._waiting.event_loop import running_loop
 
         self._running_loop = running_loop
         self._borrowed = None if borrowed is None else _Borrowed(borrowed)
         self._make = make
         self._close = close
         self._own: dict[object, tuple[S, AsyncGenerator[None, None]]] = {}
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         _inherited.extend(self._own.values())

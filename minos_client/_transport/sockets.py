@@ -10,12 +10,13 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
-from minos_client._drivers.workers import THREADS
 from minos_client._transport.origin import Origin
+from minos_client._waiting.workers import THREADS
 from minos_core import Signal
 
 T = TypeVar("T")
 CHUNK = 64 * 1024  # more than a TLS record, so that no decrypted bytes wait unseen
+MAX_HEAD_BYTES = 64 * 1024
 # An address that swallows packets (IPv6, often) must leave time for the next one.
 _PATIENCE_PER_ADDRESS = 2.0
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -123,14 +124,12 @@ def read(readable: Ready) -> Steps[bytes]:
             step = Ready(sock, True) if isinstance(blocked, ssl.SSLWantWriteError) else readable
 
 
-def is_quiet(readable: Ready) -> bool:
-    """Whether an idle socket is still open, with nothing waiting to be read."""
-    if not readable.poll(0):
-        return True
+def has_news(sock: socket.socket) -> bool:
+    """Whether an idle socket that polls as readable has closed, or holds bytes."""
     try:
-        readable.sock.recv(1)
+        sock.recv(1)
     except WOULD_BLOCK:  # it was only TLS's own traffic
-        return True
+        return False
     except OSError:
         pass
-    return False
+    return True

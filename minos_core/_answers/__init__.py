@@ -1,1 +1,1 @@
-"""Typed answers and the response that holds them."""
+"""Answers held against their questions, and the results that carry them."""

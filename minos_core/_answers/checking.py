@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from minos_core._answers.confidence import choice_confidence, expected_level, score_confidence
-from minos_core._answers.kinds import Answer, Box, Choice, Noul, Probabilities, Score
+from minos_core._questions.kinds import Answer, Box, Choice, Noul, Probabilities, Score
 from minos_core._questions.options import Options, key_of
 from minos_core._questions.question import Question
 

@@ -1,32 +1,20 @@
 """The answers to one call, and what the provider said about them."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, overload
 
-from msgspec import Meta, Struct, structs, to_builtins
+from msgspec import Struct, structs, to_builtins
 
 from minos_core._answers.checking import BadAnswer, check_given
-from minos_core._answers.kinds import Answer
 from minos_core._errors import DecisionError, Failure, InvalidResponseError
+from minos_core._pydantic import Schema, Serialisable, core_schema
+from minos_core._questions.kinds import KINDS, Answer, answer_shape
 from minos_core._questions.question import Question
-from minos_core._questions.question_set import QuestionSet
-
-if TYPE_CHECKING:
-    from minos_core._questions.typed import Questions
+from minos_core._questions.question_set import Declaring, QuestionSet
+from minos_core._usage import NO_USAGE, Usage
 
 A = TypeVar("A")
 Reason: TypeAlias = Literal["first", "fallback", "escalated", "not_escalated"]
-
-
-class Usage(Struct, frozen=True, gc=False):
-    """Tokens and cost in US dollars, each None if it was not reported."""
-
-    input_tokens: Annotated[int, Meta(ge=0)] | None = None
-    output_tokens: Annotated[int, Meta(ge=0)] | None = None
-    cost: Annotated[float, Meta(ge=0)] | None = None
-
-
-NO_USAGE = Usage()
 
 
 class Source(Struct, frozen=True, gc=False):
@@ -51,10 +39,10 @@ class Origin(Struct, frozen=True, gc=False, array_like=True):
     is_cached: bool = False
 
 
-class DecisionResponse(Mapping[str, Any]):
+class DecisionResponse(Mapping[str, Any], Serialisable):
     """Checked answers, by name or by question.
 
-    The constructor is for stages and fakes. Each answer is an answer object or a shorthand: a
+    The constructor is for providers and stages. Each answer is an answer object or a shorthand: a
     probability or bool for a noul; an option, or a mapping from option to probability, for a
     choice or a score. It raises `InvalidResponseError` if they do not fit `questions`.
     """
@@ -66,7 +54,7 @@ class DecisionResponse(Mapping[str, Any]):
 
     def __init__(
         self,
-        questions: "QuestionSet | type[Questions]",
+        questions: QuestionSet | type[Declaring],
         answers: Mapping[str, Any],
         *,
         provider: str = "unknown",
@@ -87,7 +75,7 @@ class DecisionResponse(Mapping[str, Any]):
             except BadAnswer as fault:
                 failures.append(Failure("invalid_answer", name, str(fault)))
         if failures:
-            raise InvalidResponseError(failures=failures)
+            raise InvalidResponseError(failures=failures, usage=usage, request_id=request_id)
         self._answers = tuple(checked)
         self._origin = Origin(
             provider, model, usage, id, request_id, upstream_provider, (), is_cached
@@ -130,8 +118,39 @@ class DecisionResponse(Mapping[str, Any]):
             return dict(zip(self, origin.sources, strict=True))
         return dict.fromkeys(self, Source(origin.provider, origin.model))
 
+    def replace(
+        self,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        sources: Mapping[str, Source] | None = None,
+        usage: Usage | None = None,
+        provider: str | None = None,
+        is_cached: bool | None = None,
+    ) -> "DecisionResponse":
+        """A copy with other values, for a stage. `answers` and `sources` may name only some.
+
+        Answers are checked as the constructor checks them. A name that was not asked raises
+        `KeyError`.
+        """
+        for name in (*(answers or ()), *(sources or ())):
+            self._questions._position(name)
+        changes = {"usage": usage, "provider": provider, "is_cached": is_cached}
+        origin = structs.replace(
+            self._origin, **{k: v for k, v in changes.items() if v is not None}
+        )
+        if sources:
+            origin = structs.replace(origin, sources=tuple({**self.sources, **sources}.values()))
+        checked = DecisionResponse(self._questions, {**self, **answers}) if answers else self
+        return assemble(self._questions, checked._answers, origin)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Schema:
+        answer = {"type": "union", "choices": [answer_shape(kind) for kind in KINDS]}
+        shape = {"type": "dict", "keys_schema": {"type": "str"}, "values_schema": answer}
+        return core_schema(cls, shape, _cannot_be_read)
+
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON data."""
+        """Plain JSON data: the `answers` by name, with the model, usage, ids and sources."""
         return {
             "answers": {name: answer.to_dict() for name, answer in self.items()},
             "model": self.model,
@@ -172,6 +191,10 @@ class DecisionResponse(Mapping[str, Any]):
         return f"DecisionResponse({dict(self)!r}, model={self.model!r})"
 
 
+def _cannot_be_read(data: object) -> NoReturn:
+    raise ValueError("a DecisionResponse cannot be read back without its questions; use a class")
+
+
 Outcome: TypeAlias = DecisionResponse | DecisionError
 
 
@@ -184,3 +207,12 @@ def assemble(
     response._answers = answers
     response._origin = origin
     return response
+
+
+def with_extra_usage(response: DecisionResponse, paid: Usage) -> DecisionResponse:
+    """`response`, for a call that paid for more. A hit's own usage was another call's to pay."""
+    if paid == NO_USAGE:
+        return response
+    return response.replace(
+        usage=paid if response.is_cached else response.usage + paid, is_cached=False
+    )

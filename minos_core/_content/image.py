@@ -16,7 +16,7 @@ _SIGNATURE = re.compile(
 )
 
 
-class Image(Frozen):
+class Image(Frozen, fixed="path data format"):
     """A PNG, JPEG, GIF or WebP image: the bytes of its file, or the path of one.
 
     A path is read by the driver, once per call, because the core opens no file.
@@ -56,6 +56,8 @@ def load_images(images: Iterable[Image]) -> Flow[tuple[Image, ...] | ValidationE
             raise TypeError(f"images must hold Image objects, not {type(image).__name__}")
         try:
             loaded.append(Image((yield Invoke(image.path.read_bytes))) if image.path else image)
+        except TimeoutError:
+            raise  # the call's deadline, and no fault of the image
         except (OSError, ValueError) as error:
             return ValidationError(f"cannot read {image.path}: {error}", code="invalid_image")
     return tuple(loaded)

@@ -1,13 +1,12 @@
 """One HTTP/1.1 connection, without its socket."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from urllib.parse import urlsplit
 
 import h11
 
 from minos_core._effects import HttpResponse, Send
-from minos_core._errors import DecisionError
+from minos_core._errors import DecisionError, NetworkError
 from minos_core._http.parser import H11Parser, ResponseParser
 from minos_core._http.reader import ReplyReader
 
@@ -40,11 +39,10 @@ class HttpConnection:
         """Begin an exchange, and give the bytes of its request."""
         if not self._is_clean:
             raise RuntimeError("this connection cannot carry another request; open a new one")
-        # A provider's headers are one read-only object, so its head is built and checked once.
-        key = (send.method, send.url, send.headers)
-        if key != self._head_for:
+        # The head is built and checked once, and again only if a value differs.
+        if (send.method, send.url, send.headers) != self._head_for:
             self._head = self._build_head(send)
-            self._head_for = key if isinstance(send.headers, MappingProxyType) else None
+            self._head_for = send.method, send.url, dict(send.headers)
         self._is_clean = False
         self._reader = reader or ReplyReader(send)
         self._parser.begin(self._reader)
@@ -58,10 +56,15 @@ class HttpConnection:
             raise RuntimeError("no request is waiting for a reply")
         outcome: HttpResponse | DecisionError
         try:
-            if not self._parser.feed(data):
+            if self._parser.feed(data):
+                outcome = self._reader.finish()
+                self._is_clean = self._parser.keep_alive
+            elif data:
                 return None
-            outcome = self._reader.finish()
-            self._is_clean = self._parser.keep_alive
+            else:
+                outcome = NetworkError("the connection closed before the reply was complete")
+        except ValueError:  # a parser's own message quotes the bytes, which may echo the request
+            outcome = NetworkError("the reply is not valid HTTP")
         except DecisionError as error:
             outcome = error.with_traceback(None)
         self._reader = None
@@ -70,14 +73,14 @@ class HttpConnection:
     def _build_head(self, send: Send) -> bytes:
         url = urlsplit(send.url)
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
-        return encode_head(
+        return _encode_head(
             send.method,
             target if self._proxy_headers is None else send.url,
             {"Host": url.netloc, **send.headers, **(self._proxy_headers or {})},
         )
 
 
-def encode_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+def _encode_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
     """The request line and the headers, without the blank line that ends them."""
     try:
         request = h11.Request(method=method, target=target, headers=list(headers.items()))

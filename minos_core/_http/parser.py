@@ -1,23 +1,21 @@
 """Parses HTTP/1.1 replies with h11."""
 
-from collections.abc import Iterable
 from typing import Protocol
 
 import h11
 
-from minos_core._errors import NetworkError
 from minos_core._http.reader import ReplyReader
 
-MAX_HEAD_BYTES = 64 * 1024
-# A parser's own message quotes the bytes, which may be an echo of the request.
-NOT_HTTP = "the reply is not valid HTTP"
-CUT_SHORT = "the connection closed before the reply was complete"
+_MAX_HEAD_BYTES = 64 * 1024
 _STATUS_AT = len(b"HTTP/1.1 ")
 _ANY_REQUEST = h11.Request(method="POST", target="/", headers=[("Host", "minos")])
 
 
 class ResponseParser(Protocol):
-    """Parses the replies on one connection, one after another."""
+    """Parses the replies on one `HttpConnection`, one after another.
+
+    Once a reply is whole, `keep_alive` says whether the connection may carry another.
+    """
 
     keep_alive: bool
 
@@ -25,13 +23,10 @@ class ResponseParser(Protocol):
         """Expect a reply, and hand its parts to `reader`."""
 
     def feed(self, data: bytes) -> bool:
-        """Take bytes, or b"" at the end. Gives whether the reply is whole, or raises an error."""
+        """Take bytes, or b"" at the end. Gives whether the reply is whole.
 
-
-def decode_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    return {
-        name.decode("latin-1").lower(): value.decode("latin-1").rstrip() for name, value in pairs
-    }
+        Raise `ValueError` for bytes that are not HTTP, and let the reader's errors through.
+        """
 
 
 class H11Parser:
@@ -46,7 +41,7 @@ class H11Parser:
         self.keep_alive = False
         self._reader = reader
         self._opening: bytes | None = b""
-        self._h11 = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+        self._h11 = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
 
     def feed(self, data: bytes) -> bool:
         connection = self._h11
@@ -57,14 +52,18 @@ class H11Parser:
                 return False
             self._opening = None
             if not data.startswith(b"HTTP/"):
-                raise NetworkError(NOT_HTTP)
+                raise ValueError("no status line")
             if data[_STATUS_AT] == ord("1"):  # h11 takes a 1xx reply only after a request
                 connection.send(_ANY_REQUEST)
         connection.receive_data(data)
         try:
             while (event := connection.next_event()) is not h11.NEED_DATA:
                 if type(event) is h11.Response:
-                    self._reader.start(event.status_code, decode_headers(event.headers.raw_items()))
+                    headers = {
+                        name.decode("latin-1").lower(): value.decode("latin-1")
+                        for name, value in event.headers.raw_items()
+                    }
+                    self._reader.start(event.status_code, headers)
                 elif type(event) is h11.Data:
                     self._reader.feed(event.data)
                 elif type(event) is h11.EndOfMessage:
@@ -77,4 +76,6 @@ class H11Parser:
                 return False
         except h11.RemoteProtocolError:
             pass
-        raise NetworkError(NOT_HTTP if data else CUT_SHORT)
+        if data:
+            raise ValueError("not HTTP")
+        return False

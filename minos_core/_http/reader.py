@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from minos_core._clock import SYSTEM_CLOCK, Clock
@@ -55,6 +56,14 @@ class ReplyReader:
         if (wake := self.on_abort) is not None:
             wake()
 
+    def span(self) -> AbstractContextManager[None]:
+        """Around the exchange: its span, for a stack that has no instrumentation of its own."""
+        if self._send.context is None:
+            return nullcontext()
+        from minos_core._signals.attempt import attempt_span  # imports OpenTelemetry
+
+        return attempt_span(self._send, lambda: self._status)
+
     def start(self, status: int, headers: Mapping[str, str], *, decoded: bool = False) -> None:
         """`headers` must answer to lower-case names. Set `decoded` if the chunks are inflated."""
         self._status = status
@@ -66,7 +75,8 @@ class ReplyReader:
             self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
 
     def feed(self, chunk: bytes) -> None:
-        self.time_left()
+        if self._clock.now() >= self._ends_at:
+            raise self.timed_out()
         limit = self._send.max_response_bytes
         room = limit - len(self._body)
         if self._inflater is not None and chunk:

@@ -6,12 +6,12 @@ from collections import OrderedDict
 from minos_core._clock import Clock
 from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._fork import reset_now_and_after_fork
+from minos_core._fork import now_and_after_fork
 from minos_core._limiters.queue import QUEUE_FULL, TOO_LATE, check_queue_limit
 from minos_core._settings import Frozen, whole
 
 
-class ConcurrencyLimit(Frozen):
+class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
     """At most `limit` attempts in flight.
 
     A released permit goes straight to the longest waiter, so many can wake in one turn of a loop.
@@ -20,7 +20,7 @@ class ConcurrencyLimit(Frozen):
     def __init__(self, limit: int, *, queue_limit: int | None = None) -> None:
         self.limit = whole("limit", limit)
         self.queue_limit = check_queue_limit(queue_limit)
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         # Re-entrant, because the collector may close an abandoned flow while the lock is held.

@@ -12,7 +12,7 @@ from typing import Protocol, runtime_checkable
 from minos_core._clock import Clock
 from minos_core._effects import Flow, Signal, Sleep, Wait, finished
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._fork import reset_now_and_after_fork
+from minos_core._fork import now_and_after_fork
 from minos_core._settings import Frozen, whole
 
 QUEUE_FULL = "the limiter's queue is full"
@@ -36,10 +36,10 @@ def check_queue_limit(queue_limit: int | None) -> int | None:
     return None if queue_limit is None else whole("queue_limit", queue_limit, 0)
 
 
-class QueuedLimiter(Frozen, ABC):
+class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
     def __init__(self, queue_limit: int | None) -> None:
         self.queue_limit = check_queue_limit(queue_limit)
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         # Re-entrant, because the collector may close an abandoned flow while the lock is held.
@@ -54,7 +54,7 @@ class QueuedLimiter(Frozen, ABC):
     def _take(self, now: float) -> None:
         """Use up a permit that is free."""
 
-    def _claim(self, clock: Clock) -> Flow[float]:
+    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float]:
         """For the head of the queue: take a permit and give 0, or give the time to wait."""
         with self._lock:
             return finished(self._take_or_delay(clock.now()))
@@ -109,7 +109,7 @@ class QueuedLimiter(Frozen, ABC):
                 return interruption
             if left is not None and not turn.is_set:
                 return RateLimitedError(TOO_LATE)
-        while delay := (yield from self._claim(clock)):
+        while delay := (yield from self._claim(clock, deadline)):
             if deadline is not None and deadline - clock.now() <= delay:
                 return _refusal(TOO_LATE, delay)
             interruption = yield Sleep(delay)

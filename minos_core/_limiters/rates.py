@@ -9,7 +9,7 @@ from minos_core._settings import positive, whole
 MAX_RATE = 1e9
 
 
-class TokenBucket(QueuedLimiter):
+class TokenBucket(QueuedLimiter, fixed="rate burst"):
     """`rate` attempts a second, and up to `burst` at once after a lull (by default, a second's)."""
 
     def __init__(
@@ -27,7 +27,7 @@ class TokenBucket(QueuedLimiter):
         self._full_at = max(self._full_at, now) + 1 / self.rate
 
 
-class _Window(QueuedLimiter):
+class _Window(QueuedLimiter, fixed="limit window"):
     def __init__(self, limit: int, window: float, *, queue_limit: int | None = None) -> None:
         self.limit = whole("limit", limit)
         self.window = positive("window", window)

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from minos_core._content.image import Image
-from minos_core._errors import Failure
+from minos_core._errors import Failure, UnsupportedError
 from minos_core._questions.question_set import QuestionSet
+from minos_core._request import DecisionRequest
 from minos_core._settings import whole
 
 TEXT_KINDS = frozenset({"noul", "choice", "score"})
@@ -39,6 +40,11 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
                 whole(name, getattr(self, name))
         if not isinstance(self.images, bool) or not isinstance(self.listing, bool):
             raise ValueError("images and listing must be True or False")
+
+    def check(self, request: DecisionRequest) -> UnsupportedError | None:
+        """For a provider: the error to return if `request` is past these limits, else None."""
+        failures = question_failures(self, request.questions) + image_failures(self, request.images)
+        return UnsupportedError(failures=failures) if failures else None
 
 
 def override(base: Capabilities, given: Capabilities | Mapping[str, Any] | None) -> Capabilities:

@@ -6,12 +6,7 @@ from urllib.parse import quote, urlsplit
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _PRINTABLE = re.compile(r"[ -~]*")
-_CREDENTIAL = re.compile(
-    r"(^|[-_])(authorization|auth|cookie|token|secret|password|(api|access|subscription)[-_]?key)$",
-    re.IGNORECASE,
-)
 _FRAMING_HEADERS = ("host", "content-length", "transfer-encoding")
-_SHORTEST_SECRET = 5  # blanking a placeholder such as "x" or "key" would garble messages
 _URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
@@ -59,16 +54,3 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
 def merge_headers(defaults: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
     replaced = {name.lower() for name in given}
     return {**{k: v for k, v in defaults.items() if k.lower() not in replaced}, **given}
-
-
-def is_credential(header: str) -> bool:
-    return _CREDENTIAL.search(header) is not None
-
-
-def redact(text: str, headers: Mapping[str, str]) -> str:
-    """`text` without the credentials among `headers`: some servers echo the key they reject."""
-    for name, value in headers.items():
-        secret = value.removeprefix("Bearer ")
-        if is_credential(name) and len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
-    return text

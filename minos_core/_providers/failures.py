@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from minos_core import _errors as errors
+from minos_core._credentials import redact
 from minos_core._effects import HttpResponse
-from minos_core._providers.endpoint import redact
 
 MAX_MESSAGE = 300
 MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted

@@ -4,20 +4,20 @@ import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import msgspec
 
 from minos_core._answers.response import Outcome
 from minos_core._content.image import Image
 from minos_core._content.plain import NotJson, encode, to_plain
+from minos_core._credentials import is_credential
 from minos_core._effects import Flow, HttpResponse, Send
-from minos_core._errors import DecisionError, DecisionTimeoutError, Failure, UnsupportedError
+from minos_core._errors import DecisionError, DecisionTimeoutError, Failure
 from minos_core._providers import endpoint
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import (
     Capabilities,
-    image_failures,
     override,
     question_failures,
 )
@@ -58,7 +58,7 @@ class _Prepared(msgspec.Struct, frozen=True):
     has_box: bool
 
 
-class HttpProvider(Provider):
+class HttpProvider(Provider, fixed="base_url capabilities"):
     _profile: ClassVar[Profile]
     _state_field: ClassVar[str]
 
@@ -96,6 +96,28 @@ class HttpProvider(Provider):
         able = msgspec.json.encode(self.capabilities, order="deterministic").decode()
         self._memo_key = self._state_field + able
 
+    def with_options(
+        self,
+        *,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        key, earlier = self._given
+        headers = endpoint.clean_headers(headers or {})
+        if api_key is not None or any(name.lower() == "authorization" for name in headers):
+            key, earlier = (
+                api_key,
+                {k: v for k, v in earlier.items() if k.lower() != "authorization"},
+            )
+        twin._set_headers(key, endpoint.merge_headers(earlier, headers))
+        if extra_body:
+            twin._extra_body = self._extra_body | self._check_extra_body(extra_body)
+            twin._head = twin._encode_head(self.metadata.model)
+        return twin
+
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         extra = endpoint.clean_headers(given)
         headers = endpoint.merge_headers(_BASE_HEADERS, extra)
@@ -106,9 +128,10 @@ class HttpProvider(Provider):
             headers["Authorization"] = f"Bearer {endpoint.clean_key(key)}"
         elif self._profile.key_variable and not has_own_authorization:
             raise ValueError(f"no API key: set {self._profile.key_variable}, or pass api_key")
+        self._given = key, extra
         self._headers: Mapping[str, str] = MappingProxyType(headers)
         self._telling_headers = {
-            name.lower(): value for name, value in extra.items() if not endpoint.is_credential(name)
+            name.lower(): value for name, value in extra.items() if not is_credential(name)
         }
 
     def _check_extra_body(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,7 +171,7 @@ class HttpProvider(Provider):
         return self._headers
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
-        reply = self._build(request, runtime)
+        reply: Send | HttpResponse | DecisionError = self._build(request, runtime)
         if isinstance(reply, Send):
             reply = yield reply  # one name for both, so that the body is freed before decoding
         if not isinstance(reply, HttpResponse):
@@ -156,13 +179,11 @@ class HttpProvider(Provider):
         outcome = self._read(request.questions, reply) if 200 <= reply.status < 300 else None
         return self._failure(reply, runtime) if outcome is None else outcome
 
-    def _build(self, request: DecisionRequest, runtime: Runtime) -> Any:
+    def _build(self, request: DecisionRequest, runtime: Runtime) -> Send | DecisionError:
         questions, images = request.questions, request.images
         prepared = questions._memo.get(self._memo_key) or self._prepare(questions)
-        if prepared.failures or images:
-            failures = prepared.failures + image_failures(self.capabilities, images)
-            if failures:
-                return UnsupportedError(failures=failures)
+        if (prepared.failures or images) and (refusal := self.capabilities.check(request)):
+            return refusal
         state = state_json(request, runtime.limits.max_depth)
         if not isinstance(state, bytes):
             return state
@@ -208,11 +229,11 @@ class HttpProvider(Provider):
     def _failure(self, reply: HttpResponse, runtime: Runtime) -> DecisionError:
         return read_failure(reply, runtime.clock.wall(), self._headers)
 
-    def _list_models(
+    def list_models(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[list[Model] | DecisionError]:
         if not self.capabilities.listing:
-            return (yield from super()._list_models(request, runtime))
+            return (yield from super().list_models(request, runtime))
         url = endpoint.join_url(self.base_url, self._profile.listing_path)
         headers = {k: v for k, v in self._headers.items() if k.lower() != "content-type"}
         send = self._send("GET", url, MappingProxyType(headers), b"", request, runtime)

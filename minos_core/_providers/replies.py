@@ -13,10 +13,11 @@ from msgspec.json import Decoder
 
 from minos_core import _errors as errors
 from minos_core._answers.checking import BadAnswer, WireAnswer, check_answer
-from minos_core._answers.response import NO_USAGE, Origin, Outcome, Usage, assemble
+from minos_core._answers.response import Origin, Outcome, assemble
 from minos_core._effects import HttpResponse
 from minos_core._providers.failures import request_id, shorten
 from minos_core._questions.question_set import QuestionSet
+from minos_core._usage import NO_USAGE, Usage
 
 T = TypeVar("T")
 # msgspec raises the last two for bad UTF-8 in a string and for deep nesting.
@@ -146,6 +147,7 @@ def read_each(
         request_id=origin.request_id,
         failures=failures,
         answers=answers,
+        usage=origin.usage,
     )
 
 
@@ -157,3 +159,17 @@ def _failure(name: str, part: Raw, fault: str) -> errors.Failure:
         message = said.message if isinstance(said.message, str) else "the server could not answer"
         return errors.Failure(shorten(said.error), name, shorten(message))
     return errors.Failure("invalid_answer", name, shorten(fault))
+
+
+def raw_origin(data: dict[str, Any]) -> tuple[Origin, list[float]]:
+    """What the signals report about a raw call's reply: its origin, and its confidences."""
+    told = {name: data.get(name) for name in ("model", "usage", "id")}
+    envelope = msgspec.json.decode(msgspec.json.encode(told), type=Envelope)
+    confidences = [
+        answer["confidence"]
+        for answer in data.get("answers", {}).values()
+        if isinstance(answer, dict)
+        and answer.get("type") in ("choice", "score")
+        and isinstance(answer.get("confidence"), int | float)
+    ]
+    return envelope.origin("", HttpResponse(200, {}, b"")), confidences

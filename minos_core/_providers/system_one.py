@@ -11,11 +11,11 @@ from minos_core._content.image import Image, as_base64, as_data_url
 from minos_core._content.plain import NotJson, encode, to_plain
 from minos_core._effects import Flow, HttpResponse
 from minos_core._errors import DecisionError, InvalidResponseError, ValidationError
-from minos_core._providers.base import RawReply, Runtime
+from minos_core._providers.base import Runtime
 from minos_core._providers.capabilities import ALL_KINDS, Capabilities
 from minos_core._providers.endpoint import merge_headers
 from minos_core._providers.http import HttpProvider, Profile
-from minos_core._providers.replies import Envelope, decode_or_none, json_body, read_system_one
+from minos_core._providers.replies import decode_or_none, json_body, read_system_one
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import ServiceRequest
 
@@ -47,9 +47,9 @@ class SystemOne(HttpProvider):
     def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None:
         return read_system_one(questions, reply, self.metadata.provider)
 
-    def _evaluate_raw(
+    def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
-    ) -> Flow[RawReply | DecisionError]:
+    ) -> Flow[dict[str, Any] | DecisionError]:
         body = {**self._extra_body, **request.body}
         is_visual = "assets" in body or any(
             isinstance(question, dict) and question.get("type") == "box"
@@ -61,25 +61,13 @@ class SystemOne(HttpProvider):
         if isinstance(reply, DecisionError):
             return reply
         data = decode_or_none(json_body(reply), dict[str, Any])
-        envelope = decode_or_none(json_body(reply), Envelope)
-        if data is None or envelope is None or not isinstance(data.get("answers"), dict):
+        if data is None or not isinstance(data.get("answers"), dict):
             return self._failure(reply, runtime)
         try:
             to_plain(data, runtime.limits.max_depth)
         except NotJson as fault:
             return InvalidResponseError(fault.describe("reply"), status=reply.status)
-        origin = envelope.origin(self.metadata.provider, reply)
-        return RawReply(data, origin, _confidences(data["answers"]))
-
-
-def _confidences(answers: dict[str, Any]) -> tuple[float, ...]:
-    return tuple(
-        answer["confidence"]
-        for answer in answers.values()
-        if isinstance(answer, dict)
-        and answer.get("type") in ("choice", "score")
-        and isinstance(answer.get("confidence"), int | float)
-    )
+        return data
 
 
 def check_raw_body(
@@ -94,6 +82,10 @@ def check_raw_body(
         return ValidationError("a raw request must be an object with a state")
     if not isinstance(plain.get("questions"), dict) or not plain["questions"]:
         return ValidationError("a raw request needs an object of questions, with at least one")
+    for name, question in plain["questions"].items():
+        kind = question.get("type") if isinstance(question, dict) else None
+        if kind in ("choice", "score") and not question.get("criteria"):
+            return ValidationError(f"the {kind} {name!r} needs criteria")
     named = plain.pop("model", None) or model
     if not isinstance(named, str | None):
         return ValidationError("a raw request's model must be a string")

@@ -1,1 +1,1 @@
-"""Declaring questions, and the rules that a set must meet."""
+"""Declaring questions, the kinds of answer that they take, and the rules for a set."""

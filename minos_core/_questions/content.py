@@ -61,7 +61,10 @@ def _criterion_to_wire(criterion: Criterion, what: str, findings: Findings) -> o
 
 
 def as_text(content: Any) -> str:
-    """Content in words, for a model that takes only strings. Nothing is dropped."""
+    """Instructions or a description in words, for a model that takes only strings.
+
+    None gives "", a `Criterion` a line for each of its parts, and other data its JSON.
+    """
     if content is None or isinstance(content, str):
         return content or ""
     if not _is_criterion(content):

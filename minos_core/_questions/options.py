@@ -38,7 +38,7 @@ NO_OPTIONS = _options((), (), ())
 
 
 def key_of(value: Any) -> Any:
-    """An option or level as plain data."""
+    """An answer's value as plain data: an Enum member's key, and anything else as it is."""
     if type(value) is str:
         return value
     if isinstance(value, Enum):

@@ -1,11 +1,12 @@
 """The four kinds of question."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
 
-from minos_core._answers.kinds import Box, Choice, Noul, Score
 from minos_core._questions.content import Content, Findings, read_content
+from minos_core._questions.kinds import Box, Choice, Noul, Score
 from minos_core._questions.options import NO_OPTIONS, Options, read_levels, read_options
 
 Kind: TypeAlias = Literal["noul", "choice", "score", "box"]
@@ -49,6 +50,24 @@ class Question(Generic[A_co]):
     def options(self) -> tuple[Any, ...]:
         """What a choice or a score can answer, in declared order."""
         return self._options.values
+
+    @property
+    def instructions(self) -> Any:
+        """What is asked, as plain JSON data, or None."""
+        return copy.deepcopy(self._wire.get("instructions"))
+
+    @property
+    def criteria(self) -> dict[str, Any]:
+        """Each outcome's description, as plain JSON data or None, by its name on the wire.
+
+        A choice has its options' keys and a score "0", "1" and so on, in the order of `options`.
+        A noul has "true" and "false". A box has none.
+        """
+        if self._kind == "noul":
+            described = {"true": None, "false": None, **self._wire.get("criteria", {})}
+        else:
+            described = dict(zip(self._options.keys, self._options.descriptions, strict=True))
+        return copy.deepcopy(described)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...

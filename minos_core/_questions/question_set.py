@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from minos_core._errors import Failure, InvalidQuestionsError
 from minos_core._questions.content import Findings
@@ -11,14 +11,17 @@ from minos_core._questions.options import check_key
 from minos_core._questions.question import Question
 from minos_core._questions.wire import question_from_wire
 
-if TYPE_CHECKING:
-    from minos_core._questions.typed import Questions
-
 _WARNING_RULES = ("MIN003", "MIN005")
 
 
 class QuestionWarning(UserWarning):
     """A question that is allowed, but is probably not what was meant."""
+
+
+class Declaring(Protocol):
+    """A `Questions` class, as what lies beneath it can name it."""
+
+    __question_set__: "ClassVar[QuestionSet | None]"
 
 
 class QuestionSet(Mapping[str, Question[Any]]):
@@ -52,16 +55,19 @@ class QuestionSet(Mapping[str, Question[Any]]):
         return questions
 
     @classmethod
-    def from_wire(cls, questions: Mapping[str, Any]) -> Self:
-        """Read System One's `questions` object."""
+    def from_wire(cls, questions: Mapping[str, Any], *, warn: bool = True) -> Self:
+        """Read System One's `questions` object: plain data, or `typesafe_sdk`'s own questions.
+
+        Raises `InvalidQuestionsError`. A server of others' questions can turn `warn` off.
+        """
         if not isinstance(questions, Mapping):
             problem = f"expected an object of questions by name, not {type(questions).__name__}"
             raise InvalidQuestionsError(failures=[Failure("MIN101", None, problem)])
         read = [(name, question_from_wire(wire)) for name, wire in questions.items()]
-        return cls._trusted(check_questions(read))
+        return cls._trusted(check_questions(read, warn=warn))
 
     @staticmethod
-    def of(questions: "QuestionSet | type[Questions]") -> "QuestionSet":
+    def of(questions: "QuestionSet | type[Declaring]") -> "QuestionSet":
         """The set behind a `Questions` class. A set is returned as it is."""
         found = getattr(questions, "__question_set__", questions)
         if type(found) is QuestionSet or isinstance(found, QuestionSet):

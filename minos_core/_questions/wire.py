@@ -10,6 +10,8 @@ _FIELDS = ("type", "instructions", "criteria")
 
 
 def question_from_wire(wire: object) -> Question[Any]:
+    if dump := getattr(wire, "model_dump", None):  # the official SDK's are pydantic models
+        wire = dump()
     if not isinstance(wire, Mapping):
         return _broken(f"expected an object with a type, not {type(wire).__name__}")
     question = _by_kind(wire.get("type"), wire.get("instructions"), wire.get("criteria"))

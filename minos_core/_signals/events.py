@@ -1,28 +1,12 @@
-"""Every log record that Minos writes."""
+"""The log records of a call and its attempts."""
 
-import logging
-from logging import DEBUG, ERROR, WARNING
+from logging import DEBUG, WARNING
 from typing import Any
 
 from minos_core._errors import DecisionError, DisposedError, ErrorKind
+from minos_core._log import emit, is_logged
 from minos_core._request import LISTING, AnyRequest
 
-logger = logging.getLogger("minos")
-logger.addHandler(logging.NullHandler())
-
-_EVENTS = {
-    "EvaluationSucceeded": (1001, DEBUG),
-    "EvaluationFailed": (1002, WARNING),
-    "AttemptRetrying": (1003, WARNING),
-    "ModelsListed": (1004, DEBUG),
-    "ModelsListFailed": (1005, WARNING),
-    "UnexpectedException": (1006, ERROR),
-    "CacheReadFailed": (1007, WARNING),
-    "CacheWriteFailed": (1008, WARNING),
-    "SharedLimiterFailed": (1100, WARNING),
-    "FallingBack": (1101, WARNING),
-    "EscalationFailed": (1102, WARNING),
-}
 # The server's and the transport's own words can quote the request, so these stand in for them.
 _FIXED_MESSAGES = {
     ErrorKind.Unauthorized: "The key was not accepted",
@@ -40,19 +24,11 @@ _FIXED_MESSAGES = {
 }
 
 
-def emit(name: str, exception: BaseException | None = None, /, **fields: object) -> None:
-    event_id, level = _EVENTS[name]
-    if logger.isEnabledFor(level):
-        template = " ".join([name, *(f"{field}=%s" for field in fields)])
-        extra = {"event_id": event_id, "event_name": name, **fields}
-        logger.log(level, template, *fields.values(), exc_info=exception, extra=extra)
-
-
 def call_ended(request: AnyRequest, provider: str, outcome: Any, seconds: float) -> None:
     if isinstance(outcome, DecisionError):
-        if logger.isEnabledFor(WARNING) and not isinstance(outcome, DisposedError):
+        if is_logged(WARNING) and not isinstance(outcome, DisposedError):
             _failed(request, provider, outcome, round(seconds * 1000, 3))
-    elif logger.isEnabledFor(DEBUG):
+    elif is_logged(DEBUG):
         _succeeded(request, provider, outcome, round(seconds * 1000, 3))
 
 
@@ -74,10 +50,10 @@ def _succeeded(request: AnyRequest, provider: str, outcome: Any, duration_ms: fl
 def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_ms: float) -> None:
     status = "" if error.status is None else f" (HTTP {error.status})"
     fields = {
-        "error_kind": error.kind.value,
+        "error_kind": str(error.kind),
         "status_code": error.status,
         "duration_ms": duration_ms,
-        "error_message": f"{_FIXED_MESSAGES[error.kind]}{status}.",
+        "error_message": f"{_FIXED_MESSAGES.get(error.kind, 'The call failed')}{status}.",
     }
     if request.operation == LISTING:
         emit("ModelsListFailed", provider=provider, **fields)
@@ -92,15 +68,11 @@ def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_m
 
 
 def attempt_retrying(attempt: int, error: DecisionError) -> None:
-    if logger.isEnabledFor(WARNING):
+    if is_logged(WARNING):
         emit(
             "AttemptRetrying",
             attempt=attempt,
-            error_kind=error.kind.value,
+            error_kind=str(error.kind),
             status_code=error.status,
             retry_after=error.retry_after,
         )
-
-
-def unexpected_exception(operation: str, error: Exception) -> None:
-    emit("UnexpectedException", error, operation=operation)

@@ -24,4 +24,6 @@ def meter_token() -> object:
 
 
 def is_listening() -> bool:
+    if _imported("opentelemetry") is None:
+        return False
     return tracer_token() is not None or meter_token() is not None

@@ -1,18 +1,18 @@
 """One call's span and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context, attach, detach
 
-from minos_core._answers.kinds import Choice, Score
 from minos_core._answers.response import DecisionResponse, Origin, Outcome
 from minos_core._chain import Inner
-from minos_core._effects import Flow, Invoke, Send
+from minos_core._effects import Flow, Invoke, Send, Spawn
 from minos_core._errors import DecisionError
-from minos_core._providers.base import RawReply
+from minos_core._providers.replies import raw_origin
+from minos_core._questions.kinds import Choice, Score
 from minos_core._request import LISTING, DecisionRequest
 from minos_core._signals.attributes import (
     Attributes,
@@ -54,43 +54,48 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     return outcome
 
 
-def _within(context: Context, inner: Inner, request: DecisionRequest) -> Flow[Outcome]:
-    """Run `inner` with `context` attached during each step and never across a yield.
+def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) -> Flow[Any]:
+    """Run `start(given)` with `context` attached during each step and never across a yield.
 
     Flows that take turns on one thread would otherwise adopt each other's spans.
     """
-    flow: Flow[Outcome] | None = None
+    flow: Flow[Any] | None = None
     reply: Any = None
     thrown: BaseException | None = None
     while True:
         token = attach(context)
         try:
-            flow = flow or inner(request)
+            flow = flow or start(given)
             effect = flow.send(reply) if thrown is None else flow.throw(thrown)
         except StopIteration as stop:
-            outcome: Outcome = stop.value
-            return outcome
+            return stop.value
         finally:
             detach(token)
         if isinstance(effect, Send | Invoke) and effect.context is None:
             effect = structs.replace(effect, context=context)
+        elif isinstance(effect, Spawn):
+            effect = Spawn(_within(context, _itself, effect.flow), effect.detached)
         try:
             reply, thrown = (yield effect), None
         except BaseException as error:
             thrown = error
 
 
+def _itself(flow: Flow[Any]) -> Flow[Any]:
+    return flow
+
+
 def _success(result: object) -> tuple[Origin | None, Sequence[float]]:
-    if type(result) is DecisionResponse:
+    if isinstance(result, DecisionResponse):
         rated = [a.confidence for a in result._answers if isinstance(a, (Choice, Score))]
         return result._origin, rated
-    return (result.origin, result.confidences) if isinstance(result, RawReply) else (None, ())
+    return raw_origin(result) if isinstance(result, dict) else (None, ())
 
 
 def _error_type(result: object) -> str | None:
     if not isinstance(result, BaseException):
         return None
-    return result.kind.value if isinstance(result, DecisionError) else exception_type(result)
+    return str(result.kind) if isinstance(result, DecisionError) else exception_type(result)
 
 
 def _end(span: trace.Span, result: object, error_type: str | None, origin: Origin | None) -> None:

@@ -1,10 +1,12 @@
 """Logs how each call ended."""
 
-from logging import ERROR
+from logging import DEBUG, ERROR
 
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow
+from minos_core._errors import DecisionError
+from minos_core._log import is_logged, unexpected_exception
 from minos_core._request import DecisionRequest
 from minos_core._signals import events
 
@@ -16,7 +18,7 @@ class Logging:
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         # ERROR is the highest level that a call uses: if it is off, they all are.
-        return _logged(request, inner) if events.logger.isEnabledFor(ERROR) else inner(request)
+        return _logged(request, inner) if is_logged(ERROR) else inner(request)
 
 
 def _logged(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -24,7 +26,8 @@ def _logged(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     try:
         outcome = yield from inner(request)
     except Exception as error:
-        events.unexpected_exception(request.operation, error)
+        unexpected_exception(request.operation, error)
         raise
-    events.call_ended(request, inner.metadata.provider, outcome, inner.clock.now() - started)
+    if is_logged(DEBUG) or isinstance(outcome, DecisionError):
+        events.call_ended(request, inner.metadata.provider, outcome, inner.clock.now() - started)
     return outcome

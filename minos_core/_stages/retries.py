@@ -13,7 +13,7 @@ from minos_core._signals import events
 MAX_RETRIES = 10
 
 
-class Retries(Frozen):
+class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should_retry"):
     """Retries with a backoff that doubles, or after the time that the server names.
 
     Jitter adds up to half of a backoff. No wait is longer than `max_delay`, and one that would
@@ -39,11 +39,8 @@ class Retries(Frozen):
         self.should_retry = should_retry
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        return self._attempts(request, inner) if self.max_retries else inner(request)
-
-    def _attempts(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         if isinstance(request, DecisionRequest) and type(request.state) is not str:
-            request = with_snapshot(request, inner._runtime.limits.max_depth)
+            request = with_snapshot(request, inner.runtime.limits.max_depth)
         retries = 0
         while True:
             outcome = yield from inner(request)
@@ -71,7 +68,7 @@ class Retries(Frozen):
         if delay is None:
             delay = self.initial_backoff * 2.0**retries
             if self.jitter:
-                delay *= 1 + inner._runtime.random() / 2
+                delay *= 1 + inner.runtime.random() / 2
         delay = min(delay, self.max_delay)
         if deadline is not None and inner.clock.now() + delay >= deadline:
             error._missed_a_retry = True

@@ -1,8 +1,11 @@
+import asyncio
 import threading
 
 import pytest
+from tornado.httpclient import AsyncHTTPClient
 
-from minos_core import ErrorKind, Pipeline, Retries
+import tornado_driver
+from minos_core import ConcurrencyLimit, ErrorKind, Pipeline, Retries, Signal, Spawn, Wait, gather
 from selectors_loop import drive, run_all
 from tests.support.programs import ROOT, free_port, python
 from tests.support.server import echo, hang, http
@@ -72,3 +75,33 @@ def test_the_conformance_suite_takes_a_seventh_client():
     chosen = ["--client", "stdlib_transport:Client", "-k", f"not ({needs_keep_alive})"]
     report = python("-m", "pytest", "-v", *files, *chosen).stdout
     assert "test_a_redirect_is_not_followed[stdlib_transport:Client] PASSED" in report
+
+
+def on_selectors(flow):
+    return run_all([drive(flow)])[0]
+
+
+def on_tornado(flow):
+    async def main():
+        return await tornado_driver.drive(flow, AsyncHTTPClient(force_instance=True))
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("run", [on_selectors, on_tornado])
+def test_the_example_drivers_gather_and_cancel_what_is_left(hosted, run):
+    limiter, tasks = ConcurrencyLimit(len(TEXTS)), []
+    pipeline = Pipeline(limiter=limiter)
+
+    def parent():
+        tickets = yield from gather(pipeline.evaluate(Ticket, text) for text in TEXTS)
+        hosted.default = hang
+        tasks.append((yield Spawn(pipeline.evaluate(Ticket, "left behind"))))
+        while len(hosted.requests) <= 2 * len(TEXTS):
+            yield Wait(Signal(), 0.01)
+        return [ticket.response.id for ticket in tickets]
+
+    hosted.script(*once_all_have_come(len(TEXTS)))
+    assert run(parent()) == TEXTS
+    assert tasks[0].result().kind == "Disposed"
+    assert all(limiter.try_acquire() for _ in TEXTS)

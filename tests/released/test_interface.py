@@ -45,6 +45,8 @@ def breaks(before, after):
         for found in griffe.find_breaking_changes(package, after[name])
         # griffe compares the source text of an attribute's value, which is no part of the promise.
         if found.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE
+        # Nor does it know that a class without a __setattr__ of its own inherits one.
+        and found.obj.name != "__setattr__"
     ]
 
 

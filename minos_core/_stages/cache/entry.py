@@ -5,9 +5,9 @@ from typing import Any, Literal
 import msgspec
 
 from minos_core._answers.checking import Unit
-from minos_core._answers.kinds import Answer, Box, Choice, Noul, Probabilities, Score
 from minos_core._answers.response import DecisionResponse, Origin, assemble
 from minos_core._providers.replies import decode_or_none
+from minos_core._questions.kinds import Answer, Box, Choice, Noul, Probabilities, Score
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
 
@@ -88,3 +88,14 @@ def _bind(question: Question[Any], plain: tuple[Any, ...]) -> Answer:
     if kind == "choice":
         return Choice(value, plain[1], spread)
     return Score(value, plain[1], spread, plain[3])
+
+
+def dump_response(response: DecisionResponse) -> bytes:
+    """`response` in the cache's stored format, for a stage that keeps answers its own way."""
+    return encode_entry(to_entry(response, 0.0))
+
+
+def load_response(data: bytes | None, questions: QuestionSet) -> DecisionResponse | None:
+    """What `dump_response` wrote, marked as cached. None if it is damaged or does not fit."""
+    entry = decode_entry(data, questions)
+    return None if entry is None else to_response(entry, questions)

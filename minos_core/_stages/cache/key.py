@@ -8,8 +8,12 @@ from minos_core._errors import ValidationError
 from minos_core._request import DecisionRequest, state_json
 
 
-def request_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError:
-    state = state_json(request, inner._runtime.limits.max_depth)
+def cache_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError:
+    """The 32 bytes under which `Cache` keeps the answer that `inner` gives to `request`.
+
+    It gives an error instead if the state is not JSON.
+    """
+    state = state_json(request, inner.runtime.limits.max_depth)
     if not isinstance(state, bytes):
         return state
     memo = request.questions._memo
@@ -21,4 +25,5 @@ def request_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationErr
     digest.update(state)
     for image in request.images:
         digest.update(image._digest)
+    digest.update(request._tenant)
     return digest.digest()

@@ -8,12 +8,13 @@ from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DecisionTimeoutError, DisposedError, RateLimitedError
-from minos_core._fork import reset_now_and_after_fork
+from minos_core._fork import now_and_after_fork
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive, whole
 from minos_core._stages.cache.entry import Entry, decode_entry, encode_entry, to_entry, to_response
-from minos_core._stages.cache.key import request_key
+from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.store import GuardedStore, Store
+from minos_core._usage import NO_USAGE
 
 
 class _Flight:
@@ -28,7 +29,7 @@ class _Flight:
         self.result: Entry | DecisionError | None = None
 
 
-class Cache(Frozen):
+class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout store_pause"):
     """Keeps successes for `ttl` seconds: `max_entries` in this process, and all in `store`.
 
     A store gets `store_timeout` seconds to reply. After a failure it rests for `store_pause`.
@@ -58,14 +59,14 @@ class Cache(Frozen):
         self.store = store
         self._store = None if store is None else GuardedStore(store, store_timeout, store_pause)
         self._memory: OrderedDict[bytes, tuple[float, Entry]] = OrderedDict()
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._flights: dict[bytes, _Flight] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        key = request_key(request, inner)
+        key = cache_key(request, inner)
         if not isinstance(key, bytes):
             return (yield from inner(request))
         while True:
@@ -96,17 +97,18 @@ class Cache(Frozen):
             entry = decode_entry(data, request.questions)
             if entry is not None and (life := entry.expires_at - clock.wall()) > 0:
                 flight.result = entry
-                self._remember(key, entry, clock.now(), life)
+                self._remember(key, entry, clock.now() + min(life, self.local_ttl or self.ttl))
                 return to_response(entry, request.questions)
         outcome = yield from inner(request)
         if isinstance(outcome, DecisionError):
             if not _is_personal(outcome, request):
-                flight.result = copy.copy(outcome)
+                flight.result = shared = copy.copy(outcome)
+                shared.usage = NO_USAGE  # only the leader paid
             return outcome
         flight.result = entry = to_entry(outcome, clock.wall() + self.ttl)
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
         if all(source.cause is None for source in entry.origin.sources):
-            self._remember(key, entry, clock.now(), self.ttl)
+            self._remember(key, entry, clock.now() + (self.local_ttl or self.ttl))
             if store is not None:
                 yield from store.write(
                     self.prefix + key.hex(), encode_entry(entry), self.ttl, inner
@@ -123,9 +125,9 @@ class Cache(Frozen):
         self._memory.move_to_end(key)
         return found[1]
 
-    def _remember(self, key: bytes, entry: Entry, now: float, life: float) -> None:
+    def _remember(self, key: bytes, entry: Entry, until: float) -> None:
         with self._lock:
-            self._memory[key] = (now + min(life, self.ttl, self.local_ttl or life), entry)
+            self._memory[key] = (until, entry)
             if len(self._memory) > self.max_entries:
                 self._memory.popitem(last=False)
 
@@ -143,7 +145,7 @@ def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Out
     if result is not None and result.answers and flight.questions is not request.questions:
         return None  # the answers on the error are bound to another set's Enums
     # Another client's failure may be about its own key.
-    return copy.copy(result) if flight.provider is inner._provider else None
+    return copy.copy(result) if request._tenant or flight.provider is inner._provider else None
 
 
 def _is_personal(error: DecisionError, request: DecisionRequest) -> bool:

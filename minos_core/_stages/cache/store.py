@@ -6,10 +6,10 @@ from typing import Protocol, runtime_checkable
 
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Invoke
-from minos_core._fork import reset_now_and_after_fork
+from minos_core._fork import now_and_after_fork
 from minos_core._limiters.concurrency import ConcurrencyLimit
+from minos_core._log import emit
 from minos_core._outage import Outage
-from minos_core._signals import events
 
 MAX_PENDING_WRITES = 1024
 # Reads take turns here, so that a burst of calls is not mistaken for a slow store.
@@ -35,7 +35,7 @@ class GuardedStore:
         self._reading = Outage(pause)
         self._writing = Outage(pause)
         self._turns = ConcurrencyLimit(_READS_AT_ONCE)
-        reset_now_and_after_fork(self)
+        now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._pending: set[object] = set()
@@ -57,7 +57,7 @@ class GuardedStore:
         except Exception as error:
             was_hurried = isinstance(error, TimeoutError) and timeout < self._timeout
             if not was_hurried and self._reading.failed(clock.now()):
-                events.emit("CacheReadFailed", error, provider=inner.metadata.provider)
+                emit("CacheReadFailed", error, provider=inner.metadata.provider)
             return None
         finally:
             self._turns.release()
@@ -86,4 +86,4 @@ class GuardedStore:
         if error is None:
             self._writing.succeeded()
         elif self._writing.failed(inner.clock.now()):
-            events.emit("CacheWriteFailed", error, provider=inner.metadata.provider)
+            emit("CacheWriteFailed", error, provider=inner.metadata.provider)

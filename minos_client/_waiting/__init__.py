@@ -1,0 +1,1 @@
+"""Threads and event loops, beneath both the drivers and the transport."""

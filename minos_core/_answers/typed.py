@@ -1,0 +1,93 @@
+"""Question sets declared as classes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from minos_core._answers.response import DecisionResponse
+from minos_core._errors import Failure, InvalidResponseError
+from minos_core._pydantic import Schema, Serialisable, core_schema, record
+from minos_core._questions.kinds import answer_shape, read_answer
+from minos_core._questions.question import Question
+from minos_core._questions.question_set import QuestionSet, check_questions
+
+
+class Questions(Serialisable):
+    """Subclass this with questions as attributes. On an instance each one is its answer."""
+
+    __slots__ = ("_response",)
+    __question_set__: ClassVar[QuestionSet | None] = None
+    __question_attributes__: ClassVar[tuple[str, ...]] = ()
+    _response: DecisionResponse
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        members: dict[str, object] = {}
+        for base in reversed(cls.__mro__):
+            members.update(vars(base))
+        declared = {name: m for name, m in members.items() if isinstance(m, Question)}
+        failures = [
+            Failure("MIN101", name, "this question is inside a tuple; remove the trailing comma")
+            for name, member in members.items()
+            if isinstance(member, tuple) and len(member) == 1 and isinstance(member[0], Question)
+        ]
+        if members["response"] is not vars(Questions)["response"]:
+            problem = 'the attribute is reserved; call it something else, with name="response"'
+            failures.append(Failure("MIN101", "response", problem))
+        cls.__question_attributes__ = tuple(declared)
+        cls.__question_set__ = None  # a base class may hold only methods
+        if declared or failures:
+            cls.__question_set__ = QuestionSet._trusted(check_questions(declared.items(), failures))
+
+    def __init__(self, response: DecisionResponse) -> None:
+        asked = self.__question_set__
+        if response._questions is not asked and response._questions != asked:
+            raise ValueError(f"the response does not answer {type(self).__name__}")
+        object.__setattr__(self, "_response", response)
+
+    @property
+    def response(self) -> DecisionResponse:
+        """The answers by name, with the model, usage and ids."""
+        return self._response
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, as `response.to_dict()` gives it."""
+        return self._response.to_dict()
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._response.items())
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Schema:
+        if cls.__question_set__ is None:  # a base class: any result may stand here
+            schema = DecisionResponse.__get_pydantic_core_schema__(source, handler)
+            schema["python_schema"] = {"type": "is-instance", "cls": cls}
+            return schema
+        asked = cls.__question_set__
+
+        def read(data: Mapping[str, Any]) -> "Questions":
+            answers = {name: read_answer(asked[name].options, data[name]) for name in asked}
+            try:
+                return cls(DecisionResponse(asked, answers))
+            except InvalidResponseError as error:
+                raise ValueError(error.message) from None
+
+        shapes = {name: answer_shape(each.kind, each.options) for name, each in asked.items()}
+        return core_schema(cls, record(shapes), read)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Questions) or type(other) is not type(self):
+            return NotImplemented
+        return self._response == other._response
+
+    def __hash__(self) -> int:
+        return hash(self._response)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._response,)
+
+    def __repr__(self) -> str:
+        answers = (f"{name}={getattr(self, name)!r}" for name in self.__question_attributes__)
+        return f"{type(self).__name__}({', '.join(answers)})"

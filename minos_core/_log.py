@@ -1,0 +1,34 @@
+"""The logger, and the id and level of every event that Minos writes."""
+
+import logging
+from logging import DEBUG, ERROR, WARNING
+
+logger = logging.getLogger("minos")
+logger.addHandler(logging.NullHandler())
+is_logged = logger.isEnabledFor  # bound once: Python 3.11 would allocate the method on each call
+
+_EVENTS = {
+    "EvaluationSucceeded": (1001, DEBUG),
+    "EvaluationFailed": (1002, WARNING),
+    "AttemptRetrying": (1003, WARNING),
+    "ModelsListed": (1004, DEBUG),
+    "ModelsListFailed": (1005, WARNING),
+    "UnexpectedException": (1006, ERROR),
+    "CacheReadFailed": (1007, WARNING),
+    "CacheWriteFailed": (1008, WARNING),
+    "SharedLimiterFailed": (1100, WARNING),
+    "FallingBack": (1101, WARNING),
+    "EscalationFailed": (1102, WARNING),
+}
+
+
+def emit(name: str, exception: BaseException | None = None, /, **fields: object) -> None:
+    event_id, level = _EVENTS[name]
+    if is_logged(level):
+        template = " ".join([name, *(f"{field}=%s" for field in fields)])
+        extra = {"event_id": event_id, "event_name": name, **fields}
+        logger.log(level, template, *fields.values(), exc_info=exception, extra=extra)
+
+
+def unexpected_exception(operation: str, error: BaseException) -> None:
+    emit("UnexpectedException", error, operation=operation)

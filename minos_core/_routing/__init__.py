@@ -1,0 +1,1 @@
+"""Stages that bring in other providers."""

@@ -1,0 +1,32 @@
+"""What the author of a provider, a stage, a limiter or a transport needs beyond `minos_core`."""
+
+from minos_core._effects import finished
+from minos_core._errors import affects_every_call
+from minos_core._extras import needs_extra
+from minos_core._fork import now_and_after_fork
+from minos_core._http.parser import ResponseParser
+from minos_core._limiters.shared import SharedBucket
+from minos_core._pipeline import ViewOptions
+from minos_core._questions.content import as_text
+from minos_core._questions.options import key_of
+from minos_core._request import ServiceRequest
+from minos_core._routing.route import Route
+from minos_core._stages.cache.entry import dump_response, load_response
+from minos_core._stages.cache.key import cache_key
+
+__all__ = [
+    "ResponseParser",
+    "Route",
+    "ServiceRequest",
+    "SharedBucket",
+    "ViewOptions",
+    "affects_every_call",
+    "as_text",
+    "cache_key",
+    "dump_response",
+    "finished",
+    "key_of",
+    "load_response",
+    "needs_extra",
+    "now_and_after_fork",
+]

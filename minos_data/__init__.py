@@ -1,0 +1,19 @@
+"""Tables, data frames and evaluation: a whole data set through a Minos client."""
+
+from minos_data._evaluation.measure import measure
+from minos_data._evaluation.question_report import QuestionReport
+from minos_data._evaluation.report import Report
+from minos_data._jobs.files import evaluate_file
+from minos_data._jobs.frames import evaluate_frame
+from minos_data._jobs.progress import Progress
+from minos_data._tables.table import TableError
+
+__all__ = [
+    "Progress",
+    "QuestionReport",
+    "Report",
+    "TableError",
+    "evaluate_file",
+    "evaluate_frame",
+    "measure",
+]

@@ -1,0 +1,16 @@
+"""How a job tells of its progress."""
+
+from minos_core import Outcome
+
+
+class Progress:
+    """Subclass this to follow a job. An exception from any of these methods ends the job."""
+
+    def note(self, text: str) -> None:
+        """Something about the input that its owner should know, before the first request."""
+
+    def start(self, rows: int, of: int) -> None:
+        """The input is sound. `rows` will be asked about, `of` all that it has."""
+
+    def advance(self, outcome: Outcome) -> None:
+        """One more row has its answers or its error. Rows come in order."""

@@ -1,0 +1,105 @@
+"""Reads CSV and TSV as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from minos_data._tables.header import Ambiguous, Header, Record, find_header
+from minos_data._tables.table import MAX_LINE, Layout, Table, TableError, format_of
+
+_SAMPLE = 50
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+
+
+class _Unparsable(TableError):
+    """The quoting is broken, at least under the delimiter that was tried."""
+
+
+class DelimitedTable(Table):
+    def __init__(self, path: Path, layout: Layout, wanted: Sequence[str]) -> None:
+        super().__init__(path, layout)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        self._is_padded = False
+        self._head = head = self._find_header(wanted)
+        # "a, b" in the header means that the space after each delimiter is not data.
+        self._is_padded = len(head.cells) > 1 and all(cell[:1] == " " for cell in head.cells[1:])
+        self._head = head = head._replace(cells=next(self._records(head.delimiter, head.line))[1])
+        used = {index for index, cell in enumerate(head.cells) if cell.strip()}
+        self.row_count = 0
+        for _, cells in self._body():
+            self.row_count += 1
+            if len(used) < len(head.cells):
+                used.update(index for index, cell in enumerate(cells) if cell.strip())
+        self._used = sorted(used)  # without the nameless, empty columns that spreadsheets leave
+        self.header = [head.cells[index] for index in self._used]
+        self.keys = _unique(self.header)
+
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        columns = list(zip(self.keys, self._used, strict=True))
+        for line, cells in self._body():
+            yield line, {key: cells[index] for key, index in columns}
+
+    def _find_header(self, wanted: Sequence[str]) -> Header:
+        layout = self._layout
+        declared = _DECLARED.fullmatch(next(self._lines(), ""))
+        given = layout.delimiter or (declared and declared[1])
+        if given and (len(given) != 1 or given in '"\r\n'):
+            raise self._error(None, f"the delimiter must be one character, not {given!r}")
+        start = layout.header_line or (2 if declared else 1)
+        samples, faults = {}, []
+        for delimiter in given or ("\t,;|" if format_of(self.path) == "tsv" else ",;\t|"):
+            records = samples[delimiter] = list[Record]()
+            try:
+                size = 1 if layout.header_line else _SAMPLE
+                records.extend(islice(self._records(delimiter, start), size))
+            except _Unparsable as fault:
+                faults.append(fault)  # under the right delimiter the full pass raises it again
+        if not any(samples.values()):
+            raise faults[0] if faults else self._error(None, "the file has no header and no rows")
+        try:
+            header = find_header(samples, wanted)
+        except Ambiguous as doubt:
+            raise self._error(*doubt.args) from None
+        if header.line > min(records[0][0] for records in samples.values() if records):
+            self.notes.append(f"The header is on line {header.line}; what is above it is left out.")
+        return header._replace(delimiter=given) if given else header
+
+    def _records(self, delimiter: str, start: int) -> Iterator[Record]:
+        lines = islice(self._lines(), start - 1, None)
+        reader = csv.reader(
+            lines, delimiter=delimiter, strict=True, skipinitialspace=self._is_padded
+        )
+        line = start
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = start + reader.line_num
+        except csv.Error as error:
+            problem = f'a quoted cell does not end properly ({error}); write "" for a quote in one'
+            raise _Unparsable(self._error(line, problem).problem) from None
+
+    def _body(self) -> Iterator[Record]:
+        head = self._head
+        width = len(head.cells)
+        for line, cells in islice(self._records(head.delimiter, head.line), 1, None):
+            if len(cells) != width:
+                if any(map(str.strip, cells[width:])):
+                    problem = f"{len(cells)} cells under a header of {width} (line {head.line})"
+                    cure = f"put quotes around text that holds {head.delimiter!r}"
+                    raise self._error(line, f"{problem}; {cure}")
+                cells = (cells + [""] * width)[:width]
+            yield line, cells
+
+
+def _unique(header: list[str]) -> list[str]:
+    keys: dict[str, None] = {}
+    for number, name in enumerate(header, 1):
+        key = name.strip() or f"column {number}"
+        while key in keys:
+            key = f"{key} ({number})"
+        keys[key] = None
+    return list(keys)
