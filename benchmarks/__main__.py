@@ -8,7 +8,17 @@ from importlib.metadata import version
 
 from benchmarks.measuring import FULL, QUICK
 
-PARTS = ("calls", "layers", "startup", "in_memory", "allocations", "growth", "memory", "files")
+PARTS = (
+    "jobs",
+    "calls",
+    "layers",
+    "startup",
+    "in_memory",
+    "allocations",
+    "growth",
+    "memory",
+    "files",
+)
 _PACKAGES = ("typesafe-sdk", "httpx", "aiohttp", "requests", "anyio", "h11", "httptools", "msgspec")
 
 
@@ -16,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--quick", action="store_true", help="only show that each part works")
-    parser.add_argument("--chart", metavar="FILE", help="save a picture of the part `calls`")
+    parser.add_argument("--chart", metavar="FILE", help="save a picture of `jobs` or `calls`")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
@@ -24,8 +34,8 @@ def main() -> None:
     print(", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     for part in arguments.parts or PARTS:
         results = import_module(f"benchmarks.{part}").run(QUICK if arguments.quick else FULL)
-        if part == "calls" and arguments.chart:
-            import_module("benchmarks.chart").draw(results, arguments.chart)
+        if part in ("jobs", "calls") and arguments.chart:
+            getattr(import_module("benchmarks.chart"), f"draw_{part}")(results, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ SDK = "typesafe-sdk"
 _PATH = "/v1/systemone"
 _HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
 _QUESTIONS = QuestionSet.of(Ticket).to_wire()
-_SDK_QUESTIONS = {
+SDK_QUESTIONS = {
     "is_urgent": typesafe_sdk.Noul(instructions=_QUESTIONS["is_urgent"]["instructions"]),
     "team": typesafe_sdk.Choice(instructions=_QUESTIONS["team"]["instructions"], criteria=TEAMS),
     "mood": typesafe_sdk.Score(instructions=_QUESTIONS["mood"]["instructions"], criteria=MOODS),
@@ -50,7 +50,7 @@ def blocking(url: str, stack: ExitStack) -> dict[str, Callable[[], float]]:
     session = stack.enter_context(requests.Session())
     by_requests = partial(session.post, url + _PATH, headers=_HEADERS)
     return {
-        SDK: lambda: sdk.system_one(STATE, _SDK_QUESTIONS).answers["is_urgent"].noul,
+        SDK: lambda: sdk.system_one(STATE, SDK_QUESTIONS).answers["is_urgent"].noul,
         "Minos, h11": minos(minos_client.Client, transport=HttpTransport(parser="h11")),
         "Minos, fast": minos(minos_client.Client, transport=HttpTransport(parser="httptools")),
         "minos_httpx": minos(minos_httpx.Client),
@@ -79,7 +79,7 @@ async def concurrent(url: str, stack: AsyncExitStack) -> dict[str, Callable[[], 
     http, session = await enter(httpx.AsyncClient()), await enter(aiohttp.ClientSession())
 
     async def by_sdk() -> float:
-        return float((await sdk.system_one(STATE, _SDK_QUESTIONS)).answers["is_urgent"].noul)
+        return float((await sdk.system_one(STATE, SDK_QUESTIONS)).answers["is_urgent"].noul)
 
     async def by_httpx() -> float:
         return _urgency((await http.post(url + _PATH, content=_body(), headers=_HEADERS)).content)

@@ -49,7 +49,7 @@ file_options = _together(
     click.option(
         "--concurrency",
         type=click.IntRange(1, _MAX_CONCURRENCY),
-        help="Calls in flight. Default: 16, or 1 for local.",
+        help="Most calls in flight. Default: as many as help, up to 100; 1 for local.",
     ),
     click.option("--rate", type=_POSITIVE, help="Most requests a second."),
     click.option("--cache", metavar="FILE|URL", help="A SQLite file or a Redis URL."),
@@ -93,7 +93,11 @@ def _is_local(options: Options) -> bool:
 def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
     """A client for a whole file, which keeps `remembered` answers in memory."""
     cache = {"ttl": options["cache_ttl"], "max_entries": remembered, "store": options["cache"]}
-    settings: Options = {"cache": cache, "limits": {"max_connections": _concurrency(options)}}
+    settings: Options = {
+        "cache": cache,
+    }
+    if concurrency := _concurrency(options):
+        settings["limits"] = {"max_connections": concurrency}
     if rate := options["rate"]:
         # A tenth of a second's burst makes up for the granularity of timers.
         burst = max(1, math.floor(min(rate, 1e9) / 10))
@@ -116,5 +120,5 @@ def job_arguments(options: Options) -> Options:
     }
 
 
-def _concurrency(options: Options) -> int:
-    return options["concurrency"] or (1 if _is_local(options) else 16)
+def _concurrency(options: Options) -> int | None:
+    return options["concurrency"] or (1 if _is_local(options) else None)

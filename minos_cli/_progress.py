@@ -1,19 +1,28 @@
 """Counts a batch's outcomes, and shows them while it runs."""
 
 import logging
+import math
 import time
 from collections import Counter
 from typing import Self
 
 from rich import progress as bars
 
-from minos_cli._terminal import console, notice
-from minos_core import DecisionError, Outcome
+from minos_cli._terminal import CALL_FAILED, Stop, console, notice
+from minos_core import DecisionError, Outcome, is_transient
 from minos_data import Progress
 
 _STORE_EVENTS = (1007, 1008)
+_WAITING_EVENT = 1103
+_WAITING = "waiting for the provider"
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 10.0  # where standard error is a file
+# A batch fails rows with such errors only once its patience has run out.
+_MOST_UNANSWERED = 50
+
+
+class ProviderDown(Stop):
+    pass
 
 
 class Tally(Progress, logging.Handler):
@@ -23,7 +32,8 @@ class Tally(Progress, logging.Handler):
         self.cost: float | None = None
         self.errors = Counter[str]()
         self.first_error: DecisionError | None = None
-        self.total = self.rows_in_file = 0
+        self.total = self.rows_in_file = self._unanswered = 0
+        self._said_waiting = -math.inf
         self._started = self._drawn = time.monotonic()
         terminal = console(stderr=True)
         self._bar = bars.Progress(
@@ -51,6 +61,12 @@ class Tally(Progress, logging.Handler):
         if isinstance(outcome, DecisionError):
             self.errors[outcome.kind] += 1
             self.first_error = self.first_error or outcome
+            self._unanswered += is_transient(outcome)
+            if self._unanswered == _MOST_UNANSWERED:
+                cause = f"{_MOST_UNANSWERED} rows in a row: {outcome.kind}: {outcome}"
+                raise ProviderDown(f"the provider is not answering, for {cause}", CALL_FAILED)
+        elif not outcome.is_cached:
+            self._unanswered = 0
         if not isinstance(outcome, DecisionError) and outcome.is_cached:
             self.reused += 1
         else:
@@ -71,6 +87,11 @@ class Tally(Progress, logging.Handler):
         return f"{rate:,.1f} rows/s, {self.errors.total():,} failed, {self.tokens:,} tokens{cost}"
 
     def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "event_id", None) == _WAITING_EVENT:
+            self._bar.update(self._task, completed=self.rows, description=_WAITING)
+            if self._bar.disable and time.monotonic() - self._said_waiting >= _LINE_SECONDS:
+                self._said_waiting = time.monotonic()
+                notice(f"{self.rows:,}/{self.total:,}  {_WAITING}")
         # Without this, a cache that cannot be reached would cost money in silence.
         if getattr(record, "event_id", None) in _STORE_EVENTS and record.exc_info:
             notice(f"Warning: the cache failed, and the run goes on: {record.exc_info[1]!r}")

@@ -27,6 +27,7 @@ from minos_core._errors import (
 )
 from minos_core._http.connection import HttpConnection
 from minos_core._http.reader import ReplyReader
+from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
@@ -55,6 +56,7 @@ from minos_core._usage import Usage
 from minos_core._version import __version__
 
 __all__ = [
+    "Adaptive",
     "Box",
     "Cache",
     "Capabilities",

@@ -189,6 +189,11 @@ def is_transient(error: DecisionError) -> bool:
     return isinstance(error, _TRANSIENT) or error.status == 408
 
 
+def is_refusal(error: DecisionError) -> bool:
+    """Whether the request was turned away for now, because there are too many."""
+    return isinstance(error, RateLimitedError | OverloadedError) and is_transient(error)
+
+
 def affects_every_call(error: DecisionError) -> bool:
     """Whether any other state would fail the same way, so that a batch should stop."""
     return error.code != MODERATED and (

@@ -19,6 +19,7 @@ _EVENTS = {
     "SharedLimiterFailed": (1100, WARNING),
     "FallingBack": (1101, WARNING),
     "EscalationFailed": (1102, WARNING),
+    "WaitingForProvider": (1103, WARNING),
 }
 
 

@@ -1,5 +1,6 @@
 """A provider behind its stages: the whole client, less the IO."""
 
+import copy
 import math
 import random as system_random
 import warnings
@@ -125,6 +126,11 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         if view._credentials:
             view._tenant = sha256(b"tenant" + b"".join(sorted(view._credentials.values()))).digest()
         return view
+
+    def _on(self, runtime: Runtime) -> "Pipeline":
+        twin = copy.copy(self)
+        twin._runtime, twin._chain = runtime, assemble_chain(self.stages, self.provider, runtime)
+        return twin
 
     def find(self, kind: type[S]) -> S | None:
         """The outermost stage of a type, if there is one."""

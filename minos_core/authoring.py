@@ -6,6 +6,7 @@ from minos_core._extras import needs_extra
 from minos_core._fork import now_and_after_fork
 from minos_core._http.parser import ResponseParser
 from minos_core._limiters.shared import SharedBucket
+from minos_core._pacing.pacer import Pacer
 from minos_core._pipeline import ViewOptions
 from minos_core._questions.content import as_text
 from minos_core._questions.options import key_of
@@ -15,6 +16,7 @@ from minos_core._stages.cache.entry import dump_response, load_response
 from minos_core._stages.cache.key import cache_key
 
 __all__ = [
+    "Pacer",
     "ResponseParser",
     "Route",
     "ServiceRequest",

@@ -21,11 +21,12 @@ EXPORTS = {
         Retries Runtime Score Send ServerError Signal Sleep SlidingWindow Source Stage Store
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
-        standard_stages Spawn Task gather
+        standard_stages Spawn Task gather Adaptive
     """,
     "minos_core.authoring": """
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
+        Pacer
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """

@@ -1,6 +1,7 @@
 """`minos run`: a whole file of decisions."""
 
 import asyncio
+import gc
 import sqlite3
 from collections import Counter
 from pathlib import Path
@@ -10,7 +11,7 @@ import click
 from rich.table import Table as Grid
 
 from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
-from minos_cli._progress import Tally
+from minos_cli._progress import ProviderDown, Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
@@ -22,10 +23,11 @@ from minos_cli._terminal import (
     label,
 )
 from minos_client import AsyncClient
-from minos_core import DecisionResponse, NetworkError, Outcome, QuestionSet
+from minos_core import DecisionResponse, Outcome, QuestionSet
 from minos_data import evaluate_file
 
-_MOST_UNREACHED = 50
+# By default the collector would look through the rows in flight every few rows.
+_OBJECTS_PER_COLLECTION = 20_000
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
 
 
@@ -50,11 +52,14 @@ def run(questions: str, source: Path, output: Path, prefix: str, **options: Any)
     # The run's progress already knows every earlier row, so its cache only merges calls in flight.
     client = make_job_client(AsyncClient, options, remembered=0)
     arguments = {"prefix": prefix, "fresh": options["fresh"], **job_arguments(options)}
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         with _RunTally(asked) as tally:
             evaluate_file(client, asked, source, output, progress=tally, **arguments)
     except KeyboardInterrupt:
         raise Stop(f"interrupted; {_GOES_ON}", INTERRUPTED) from None
+    except ProviderDown as down:
+        raise Stop(f"{down.args[0]}; {_GOES_ON}", CALL_FAILED) from None
     except (OSError, sqlite3.Error) as error:
         raise Stop(f"cannot write {output}: {error}; {_GOES_ON}", CALL_FAILED) from None
     finally:
@@ -76,14 +81,10 @@ class _RunTally(Tally):
     def __init__(self, questions: QuestionSet) -> None:
         super().__init__()
         self._questions = questions
-        self._unreached = 0
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
 
     def advance(self, outcome: Outcome) -> None:
         super().advance(outcome)
-        self._unreached = self._unreached + 1 if isinstance(outcome, NetworkError) else 0
-        if self._unreached == _MOST_UNREACHED:
-            raise Stop(f"{_MOST_UNREACHED} rows in a row: {outcome}; {_GOES_ON}", CALL_FAILED)
         if isinstance(outcome, DecisionResponse):
             for name, counts in self._values.items():
                 counts[outcome[name].value] += 1

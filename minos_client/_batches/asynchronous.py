@@ -46,9 +46,9 @@ class AsyncBatch(Generic[T_co]):
         window, items = self._window, self._items
         try:
             while True:
+                changed = window.watch()
                 if self._feeder is not None:
                     self._feeder.resume()
-                changed = window.watch()
                 if items is not None and window.wants_input:
                     self._start_next(items)
                 if row := window.pop_ready():
@@ -123,7 +123,7 @@ class _Tasks:
 
     def _fail(self, row: Row, error: BaseException) -> None:
         if self._scopes.pop(row, row) is not row:
-            self._window.fail(error)
+            self._window.fail(row, error)
 
     def _cancel(self) -> None:
         for scope in self._scopes.values():

@@ -20,7 +20,7 @@ def run_batch(
         try:
             outcome = driver.run(flow, window.stop)
         except BaseException as error:
-            window.fail(error)
+            window.fail(row, error)
         else:
             window.finish(row, outcome)
 

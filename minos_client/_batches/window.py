@@ -4,18 +4,20 @@ import threading
 from collections import deque
 from typing import Any
 
-from minos_core import DecisionError, Signal
-from minos_core.authoring import affects_every_call
+from minos_client._batches.verdict import Verdict
+from minos_core import DisposedError, Pipeline, Signal
+from minos_core.authoring import Pacer
 
-MAX_CONCURRENCY = 10_000
-# Finished rows wait in memory behind a slow one, up to this many times the concurrency.
-_READ_AHEAD = 4
+READ_AHEAD = 10_000
+# Finished rows wait for a slow consumer up to this many times the concurrency.
+_AHEAD_OF_THE_CONSUMER = 4
 
 
 class Row:
-    __slots__ = ("is_done", "outcome")
+    __slots__ = ("is_done", "outcome", "place")
 
-    def __init__(self) -> None:
+    def __init__(self, place: int) -> None:
+        self.place = place
         self.is_done = False
         self.outcome: Any = None
 
@@ -23,17 +25,28 @@ class Row:
 class Window:
     """The consumer calls every method but `finish` and `fail`, which any thread may call."""
 
-    def __init__(self, concurrency: int, at_most: int) -> None:
-        if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
-            raise ValueError(f"concurrency must be a whole number, from 1 to {MAX_CONCURRENCY}")
-        self._concurrency = min(concurrency, at_most)
-        self._rows: deque[Row] = deque()
-        self._lock = threading.Lock()
+    def __init__(
+        self, pipeline: Pipeline, concurrency: int | None, patience: float, read_ahead: int | None
+    ) -> None:
         self._changed = Signal()
+        self.pacer = Pacer(pipeline, concurrency, patience, self._wake)
+        if read_ahead is None:
+            given = self.pacer.concurrency * _AHEAD_OF_THE_CONSUMER
+            read_ahead = READ_AHEAD if concurrency is None else given
+        elif type(read_ahead) is not int or read_ahead < 1:
+            raise ValueError(f"read_ahead must be a whole number, 1 or more, not {read_ahead!r}")
+        self._read_ahead = read_ahead
+        self._verdict = Verdict(read_ahead)
+        self._rows: deque[Row] = deque()
+        self._added = 0
+        self._lock = threading.RLock()
         self._has_input = True
         self._failure: BaseException | None = None
-        self.running = 0
+        self.running: set[Row] = set()
         self.stop = Signal()
+
+    def _wake(self) -> None:
+        self._changed.set()
 
     def watch(self) -> Signal:
         """A signal for the next change. Take it before looking, so that none is missed."""
@@ -43,18 +56,35 @@ class Window:
 
     @property
     def wants_input(self) -> bool:
+        held, pacer = len(self._rows), self.pacer
         return (
             self._has_input
             and not self.stop.is_set
-            and self.running < self._concurrency
-            and len(self._rows) < self._concurrency * _READ_AHEAD
+            and held < self._read_ahead
+            and pacer.has_room(len(self.running))
+            and not (self._is_ready() and held >= pacer.concurrency * _AHEAD_OF_THE_CONSUMER)
+            and (not self._verdict.suspects or self._needs_another_witness())
         )
 
+    def _is_ready(self) -> bool:
+        rows = self._rows
+        return bool(rows) and rows[0].is_done and rows[0].place not in self._verdict.suspects
+
+    def _needs_another_witness(self) -> bool:
+        with self._lock:
+            verdict = self._verdict
+            if not verdict.suspects:
+                return True
+            # Until one is answered, the rows before the suspect are witnesses too.
+            first = min(verdict.suspects) if verdict.last_answered >= 0 else -1
+            return sum(row.place > first for row in self.running) < verdict.lacking
+
     def add(self) -> Row:
-        row = Row()
+        row = Row(self._added)
+        self._added += 1
         self._rows.append(row)
         with self._lock:
-            self.running += 1
+            self.running.add(row)
         return row
 
     def end_input(self, failure: BaseException | None = None) -> None:
@@ -64,26 +94,37 @@ class Window:
         self._changed.set()
 
     def finish(self, row: Row, outcome: object) -> None:
-        if isinstance(outcome, DecisionError) and affects_every_call(outcome):
-            self.fail(outcome)
+        if isinstance(outcome, DisposedError):
+            self.fail(row, outcome)
             return
-        row.outcome, row.is_done = outcome, True
-        self._one_less()
+        with self._lock:
+            self._verdict.note(row.place, outcome)
+            row.outcome, row.is_done = outcome, True
+            self.running.discard(row)
+        self._changed.set()
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, row: Row, error: BaseException) -> None:
         """A row ended in a way that ends the batch."""
+        self._end_with(error)
+        with self._lock:
+            self.running.discard(row)
+        self._changed.set()
+
+    def _end_with(self, error: BaseException) -> None:
         if not self.stop.is_set:
             self._failure = error
             self.stop.set()
-        self._one_less()
-
-    def _one_less(self) -> None:
-        with self._lock:
-            self.running -= 1
-        self._changed.set()
 
     def pop_ready(self) -> Row | None:
-        return self._rows.popleft() if self._rows and self._rows[0].is_done else None
+        if self._is_ready():
+            return self._rows.popleft()
+        if self.running or not self._verdict.suspects or self.stop.is_set:
+            return None
+        if error := self._verdict.error(is_input_over=not self._has_input):
+            self._end_with(error)
+        elif self._rows and not self.wants_input:
+            return self._rows.popleft()  # no other row can be asked, so the error is this one's
+        return None
 
     def is_over(self) -> bool:
         """Whether nothing more will be handed over. Raises, once, what ended the batch."""

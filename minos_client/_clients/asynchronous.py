@@ -1,12 +1,12 @@
 """The async client."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import anyio
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._clients.base import BaseClient, CallOptions, unwrap
+from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, unwrap
 from minos_client._drivers.asynchronous import AsyncDriver
 from minos_core import (
     DecisionError,
@@ -61,37 +61,36 @@ class AsyncClient(BaseClient[AsyncDriver]):
         self,
         questions: type[Q],
         states: Iterable[object] | AsyncIterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> AsyncBatch[Q | DecisionError]: ...
     @overload
     def evaluate_many(
         self,
         questions: QuestionSet,
         states: Iterable[object] | AsyncIterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> AsyncBatch[DecisionResponse | DecisionError]: ...
     def evaluate_many(
         self,
         questions: Any,
         states: Iterable[object] | AsyncIterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> AsyncBatch[Any]:
-        """Each state's answer or `DecisionError`, in order. `states` is read as it is needed.
+        """Each state's answer or `DecisionError`, in order, as fast as the provider allows.
+
+        A given `concurrency` is the most rows in flight. Left out, it starts at 16 and may grow to
+        `max_connections`. Refusals and outages are waited out, and cost a row no retry. After
+        `patience` seconds with no success (60 by default), rows get the error without a request
+        each, until a probe succeeds. `states` is read as it is needed: behind a slow row, up to
+        `read_ahead` rows on (10,000, or four times a given concurrency).
 
         An error that every state would meet is raised. Leaving early cancels what is in flight.
         """
-        return self._run_many(self._asker(questions, states, options), states, concurrency)
-
-    def _run_many(
-        self,
-        ask: Callable[[Any], Flow[Any]],
-        items: Iterable[object] | AsyncIterable[object],
-        concurrency: int,
-    ) -> AsyncBatch[Any]:
-        return AsyncBatch(self._driver, ask, items, self._window(concurrency))
+        ask, window = self._batch(questions, states, concurrency, options)
+        return AsyncBatch(self._driver, ask, states, window)
 
     async def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

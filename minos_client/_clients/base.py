@@ -60,6 +60,13 @@ class CallOptions(TypedDict, total=False):
     context: Mapping[str, Any] | None
 
 
+class BatchOptions(CallOptions, total=False):
+    """The keywords of a batch: those of each of its calls, and its own."""
+
+    patience: float
+    read_ahead: int | None
+
+
 class BaseClient(Generic[D]):
     _send_method: ClassVar[str]
     _driver_class: type[D]
@@ -184,24 +191,30 @@ class BaseClient(Generic[D]):
         """The outermost stage of a type. Raises `LookupError` if there is none."""
         return self._pipeline.require(kind)
 
-    def _asker(
-        self, questions: Any, states: object, options: CallOptions
-    ) -> Callable[[object], Flow[Any]]:
-        """The function that makes each flow of a batch, once the arguments are checked."""
+    def _batch(
+        self,
+        questions: Any,
+        states: object,
+        concurrency: int | None,
+        options: BatchOptions,
+    ) -> tuple[Callable[[object], Flow[Any]], Window]:
+        """The function that makes each row's flow, and the window that runs them."""
         QuestionSet.of(questions)
         if isinstance(states, str | bytes | Mapping) or hasattr(states, "columns"):
             raise TypeError(
                 f"states must be a collection of states, not one {type(states).__name__}"
             )
+        patience, read_ahead = options.pop("patience", 60.0), options.pop("read_ahead", None)
+        window = Window(self._pipeline, concurrency, patience, read_ahead)
         options["images"] = tuple(options.get("images") or ())
-        evaluate = partial(self._pipeline.evaluate, questions, **options)
-        return lambda state: (
-            finished(state) if isinstance(state, DecisionError) else evaluate(_as_it_is_now(state))
-        )
+        evaluate = partial(window.pacer.pipeline.evaluate, questions, **options)
 
-    def _window(self, concurrency: int) -> Window:
-        # More rows than connections would only use up their timeouts in the queue.
-        return Window(concurrency, at_most=self.limits.max_connections)
+        def ask(state: object) -> Flow[Any]:
+            if isinstance(state, DecisionError):
+                return finished(state)
+            return evaluate(_as_it_is_now(state))
+
+        return ask, window
 
     def _begin_closing(self) -> bool:
         """End every wait with `Disposed`. Gives whether there is anything to clean up."""

@@ -1,10 +1,10 @@
 """The blocking client."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from minos_client._batches.blocking import run_batch
-from minos_client._clients.base import BaseClient, CallOptions, unwrap
+from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, unwrap
 from minos_client._drivers.blocking import BlockingDriver
 from minos_core import (
     DecisionError,
@@ -55,34 +55,36 @@ class Client(BaseClient[BlockingDriver]):
         self,
         questions: type[Q],
         states: Iterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Generator[Q | DecisionError, None, None]: ...
     @overload
     def evaluate_many(
         self,
         questions: QuestionSet,
         states: Iterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Generator[DecisionResponse | DecisionError, None, None]: ...
     def evaluate_many(
         self,
         questions: Any,
         states: Iterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Generator[Any, None, None]:
-        """Each state's answer or `DecisionError`, in order. `states` is read as it is needed.
+        """Each state's answer or `DecisionError`, in order, as fast as the provider allows.
+
+        A given `concurrency` is the most rows in flight. Left out, it starts at 16 and may grow to
+        `max_connections`. Refusals and outages are waited out, and cost a row no retry. After
+        `patience` seconds with no success (60 by default), rows get the error without a request
+        each, until a probe succeeds. `states` is read as it is needed: behind a slow row, up to
+        `read_ahead` rows on (10,000, or four times a given concurrency).
 
         An error that every state would meet is raised. Leaving early cancels what is in flight.
         """
-        return self._run_many(self._asker(questions, states, options), states, concurrency)
-
-    def _run_many(
-        self, ask: Callable[[Any], Flow[Any]], items: Iterable[object], concurrency: int
-    ) -> Generator[Any, None, None]:
-        return run_batch(self._driver, ask, iter(items), self._window(concurrency))
+        ask, window = self._batch(questions, states, concurrency, options)
+        return run_batch(self._driver, ask, iter(states), window)
 
     def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

@@ -68,6 +68,11 @@ class _Concurrency(_Limiter, tag="concurrency", kw_only=True):
     limit: int
 
 
+class _Adaptive(_Limiter, tag="adaptive", kw_only=True):
+    concurrency: int | None = None
+    max_concurrency: int | None = None
+
+
 class _Client(_Section):
     provider: str = "typesafe"
     api_key: str | None = None
@@ -82,7 +87,7 @@ class _Client(_Section):
     limits: core.Limits | None = None
     retries: _Retries | None = None
     cache: _Cache | None = None
-    limiter: _TokenBucket | _FixedWindow | _SlidingWindow | _Concurrency | None = None
+    limiter: _TokenBucket | _FixedWindow | _SlidingWindow | _Concurrency | _Adaptive | None = None
 
 
 _CLIENT_KEYS = ("timeout", "limits", "retries", "cache", "limiter")
@@ -153,6 +158,8 @@ def _cache(config: _Cache) -> core.Cache:
 
 
 def _limiter(config: _Limiter) -> core.Limiter:
+    if isinstance(config, _Adaptive):
+        return core.Adaptive(**config.given())
     if isinstance(config, _SlidingWindow):
         return core.SlidingWindow(**config.given())
     if isinstance(config, _FixedWindow):

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Generator, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._clients.base import CallOptions
+from minos_client._clients.base import BatchOptions, CallOptions
 from minos_core import (
     DecisionError,
     DecisionResponse,
@@ -44,16 +44,16 @@ class DecisionClient(Protocol):
         self,
         questions: type[Q],
         states: Iterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Generator[Q | DecisionError, None, None]: ...
     @overload
     def evaluate_many(
         self,
         questions: QuestionSet,
         states: Iterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Generator[DecisionResponse | DecisionError, None, None]: ...
 
     def evaluate_raw(
@@ -92,16 +92,16 @@ class AsyncDecisionClient(Protocol):
         self,
         questions: type[Q],
         states: Iterable[object] | AsyncIterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> AsyncBatch[Q | DecisionError]: ...
     @overload
     def evaluate_many(
         self,
         questions: QuestionSet,
         states: Iterable[object] | AsyncIterable[object],
-        concurrency: int = 16,
-        **options: Unpack[CallOptions],
+        concurrency: int | None = None,
+        **options: Unpack[BatchOptions],
     ) -> AsyncBatch[DecisionResponse | DecisionError]: ...
 
     async def evaluate_raw(

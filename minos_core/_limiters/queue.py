@@ -23,7 +23,11 @@ _INSTANT = 1e-7
 
 @runtime_checkable
 class Limiter(Protocol):
-    """Decides when an attempt may start. One limiter may serve many clients, threads and loops."""
+    """Decides when an attempt may start. One limiter may serve many clients, threads and loops.
+
+    One that learns from replies also has `watch(request, clock)`. That is called as each attempt
+    starts, and gives a function to be called with its outcome and its `HttpResponse`, or None.
+    """
 
     def acquire(self, clock: Clock, deadline: float | None) -> Flow[DecisionError | None]:
         """Wait for a permit and give None, or give the error that ends the attempt."""
@@ -54,7 +58,7 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
     def _take(self, now: float) -> None:
         """Use up a permit that is free."""
 
-    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float]:
+    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float | DecisionError]:
         """For the head of the queue: take a permit and give 0, or give the time to wait."""
         with self._lock:
             return finished(self._take_or_delay(clock.now()))
@@ -77,7 +81,7 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
                 return None
             ahead = len(self._queue)
             delay = self._delay(now, ahead)
-            if delay > _INSTANT and self.queue_limit is not None and self._is_full(now, ahead):
+            if self.queue_limit is not None and self._is_full(now, ahead):
                 return _refusal(QUEUE_FULL, delay)
             if deadline is not None and deadline <= now + delay:
                 return _refusal(TOO_LATE, delay)
@@ -110,6 +114,8 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
             if left is not None and not turn.is_set:
                 return RateLimitedError(TOO_LATE)
         while delay := (yield from self._claim(clock, deadline)):
+            if isinstance(delay, DecisionError):
+                return delay
             if deadline is not None and deadline - clock.now() <= delay:
                 return _refusal(TOO_LATE, delay)
             interruption = yield Sleep(delay)

@@ -38,6 +38,8 @@ class Runtime(Struct, frozen=True):
     limits: Limits
     clock: Clock
     random: Callable[[], float]
+    # In a batch: makes the stage that paces one provider, from its `Retries` and its fallback rule.
+    _pace: Callable[[Any, Any], Any] | None = None
 
     def state_json(self, request: DecisionRequest) -> bytes | ValidationError:
         """The state as JSON (a string, an object or an array), or the error to return for it."""

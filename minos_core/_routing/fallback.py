@@ -46,6 +46,8 @@ class Fallback(Frozen, fixed="should_fall_back identity routes"):
             raise ValueError("should_fall_back must be a function of the error")
         self.should_fall_back = should_fall_back
         self.routes = tuple(map(Route, providers))
+        for route in self.routes[:-1]:
+            route._fallback = self
         self.identity = b"fallback" + b"".join(route.identity for route in self.routes)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:

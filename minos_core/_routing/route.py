@@ -27,6 +27,7 @@ class Route:
         self._pipeline = target if isinstance(target, Pipeline) else Pipeline(target)
         self.stages = tuple(s for s in self._pipeline.stages if not isinstance(s, OBSERVERS))
         self.metadata = self._pipeline.metadata
+        self._fallback: object = None  # the `Fallback` that has another route after this one
         model = self.metadata.model or ""
         self.identity = identity_of(self._pipeline.provider, self.stages) + model.encode()
 
@@ -43,4 +44,5 @@ class Route:
             runtime = structs.replace(runtime, timeout=pipeline.timeout, limits=pipeline.limits)
         # Observed just as the first provider is, so that tokens are counted once.
         observers = [stage for stage in beside._stages if isinstance(stage, OBSERVERS)]
-        return assemble_chain([*observers, *self.stages], pipeline.provider, runtime)
+        stages = [*observers, *self.stages]
+        return assemble_chain(stages, pipeline.provider, runtime, self._fallback)

@@ -18,16 +18,29 @@ from minos_core._stages.telemetry import Telemetry
 OBSERVERS = (Telemetry, Logging)
 
 
-def assemble_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -> Inner:
-    joined = list(stages)
+def assemble_chain(
+    stages: Sequence[Stage], provider: Provider, runtime: Runtime, fallback: object = None
+) -> Inner:
+    """`fallback` is the `Fallback` outside these stages that has another provider to try."""
+    joined, place = list(stages), _where_attempts_begin(stages)
+    if runtime._pace is not None:
+        rules = [getattr(s, "should_fall_back", None) for s in (*stages[:place], fallback)]
+        falls_back = next(filter(None, rules), None)
+        at = next((i for i in range(place, len(stages)) if _is_plain_retries(stages[i])), None)
+        retries = None if at is None else joined.pop(at)
+        joined.insert(place if at is None else at, runtime._pace(retries, falls_back))
     if type(provider).split is not Provider.split:
         split = guard(provider.split, runtime, answers=True)
 
         def splitting(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
             return split(request, inner)
 
-        joined.insert(_where_attempts_begin(stages), splitting)
+        joined.insert(place, splitting)
     return Inner(joined, provider, runtime)
+
+
+def _is_plain_retries(stage: Stage) -> bool:
+    return type(stage).__call__ is Retries.__call__
 
 
 def _where_attempts_begin(stages: Sequence[Stage]) -> int:

@@ -2,7 +2,7 @@
 
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
-from minos_core._effects import Flow
+from minos_core._effects import Flow, HttpResponse
 from minos_core._guard import within_deadline
 from minos_core._limiters.queue import Limiter
 from minos_core._request import DecisionRequest
@@ -16,6 +16,7 @@ class RateLimit(Frozen, fixed="limiter"):
         if isinstance(limiter, type) or not isinstance(limiter, Limiter):
             raise ValueError(f"limiter must be one such as TokenBucket(rate=10), not {limiter!r}")
         self.limiter = limiter
+        self._watch = getattr(limiter, "watch", None)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         asking = self.limiter.acquire(inner.clock, request.deadline)
@@ -25,6 +26,29 @@ class RateLimit(Frozen, fixed="limiter"):
         if refusal is not None:
             return refusal
         try:
-            return (yield from inner(request))
+            if self._watch is None:
+                return (yield from inner(request))
+            report = self._watch(request, inner.clock)
+            outcome, reply = yield from with_reply(inner(request))
+            report(outcome, reply)
+            return outcome
         finally:
             self.limiter.release()
+
+
+def with_reply(attempt: Flow[Outcome]) -> Flow[tuple[Outcome, HttpResponse | None]]:
+    """The outcome, and the last HTTP reply on the way to it."""
+    # Not `relay`, which would cost every row of a batch another generator.
+    last = None
+    try:
+        effect = next(attempt)
+        while True:
+            try:
+                answer = yield effect
+            except BaseException as error:
+                effect = attempt.throw(error)
+            else:
+                last = answer if isinstance(answer, HttpResponse) else last
+                effect = attempt.send(answer)
+    except StopIteration as done:
+        return done.value, last

@@ -60,23 +60,27 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
         self, error: DecisionError, retries: int, deadline: float | None, inner: Inner
     ) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        if retries == self.max_retries or isinstance(error, DisposedError):
-            return None
-        if not self.should_retry(error):
+        if retries == self.max_retries or not self._applies_to(error):
             return None
         delay = error.retry_after
-        if delay is None:
-            delay = self.initial_backoff * 2.0**retries
-            if self.jitter:
-                delay *= 1 + inner.runtime.random() / 2
-        delay = min(delay, self.max_delay)
-        if deadline is not None and inner.clock.now() + delay >= deadline:
-            error._missed_a_retry = True
-            return None
-        return delay
+        delay = self._backoff(retries, inner) if delay is None else min(delay, self.max_delay)
+        return delay if fits(delay, error, deadline, inner) else None
+
+    def _applies_to(self, error: DecisionError) -> bool:
+        return not isinstance(error, DisposedError) and self.should_retry(error)
+
+    def _backoff(self, retries: int, inner: Inner) -> float:
+        jitter = 1 + inner.runtime.random() / 2 if self.jitter else 1
+        return min(self.initial_backoff * 2.0**retries * jitter, self.max_delay)
 
     def __repr__(self) -> str:
         return (
             f"Retries(max_retries={self.max_retries}, initial_backoff={self.initial_backoff}, "
             f"max_delay={self.max_delay}, jitter={self.jitter})"
         )
+
+
+def fits(delay: float, error: DecisionError, deadline: float | None, inner: Inner) -> bool:
+    """Whether there is time to wait and try again."""
+    error._missed_a_retry = deadline is not None and inner.clock.now() + delay >= deadline
+    return not error._missed_a_retry

@@ -24,11 +24,12 @@ from minos_data._evaluation.labels import Labels
 from minos_data._evaluation.question_report import summarise
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
-from minos_data._jobs.columns import as_state
+from minos_data._jobs.columns import READ_AHEAD, as_state
 from minos_data._jobs.progress import Progress
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableError
 
+_STARTED = "minos.started"
 _Example = tuple[object, dict[str, Any]]  # a state, and its labels by question
 
 
@@ -39,7 +40,7 @@ def measure(
     *,
     labels: Mapping[str, str],
     column: str | None = None,
-    concurrency: int = 16,
+    concurrency: int | None = None,
     limit: int | None = None,
     encoding: str = "utf-8-sig",
     delimiter: str | None = None,
@@ -117,26 +118,29 @@ class LabelledFile:
 
 
 def _run_examples(
-    client: Client, examples: LabelledFile, concurrency: int, progress: Progress
+    client: Client, examples: LabelledFile, concurrency: int | None, progress: Progress
 ) -> Report:
     latencies = []
 
     def timed(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        started = time.perf_counter()
-        outcome = yield from inner(request)
+        started = [time.perf_counter()]
+        outcome = yield from inner(request.replace(context={_STARTED: started}))
         if isinstance(outcome, DecisionResponse) and not outcome.is_cached:
-            latencies.append(time.perf_counter() - started)
+            latencies.append(time.perf_counter() - started[0])
         return outcome
 
-    client = client.with_options(stages=[timed, *client.stages])
+    def sent(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        # A row's wait for its turn is the job's, and says nothing of the model.
+        request.context.get(_STARTED, [0.0])[0] = time.perf_counter()
+        return inner(request)
+
+    client = client.with_options(stages=[timed, *client.stages, sent])
     answers: dict[str, list[tuple[Any, Any, float]]] = {name: [] for name in examples.labelled}
     errors, models, costs, cached = Counter[str](), set[str](), [], 0
     asked, scored = tee(examples)
-    for outcome, (_, labels) in zip(
-        client.evaluate_many(examples.questions, (as_state(s) for s, _ in asked), concurrency),
-        scored,
-        strict=True,
-    ):
+    states = (as_state(state) for state, _ in asked)
+    outcomes = client.evaluate_many(examples.questions, states, concurrency, read_ahead=READ_AHEAD)
+    for outcome, (_, labels) in zip(outcomes, scored, strict=True):
         progress.advance(outcome)
         given = outcome.answers if isinstance(outcome, DecisionError) else outcome
         for name in labels.keys() & given.keys():

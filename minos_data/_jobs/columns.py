@@ -12,6 +12,8 @@ from minos_core import (
 )
 from minos_core.authoring import key_of
 
+READ_AHEAD = 10_000  # a table can be read again, so reading far ahead of a slow row is harmless
+
 
 def answer_columns(questions: QuestionSet, prefix: str = "") -> list[str]:
     names = [prefix + name + suffix for name in questions for suffix in ("", "_certainty")]

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from itertools import islice, tee
 from pathlib import Path
 
 import minos_client
 from minos_core import Outcome, Questions, QuestionSet
-from minos_data._jobs.columns import answer_cells, answer_columns, as_state
+from minos_data._jobs.columns import READ_AHEAD, answer_cells, answer_columns, as_state
 from minos_data._jobs.journal import Journal, journal_path
 from minos_data._jobs.progress import Progress
 from minos_data._tables.reading import open_table
@@ -26,7 +26,7 @@ def evaluate_file(
     column: str | None = None,
     prefix: str = "",
     fresh: bool = False,
-    concurrency: int = 16,
+    concurrency: int | None = None,
     limit: int | None = None,
     encoding: str = "utf-8-sig",
     delimiter: str | None = None,
@@ -66,12 +66,13 @@ def evaluate_file(
 
         progress.start(min(table.row_count, limit or table.row_count), table.row_count)
         view = client.with_options(stages=[journal, *client.stages])
-        if isinstance(view, minos_client.Client):
-            with closing(view.evaluate_many(asked, states, concurrency)) as outcomes:
-                for outcome in outcomes:
+        batch = view.evaluate_many(asked, states, concurrency, read_ahead=READ_AHEAD)
+        if isinstance(batch, Generator):
+            with closing(batch):
+                for outcome in batch:
                     take(outcome)
         else:
-            asyncio.run(_drain(view.evaluate_many(asked, states, concurrency), take))
+            asyncio.run(_drain(batch, take))
 
 
 async def _drain(

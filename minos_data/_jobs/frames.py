@@ -9,7 +9,7 @@ import msgspec
 from minos_client import Client
 from minos_core import Question, Questions, QuestionSet
 from minos_core.authoring import needs_extra, now_and_after_fork
-from minos_data._jobs.columns import answer_cells, answer_columns, as_state
+from minos_data._jobs.columns import READ_AHEAD, answer_cells, answer_columns, as_state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ def evaluate_frame(
     client: Client | Mapping[str, Any],
     *,
     column: Hashable | None = None,
-    concurrency: int = 16,
+    concurrency: int | None = None,
 ) -> "pd.DataFrame":
     """The columns NAME, NAME_certainty and error, on the index of `frame`.
 
@@ -68,7 +68,9 @@ def evaluate_frame(
     if len(frame):
         client = client if isinstance(client, Client) else _client_for(client)
         states = _states(used, whole_rows=column is None)
-        outcomes = client.evaluate_many(asked, map(as_state, states), concurrency)
+        outcomes = client.evaluate_many(
+            asked, map(as_state, states), concurrency, read_ahead=READ_AHEAD
+        )
         rows = [answer_cells(outcome, asked) for outcome in outcomes]
     types = [kind for question in asked.values() for kind in (_dtype(question), "Float64")]
     answers = pd.DataFrame(rows, columns=names, index=frame.index, dtype=object)

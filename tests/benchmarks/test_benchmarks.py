@@ -15,6 +15,12 @@ def test_every_timed_part_runs(tmp_path):
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_jobs_run_beside_both_peers(tmp_path):
+    printed = python("-m", "benchmarks", "jobs", "--quick", "--chart", tmp_path / "j.png").stdout
+    assert printed.count("%, 0% |") == 4
+    assert (tmp_path / "j.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_meter_sees_a_wasted_buffer():
     def wasteful():
         bytes(10_000)

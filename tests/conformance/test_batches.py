@@ -8,7 +8,7 @@ import anyio
 import pytest
 from opentelemetry import trace
 
-from minos_core import DecisionError, Limits
+from minos_core import DecisionError, Limits, Retries
 from tests.support.server import after, echo, hang, http, wait_for
 from tests.support.tickets import Ticket
 
@@ -183,3 +183,27 @@ def test_rows_do_not_use_up_their_timeouts_waiting_for_a_connection(make, server
     client = make(server.provider(), limits=Limits(max_connections=2), stages=[counts])
     assert len(client.many(Ticket, list("abcdefghij"), concurrency=10)) == 10
     assert max(waiting) <= 2
+
+
+def test_refusals_and_an_outage_cost_no_row(make, server, events):
+    refusals = [http({}, 429)] * 5 + [http({}, 429, {"Retry-After": "0.7"})] + [http({}, 502)] * 6
+    server.script(echo, *refusals)
+    server.default = echo
+    client = make(server.provider(), retries=Retries(1, initial_backoff=0.2))
+    states = [str(number) for number in range(12)]
+    assert [ticket.response.id for ticket in client.many(Ticket, states, 3)] == states
+    assert (len(server.requests), bool(events(1103))) == (24, True)
+
+
+def test_read_ahead_can_be_set(make, server):
+    numbers = count()
+    assert len(make(server.provider()).many(Ticket, map(str, numbers), take=1, read_ahead=5)) == 1
+    assert next(numbers) <= 5
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"concurrency": 0}, {"patience": 0}, {"read_ahead": 1.5}], ids=str
+)
+def test_a_wrong_setting_is_named(make, server, wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        make(server.provider()).many(Ticket, ["a"], **wrong)

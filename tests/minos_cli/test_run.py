@@ -99,7 +99,17 @@ def test_a_cache_and_a_rate(minos, server, write):
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_run_goes_on(minos, server, tmp_path, stop, status):
     source = public_data("data/banking77.csv")
-    arguments = ["run", QUESTIONS, source, "-o", "out.csv", "--column", "text"]
+    arguments = [
+        "run",
+        QUESTIONS,
+        source,
+        "-o",
+        "out.csv",
+        "--column",
+        "text",
+        "--concurrency",
+        "16",
+    ]
     with subprocess.Popen([sys.executable, "-m", "minos_cli", *arguments], cwd=tmp_path) as run:
         server.default = lambda request: (
             echo(request) if len(server.requests) < 1500 else hang(request)
@@ -119,7 +129,7 @@ def test_a_full_disk_loses_nothing(minos, server, tmp_path, write):
     resource = pytest.importorskip("resource")
     write(range(400))
     full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))}
-    assert "the same command goes on" in minos(*RUN, status=1, **full).stderr
+    assert "the same command goes on" in minos(*RUN, "--concurrency", 16, status=1, **full).stderr
     assert not (tmp_path / "out.csv").exists()
     minos(*RUN)
     assert len(rows_of(tmp_path / "out.csv")) == 400
@@ -166,6 +176,21 @@ def test_a_provider_that_cannot_be_reached_stops_the_run(minos, tmp_path, write)
     assert "50 rows in a row" in said
     assert address in said
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "step", [http({}, 503), http({}, 502), hang], ids=["503", "502", "timeout"]
+)
+def test_a_dead_provider_stops_the_run_and_the_rerun_goes_on(minos, server, tmp_path, write, step):
+    write(number if number % 3 else "" for number in range(900))
+    server.default = step
+    said = minos(*RUN, "--timeout", 0.3, status=1).stderr
+    assert ("Timeout" if step is hang else "(HTTP 50") in said
+    assert ("waiting for the provider" in said, "goes on" in said) == (True, True)
+    assert (len(states(server)) < 100, (tmp_path / "out.csv").exists()) == (True, False)
+    server.default = echo
+    minos(*RUN, status=1)  # for the blank rows
+    assert sum(row["team"] == "billing" for row in rows_of(tmp_path / "out.csv")) == 600
 
 
 def test_a_wide_title_is_not_taken_for_the_header(minos, tmp_path):

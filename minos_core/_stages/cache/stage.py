@@ -20,10 +20,11 @@ from minos_core._usage import NO_USAGE
 class _Flight:
     """One call that others wait for. Ending with no result tells one of them to take over."""
 
-    __slots__ = ("landed", "provider", "questions", "result")
+    __slots__ = ("is_followed", "landed", "provider", "questions", "result")
 
     def __init__(self, provider: object, questions: object) -> None:
         self.questions = questions
+        self.is_followed = False
         self.landed = Signal()
         self.provider = provider
         self.result: Entry | DecisionError | None = None
@@ -78,6 +79,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 if flight is None:
                     flight = self._flights[key] = _Flight(inner._provider, request.questions)
                     break
+                flight.is_followed = True
             outcome = yield from _follow(flight, request, inner)
             if outcome is not None:
                 return outcome
@@ -85,7 +87,8 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
             return (yield from self._lead(key, flight, request, inner))
         finally:
             with self._lock:
-                self._flights.pop(key, None)
+                if self._flights.get(key) is flight:
+                    del self._flights[key]
             flight.landed.set()
 
     def _lead(
@@ -105,6 +108,8 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 flight.result = shared = copy.copy(outcome)
                 shared.usage = NO_USAGE  # only the leader paid
             return outcome
+        if store is None and not self.max_entries and self._lands_alone(key, flight):
+            return outcome
         flight.result = entry = to_entry(outcome, clock.wall() + self.ttl)
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
         if all(source.cause is None for source in entry.origin.sources):
@@ -114,6 +119,10 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                     self.prefix + key.hex(), encode_entry(entry), self.ttl, inner
                 )
         return outcome
+
+    def _lands_alone(self, key: bytes, flight: _Flight) -> bool:
+        with self._lock:
+            return not flight.is_followed and self._flights.pop(key, None) is flight
 
     def _recall(self, key: bytes, now: float) -> Entry | None:
         found = self._memory.get(key)

@@ -1,0 +1,37 @@
+"""Finds how many attempts are worth having in flight, from how long they take."""
+
+import math
+from statistics import median
+
+# A reply that takes this many times the usual has waited in the provider's queue, and more
+# attempts would only lengthen that. It leaves room for ordinary spread.
+_QUEUED = 2.5
+# The usual time is the lowest median of this many replies in a row.
+_SAMPLE = 5
+# Each prompt reply adds this much, so a round trip adds half. More would overshoot a rate limit.
+_GROWTH = 0.5
+
+
+class WindowFinder:
+    def __init__(self, size: int, most: int) -> None:
+        self.size = size
+        self._credit = 0.0
+        self._most = most
+        self._usual = math.inf
+        self._sample: list[float] = []
+        self._cut_at = -math.inf
+
+    def succeeded(self, seconds: float, in_flight: int) -> None:
+        if self.size == self._most:
+            return
+        self._sample.append(seconds)
+        if len(self._sample) == _SAMPLE:
+            self._usual = min(self._usual, median(self._sample))
+            self._sample.clear()
+        if seconds <= self._usual * _QUEUED and in_flight * 2 >= self.size:
+            self._credit += _GROWTH
+            self.size, self._credit = self.size + int(self._credit), self._credit % 1
+
+    def timed_out(self, started: float, now: float) -> None:
+        if started >= self._cut_at:
+            self.size, self._cut_at = max(1, self.size // 2), now

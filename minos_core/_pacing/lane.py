@@ -1,0 +1,122 @@
+"""What a batch knows of one provider's health."""
+
+import math
+import threading
+
+from minos_core._errors import DecisionError, RateLimitedError, is_refusal
+from minos_core._limiters.adaptive.limiter import Adaptive
+from minos_core._limiters.concurrency import ConcurrencyLimit
+
+# Faults on this many different rows, with no success since, are the provider's.
+_WITNESSES = 2
+# The patience with a provider that has shown no sign of life, and with one row that fails alone.
+_SHORT_PATIENCE = 4.0
+# Bare 429s get this much more, so that by default a per-minute window has time to pass.
+_FOR_A_WINDOW = 1.25
+# Waits that the server asks for use up no patience, but a server may ask for ever.
+_MOST_ASKED_WAITS = 120
+_PROBE_EVERY = 1.0
+_LONGEST_GAP = 10.0  # between attempts; beyond it the batch was idle, not waiting
+_REFUSAL_MEMORY = 50  # attempts in the running share of refusals
+
+
+class Spell:
+    """A run of failures, with no success of an attempt that started after the first of them."""
+
+    def __init__(self, number: int, now: float, error: DecisionError) -> None:
+        self.first = number
+        self.error = error  # the latest
+        self.witnesses = 0
+        self.waited = 0.0  # leaving out the waits that the server asked for
+        self.is_given_up = False
+        self.probe_at = -math.inf
+        self._counted_until = now
+        self._asked_waits = 0
+
+    def extend(self, error: DecisionError, started: float, now: float) -> None:
+        self.error = error
+        if now >= self._counted_until:
+            idle = max(0.0, started - self._counted_until - _LONGEST_GAP)
+            self.waited += now - self._counted_until - idle
+            self._asked_waits += bool(error.retry_after)
+        self._counted_until = max(self._counted_until, now + (error.retry_after or 0.0))
+        if self._asked_waits > _MOST_ASKED_WAITS:
+            self.waited = math.inf
+
+
+class Lane:
+    def __init__(self, limiter: Adaptive, patience: float) -> None:
+        self.limiter = limiter
+        self.probe = ConcurrencyLimit(1)
+        self.spell: Spell | None = None
+        self.successes = 0
+        self.refused_share = 0.0
+        self._patience = patience
+        self._is_alive = False
+        self._last_success = 0
+        self._lock = threading.Lock()
+
+    @property
+    def is_down(self) -> bool:
+        spell = self.spell
+        return spell is not None and spell.witnesses >= _WITNESSES
+
+    @property
+    def is_broken(self) -> bool:
+        """Down with faults, which the limiter does not take for a limit."""
+        spell = self.spell
+        return spell is not None and self.is_down and not is_refusal(spell.error)
+
+    def succeeded(self, number: int) -> None:
+        """Attempt `number` got an answer, or a reply that found fault with the request."""
+        with self._lock:
+            self.successes += 1
+            self.refused_share -= self.refused_share / _REFUSAL_MEMORY
+            self._is_alive = True
+            self._last_success = max(self._last_success, number)
+            if self.spell is not None and number >= self.spell.first:
+                self.spell = None
+
+    def failed(
+        self,
+        number: int,
+        error: DecisionError,
+        span: tuple[float, float],
+        *,
+        is_new_row: bool,
+        has_spare: bool,
+    ) -> None:
+        """Attempt `number` met a fault or a refusal. `span` is when it started and ended."""
+        now = span[1]
+        with self._lock:
+            self._is_alive |= isinstance(error, RateLimitedError)
+            if is_new_row and is_refusal(error):
+                self.refused_share += (1 - self.refused_share) / _REFUSAL_MEMORY
+            if number < self._last_success:
+                return
+            spell = self.spell = self.spell or Spell(number, now, error)
+            spell.extend(error, *span)
+            spell.witnesses += is_new_row
+            spell.is_given_up |= spell.waited >= self._patience_with(error, has_spare)
+            if spell.is_given_up:
+                self.limiter._end_stall(and_pause=True)
+                if is_new_row:  # or a few bad rows could condemn the rest untried
+                    spell.probe_at = now + max(_PROBE_EVERY, error.retry_after or 0.0)
+            elif self.is_broken:
+                self.limiter._note_failure(error, now)
+
+    def _patience_with(self, error: DecisionError, has_spare: bool) -> float:
+        if isinstance(error, RateLimitedError):
+            return self._patience * _FOR_A_WINDOW
+        if not self.is_down:
+            return math.inf
+        if has_spare:
+            return 0.0
+        return self._patience if self._is_alive else min(self._patience, _SHORT_PATIENCE)
+
+    def is_worth_repeating(self, refusal: DecisionError) -> bool:
+        """False for a 503 that one row has met alone for long enough, with no other to ask."""
+        spell = self.spell
+        if spell is None or self.is_down or isinstance(refusal, RateLimitedError):
+            return True
+        return spell.waited < min(self._patience, _SHORT_PATIENCE)

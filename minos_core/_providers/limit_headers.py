@@ -1,0 +1,46 @@
+"""Reads the headers in which a provider announces its limits."""
+
+import math
+import re
+
+from msgspec import Struct
+
+from minos_core._effects import HttpResponse
+
+REQUESTS = ("-requests", "")  # OpenAI's names end in the first, and OpenRouter's in nothing
+TOKENS = ("-tokens",)
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(r"([\d.]{1,20})(ms|s|m|h)")
+_AN_EPOCH_TIME = 1e9  # no wait is thirty years long
+
+
+class Allowance(Struct, frozen=True, gc=False):
+    limit: float  # infinite if it is not given
+    remaining: float
+    reset: float  # seconds from now
+
+
+def read_allowance(reply: HttpResponse, endings: tuple[str, ...], wall: float) -> Allowance | None:
+    for ending in endings:
+        if remaining := reply.header("x-ratelimit-remaining" + ending):
+            try:
+                found = Allowance(
+                    float(reply.header("x-ratelimit-limit" + ending) or math.inf),
+                    float(remaining),
+                    _seconds(reply.header("x-ratelimit-reset" + ending) or "", wall),
+                )
+            except ValueError:
+                continue
+            if found.limit > 0 and 0 <= found.remaining < math.inf and found.reset < math.inf:
+                return found
+    return None
+
+
+def _seconds(reset: str, wall: float) -> float:
+    """From a duration such as `6m0s` or `1.5`, or a time in epoch seconds or milliseconds."""
+    if parts := _PART.findall(reset[:100]):
+        return sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+    seconds = float(reset)
+    if seconds > _AN_EPOCH_TIME:
+        seconds = (seconds / 1000 if seconds > _AN_EPOCH_TIME * 1000 else seconds) - wall
+    return max(seconds, 0.0)

@@ -1,0 +1,168 @@
+"""How a batch tells a bad row from an outage, and how it ends, in simulated time."""
+
+import math
+from itertools import count
+
+import pytest
+
+from benchmarks.servers import Bucket, Unlimited, Verdict
+from minos_core import Cache, Fallback, Retries, TypeSafe, standard_stages
+from tests.support.simulation import World
+
+TIMEOUT = 200  # as a status: a reply that comes too late
+FAULTS = [500, 502, 503, TIMEOUT]
+SPARE = TypeSafe(api_key="key", base_url="http://spare", env={})
+
+
+def failing(when, status, headers=None, server=None):
+    """A world whose first provider fails where `when(row, now)` holds."""
+    server = server or Unlimited()
+
+    def answer(state, now, url):
+        if "spare" not in url and when(int(state), now):
+            return Verdict(status, math.inf if status == TIMEOUT else 0.01, headers or {})
+        return server.handle(now)
+
+    return World(answer)
+
+
+def run(world, rows, **options):
+    batch = world.batch(rows, **{"timeout": 5, **options})
+    world.run()
+    return batch
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+@pytest.mark.parametrize("status", FAULTS)
+@pytest.mark.parametrize("bad", [[0], [99], [30, 31], [7, 50, 98]], ids=str)
+def test_a_row_that_always_fails_is_alone_in_that(bad, status, concurrency):
+    world = failing(lambda row, now: row in bad, status)
+    batch = run(world, 100, concurrency=concurrency)
+    assert batch.lost == bad
+    assert max(world.attempts.values()) <= (12 if status == 503 else 5)
+    unharmed = run(failing(lambda row, now: False, status), 100, concurrency=concurrency)
+    own_time = len(bad) * (26 if status == TIMEOUT else 7)
+    assert batch.ended_at < unharmed.ended_at + own_time
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_bad_rows_do_not_slow_a_long_job(status):
+    world = failing(lambda row, now: row % 200 == 17 and row < 2500, status)
+    batch = run(world, 4000)
+    assert len(batch.lost) == 13
+    assert batch.ended_at < run(World.of(Unlimited()), 4000).ended_at * 1.15
+
+
+@pytest.mark.parametrize("concurrency", [None, 1, 4])
+@pytest.mark.parametrize("status", [429, *FAULTS])
+def test_an_outage_costs_no_row(status, concurrency):
+    world = failing(lambda row, now: 2 < now < 42, status, server=Bucket(40))
+    assert run(world, 200, concurrency=concurrency, retries=Retries(1)).lost == []
+    assert len(world.sent) < 300
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+@pytest.mark.parametrize("status", FAULTS)
+@pytest.mark.parametrize(("dies_at", "patience"), [(0, 4), (1, 60)], ids=["never up", "midway"])
+def test_patience_runs_out_and_rows_get_the_error_unsent(dies_at, patience, status, concurrency):
+    world = failing(lambda row, now: now >= dies_at, status)
+    batch = run(world, 3000, concurrency=concurrency)
+    assert patience <= batch.ended_at - dies_at < patience + 30
+    assert len(batch.outcomes) == 3000
+    assert batch.outcomes[-1].status == (None if status == TIMEOUT else status)
+    assert sum(at >= dies_at for at, _, _ in world.sent) < 200
+
+
+def test_it_goes_on_probing_and_resumes():
+    world = failing(lambda row, now: now < 20, 502)
+
+    def states():
+        for number in range(400):
+            world.time += 0.1  # a slow source
+            yield str(number)
+
+    batch = run(world, states(), concurrency=1)
+    assert batch.lost == list(range(len(batch.lost)))
+    assert 50 < len(batch.lost) < 220
+    assert sum(status != 200 for _, _, status in world.sent) < len(batch.lost) / 2
+
+
+def test_waits_that_were_asked_for_use_no_patience_but_are_not_endless():
+    asks = {"Retry-After": "10"}
+    assert run(failing(lambda row, now: now < 300, 429, asks), 50, patience=2).lost == []
+    assert len(run(failing(lambda row, now: True, 429, asks), 50, patience=2).lost) == 50
+
+
+def test_bare_refusals_from_the_start_get_a_minute():
+    assert run(failing(lambda row, now: now < 62, 429), 50).lost == []
+    assert 75 <= run(failing(lambda row, now: True, 429), 50).ended_at < 90
+
+
+@pytest.mark.parametrize("retries", [None, Retries(0)])
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_without_retries_each_row_gets_one_attempt(status, retries):
+    world = failing(lambda row, now: True, status)
+    assert len(run(world, 300, retries=retries).lost) == 300
+    assert set(world.attempts.values()) == {1}
+    assert len(world.attempts) == 300
+
+
+def test_should_retry_is_obeyed():
+    world = failing(lambda row, now: row == 3, 429)
+    assert run(world, 10, retries=Retries(should_retry=lambda error: False)).lost == [3]
+    assert world.attempts["3"] == 1
+
+
+@pytest.mark.parametrize("status", [502, 503])
+def test_an_outage_falls_back_and_comes_home(status):
+    world = failing(lambda row, now: 1 < now < 5, status)
+    batch = run(world, 4000, stages=standard_stages(routing=[Fallback(SPARE)]))
+    reasons = [ticket.response.sources["team"].reason for ticket in batch.outcomes]
+    assert (reasons[0], "fallback" in reasons, reasons[-1]) == ("first", True, "first")
+    assert batch.ended_at < 13
+
+
+def test_routing_hides_no_429():
+    first, spare = Bucket(30), Unlimited()
+    world = World(lambda state, now, url: (spare if "spare" in url else first).handle(now))
+    batch = run(world, 600, stages=standard_stages(routing=[Fallback(SPARE)]))
+    assert {ticket.response.sources["team"].reason for ticket in batch.outcomes} == {"first"}
+    assert world.refused < 0.08
+
+
+def test_a_hit_takes_no_permit():
+    world = World.of(Bucket(5))
+    batch = run(world, (str(number % 20) for number in range(2000)), cache=Cache())
+    assert (batch.lost, batch.ended_at < 6) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("options", "most"), [({}, 10_000), ({"concurrency": 8}, 32), ({"read_ahead": 50}, 50)]
+)
+def test_how_far_it_reads_behind_a_slow_row(options, most):
+    world = World(lambda state, now, url: Verdict(200, 4 if state == "0" else 0.001))
+    run(world, most + 10, **options)
+    assert sum(at < 4 for at, _, _ in world.sent) == most
+
+
+def test_a_given_concurrency_is_the_start_and_the_ceiling():
+    world = World.of(Unlimited())
+    run(world, 1000, concurrency=40)
+    assert (sum(at == 0 for at, _, _ in world.sent), world.most_in_flight) == (40, 40)
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+@pytest.mark.parametrize("status", [401, 402, 403, 404])
+def test_no_error_ends_a_batch_while_other_rows_succeed(status, concurrency):
+    bad = [5, 20, 21, 22, 59]
+    batch = run(failing(lambda row, now: row in bad, status), 60, concurrency=concurrency)
+    assert (batch.raised, batch.lost) == (None, bad)
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+@pytest.mark.parametrize("status", [401, 402])
+def test_a_key_that_stops_working_ends_the_batch(status, concurrency):
+    world = failing(lambda row, now: row >= 30, status)
+    batch = run(world, map(str, count()), concurrency=concurrency)
+    assert (batch.raised.status, len(batch.outcomes), batch.lost) == (status, 30, [])
+    assert len(world.sent) <= 30 + 32
