@@ -7,5 +7,5 @@ from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
 for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
-    if bound := re.fullmatch(r"([\w-]+)(?:\[.*\])?>=([\d.]+)(?:;.*)?", requirement):
+    if bound := re.fullmatch(r"([\w-]+)(?:\[.*\])?>=([\d.]+)(?:[,;].*)?", requirement):
         print(f"{bound[1]}=={bound[2]}")

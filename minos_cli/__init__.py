@@ -2,6 +2,7 @@
 
 import sys
 
+from minos_cli._interrupts import INTERRUPTED, handle_interrupts
 from minos_core.authoring import needs_extra
 
 __all__ = ["main"]
@@ -9,10 +10,13 @@ __all__ = ["main"]
 
 def main() -> None:
     """Run the command with the process's arguments, and exit with its status."""
+    handle_interrupts()
     try:
         with needs_extra("cli"):
             from minos_cli._app import app
     except ModuleNotFoundError as error:
         print(f"minos: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     app(prog_name="minos")

@@ -11,7 +11,8 @@ from minos_cli._commands.eval import evaluate
 from minos_cli._commands.models import models
 from minos_cli._commands.run import run
 from minos_cli._commands.serve import serve
-from minos_cli._terminal import CALL_FAILED, INTERRUPTED, WRONG_INPUT, Stop, notice
+from minos_cli._interrupts import INTERRUPTED
+from minos_cli._terminal import CALL_FAILED, WRONG_INPUT, Stop, notice
 from minos_core import DecisionError, InvalidQuestionsError, __version__
 from minos_data import TableError
 
@@ -27,8 +28,10 @@ class _App(click.Group):
             message, status = stop.args
         except TableError as error:
             flag = f"--{error.setting}".replace("_", "-")
-            cure = f", such as {flag} {error.example}" if error.setting else ""
-            message, status = error.problem + cure, WRONG_INPUT
+            cure = (
+                f", with {flag}" if error.example is None else f", such as {flag} {error.example}"
+            )
+            message, status = error.problem + (cure if error.setting else ""), WRONG_INPUT
         except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
             message, status = str(error), WRONG_INPUT
         except DecisionError as error:

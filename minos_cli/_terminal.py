@@ -9,7 +9,7 @@ from rich.console import Console
 from minos_core import Question
 from minos_core.authoring import as_text, key_of
 
-CALL_FAILED, WRONG_INPUT, INTERRUPTED = 1, 2, 130
+CALL_FAILED, WRONG_INPUT = 1, 2
 MOST_BARS = 10
 
 

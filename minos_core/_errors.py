@@ -59,7 +59,9 @@ class DecisionError(Exception):
     failures: tuple[Failure, ...] = ()
     answers: Mapping[str, Any] = MappingProxyType({})
     usage: Usage = NO_USAGE
-    _missed_a_retry = False  # there would have been one, but for this call's deadline
+    _missed_retry_at: float | None = None  # when there would have been one, but for the deadline
+    _is_transient: bool | None = None  # the server's own word on that
+    _is_lasting = False  # by the server's type for it, whatever its code
 
     def __init__(
         self,
@@ -176,7 +178,13 @@ class DisposedError(DecisionError):
 
 # Codes that neither waiting nor another state can cure.
 LASTING_CODES = frozenset(
-    {"insufficient_quota", "billing_error", "model_not_found", "model_unavailable"}
+    {
+        "insufficient_quota",
+        "billing_error",
+        "model_not_found",
+        "model_required",
+        "model_unavailable",
+    }
 )
 MODERATED = "moderated"
 _TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, DecisionTimeoutError)
@@ -184,8 +192,10 @@ _TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, Deci
 
 def is_transient(error: DecisionError) -> bool:
     """Whether the same request may well succeed later: what `Retries` retries by default."""
-    if error.code in LASTING_CODES:
+    if error.code in LASTING_CODES or error._is_lasting:
         return False
+    if error._is_transient is not None:
+        return error._is_transient
     return isinstance(error, _TRANSIENT) or error.status == 408
 
 
@@ -196,12 +206,15 @@ def is_refusal(error: DecisionError) -> bool:
 
 def affects_every_call(error: DecisionError) -> bool:
     """Whether any other state would fail the same way, so that a batch should stop."""
-    return error.code != MODERATED and (
+    if error.code == MODERATED or is_transient(error):
+        return False
+    return (
         isinstance(
             error, UnauthorizedError | UnsupportedError | InvalidQuestionsError | DisposedError
         )
         or error.status in (301, 302, 307, 308, 402, 404, 405)
         or error.code in LASTING_CODES
+        or error._is_lasting
         # TypeSafe has no code of its own for an unknown model.
         or (error.code == "api_usage_error" and "model" in error.message.lower())
     )

@@ -1,5 +1,6 @@
 """Translates `Send` to httpx, and its exceptions back."""
 
+import os
 import sys
 from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -11,6 +12,7 @@ from minos_client import network_error
 from minos_client.authoring import AsyncSessions, Sessions, tls_context
 from minos_core import DecisionError, HttpResponse, ReplyReader, Send
 from minos_core.authoring import needs_extra
+from minos_httpx._pools import ByProxy, distrust_if_more_came
 
 _LIBRARIES = ("httpx", "httpx2")
 
@@ -19,14 +21,21 @@ class _Translator:
     def __init__(self, http: Any, class_name: str) -> None:
         self._library = library = _library_of(http, class_name)
         self._class = getattr(library, class_name)
+        self._pool_class = getattr(library, class_name.replace("Client", "HTTPTransport"))
         self._no_auth = library.Auth()
         self._url = lru_cache(maxsize=16)(library.URL)
 
     def _make(self) -> Any:
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        return self._class(transport=ByProxy(self._pool), cookies=no_cookies, trust_env=False)
+
+    def _pool(self, proxy: str | None) -> Any:
         # The driver bounds the connections, first come, first served.
         unbounded = self._library.Limits(max_connections=None, max_keepalive_connections=20)
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
-        return self._class(verify=tls_context(), limits=unbounded, cookies=no_cookies)
+        # httpx itself trusts certifi, unless the environment names other certificates.
+        is_named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+        bundle = None if is_named or not find_spec("certifi") else import_module("certifi").where()
+        return self._pool_class(verify=tls_context(bundle), limits=unbounded, proxy=proxy)
 
     def _start(self, http: Any, send: Send, timeout: float | None) -> Any:
         request = http.build_request(
@@ -59,8 +68,9 @@ class HttpxTransport(_Translator):
             try:
                 response.request.extensions["timeout"]["read"] = reader.time_left()
                 if _begin(response, reader):
-                    for chunk in response.iter_raw():
+                    for chunk in response.stream:
                         reader.feed(chunk)
+                    distrust_if_more_came(response)
             finally:
                 response.close()
         except self._library.RequestError as error:
@@ -89,6 +99,7 @@ class AsyncHttpxTransport(_Translator):
                     except DecisionError:
                         await chunks.aclose()
                         raise
+                    distrust_if_more_came(response)
             finally:
                 await response.aclose()
         except self._library.RequestError as error:

@@ -6,14 +6,16 @@ from functools import cache
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, UnsupportedError
+from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal, UnsupportedError
 from minos_core.authoring import now_and_after_fork
-from minos_local._deberta import softmax
+from minos_local._deberta import Array, softmax
 from minos_local._entailment import Entailment, TooLong
 from minos_local._hypotheses import hypotheses, wire_answers
 
 _MAX_HYPOTHESES = 2000  # minutes of work already
+_TOKENS_PER_STEP = 1024  # about a second of work
 
 
 class _Request(msgspec.Struct):
@@ -52,7 +54,8 @@ class Engine:
                 ) from error
             return self._entailment
 
-    def decide(self, body: bytes) -> HttpResponse:
+    def decide(self, body: bytes, abandoned: Signal) -> HttpResponse:
+        """Stops early, with `TimeoutError`, once `abandoned` is set."""
         try:
             request = msgspec.json.decode(body, type=_Request)
             # Warnings are for whoever wrote the questions, and not for their server.
@@ -73,11 +76,20 @@ class Engine:
                 sequences = [model.tokenize(text, each) for each in statements]
             except TooLong as error:
                 return _error_reply(400, "max_tokens_exceeded", str(error))
-            spreads = [softmax(model.log_odds(each)).tolist() for each in sequences]
+            spreads = [softmax(_log_odds(model, each, abandoned)).tolist() for each in sequences]
         answers = wire_answers(questions, spreads)
         tokens = sum(len(sequence) for each in sequences for sequence in each)
         usage = {"input_tokens": tokens, "output_tokens": 0}
         return _reply(200, {"model": self.model, "answers": answers, "usage": usage})
+
+
+def _log_odds(model: Entailment, sequences: list[list[int]], abandoned: Signal) -> Array:
+    step, parts = max(1, _TOKENS_PER_STEP // len(sequences[0])), []
+    for start in range(0, len(sequences), step):
+        if abandoned.is_set:
+            raise TimeoutError
+        parts.append(model.log_odds(sequences[start : start + step]))
+    return np.concatenate(parts)
 
 
 engine_for = cache(Engine)  # the weights take hundreds of megabytes, so providers share them

@@ -1,7 +1,8 @@
 """Loads a natural-language-inference model, and scores hypotheses against a text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -28,7 +29,7 @@ class Entailment:
             raise ValueError("it has no 'entailment' label, so it is not an NLI model")
         self._entailed = labels["entailment"]
         self._network = Deberta(config, load_file(weights_file))
-        self._tokenizer = Tokenizer.from_file(str(tokenizer_file)).compile()
+        self._encode = _encoder(Tokenizer.from_file(str(tokenizer_file)))
 
     def tokenize(self, text: str, hypotheses: Sequence[str]) -> list[list[int]]:
         most = self._network.max_tokens
@@ -36,10 +37,7 @@ class Entailment:
         for hypothesis in hypotheses:
             if len(text) + len(hypothesis) > _MAX_CHARACTERS:
                 raise TooLong(f"the local model reads {most} tokens, and this is far more")
-            # encode_special_tokens, so that a "[SEP]" in the text is only text.
-            ids = self._tokenizer.encode(
-                (text, hypothesis), encode_special_tokens=True, padding=None, truncation=None
-            ).ids
+            ids = self._encode(text, hypothesis).ids
             if len(ids) > most:
                 raise TooLong(f"{len(ids)} tokens with the question; the local model reads {most}")
             sequences.append(list(ids))
@@ -50,6 +48,17 @@ class Entailment:
         logits = self._network.logits(sequences).astype(np.float64)
         others = np.logaddexp.reduce(np.delete(logits, self._entailed, axis=1), axis=1)
         return np.asarray(logits[:, self._entailed] - others)
+
+
+def _encoder(tokenizer: Any) -> Callable[[str, str], Any]:
+    """With encode_special_tokens, a "[SEP]" in the text is only text."""
+    if hasattr(tokenizer, "compile"):  # tokenizers 1; transformers 5 still needs an earlier one
+        encode = tokenizer.compile().encode
+        return lambda *pair: encode(pair, encode_special_tokens=True, padding=None, truncation=None)
+    tokenizer.encode_special_tokens = True
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return lambda *pair: tokenizer.encode(*pair)
 
 
 def _fetch(model: str, name: str) -> Path:

@@ -8,7 +8,6 @@ from minos_core import (
     DecisionError,
     DecisionRequest,
     DecisionTimeoutError,
-    DisposedError,
     Flow,
     HttpResponse,
     Invoke,
@@ -16,8 +15,10 @@ from minos_core import (
     Model,
     Outcome,
     Provider,
+    RateLimitedError,
     Runtime,
     Send,
+    Signal,
     SystemOne,
     ValidationError,
 )
@@ -86,24 +87,29 @@ class Local(Provider):
     def _answer(
         self, send: Send, deadline: float | None, runtime: Runtime
     ) -> Flow[HttpResponse | DecisionError]:
+        deciding = self._decide(send, deadline, runtime)
+        reply = yield from self._turns.holding(deciding, runtime.clock, deadline)
+        return _too_slow() if isinstance(reply, RateLimitedError) else reply
+
+    def _decide(
+        self, send: Send, deadline: float | None, runtime: Runtime
+    ) -> Flow[HttpResponse | DecisionError]:
         def left() -> float | None:
             return None if deadline is None else max(0.0, deadline - runtime.clock.now())
 
-        refusal = yield from self._turns.acquire(runtime.clock, deadline)
-        if refusal is not None:
-            return refusal if isinstance(refusal, DisposedError) else _too_slow()
+        abandoned = Signal()
         try:
             if not self._engine.is_loaded:
                 yield Invoke(self._engine.load, (), left())  # a download may outlast any timeout
             remaining = left()
             timeout = runtime.timeout if remaining is None else min(runtime.timeout, remaining)
-            reply: HttpResponse = yield Invoke(self._engine.decide, (send.body,), timeout)
+            reply: HttpResponse = yield Invoke(self._engine.decide, (send.body, abandoned), timeout)
         except TimeoutError:
             return _too_slow()
         except DecisionError as error:
             return error
         finally:
-            self._turns.release()
+            abandoned.set()
         return reply
 
 

@@ -1,6 +1,8 @@
 """Translates `Send` to requests, and its exceptions back."""
 
+import os
 from functools import lru_cache, partial
+from http.client import HTTPException
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any, Unpack
 
@@ -10,6 +12,7 @@ from minos_core import HttpResponse, NetworkError, Provider, ReplyReader, Send
 from minos_core.authoring import needs_extra
 
 with needs_extra("requests"):
+    import certifi
     import requests
     import urllib3
     from requests.adapters import HTTPAdapter
@@ -51,18 +54,41 @@ class RequestsTransport:
                 request.method, request.url, dict(request.headers), data=request.body, auth=auth
             )
         )
+        prepared.hooks["response"].insert(0, partial(_skip_interim_replies, reader))
         # In a hook, because requests would read a redirect's body first, with no limit.
         prepared.hooks["response"].append(partial(_read, reader))
         settings = self._settings(request.url)
         try:
             timeout: Any = urllib3.Timeout(total=reader.time_left())
             session.send(prepared, timeout=timeout, allow_redirects=False, **settings)
-        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+        except (OSError, urllib3.exceptions.HTTPError, HTTPException) as error:
             failure = minos_client.network_error(error)
         else:
             return reader.finish()
         reader.time_left()  # a timeout comes in many wrappings; the clock tells it best
         raise failure
+
+
+def _skip_interim_replies(reader: ReplyReader, response: Any, **settings: object) -> None:
+    """http.client takes any 1xx but 100 for the answer, and leaves the real one for later."""
+    if response.status_code >= 200:
+        return
+    raw = response.raw
+    reply = getattr(raw, "_original_response")  # noqa: B009 (requests relies on it too)
+    try:
+        while reply.status < 200:
+            if reply.status == 101:
+                raise NetworkError("the reply is not valid HTTP")
+            raw.connection.sock.settimeout(reader.time_left())
+            reply.headers = None
+            reply.begin()
+    except BaseException:
+        response.close()
+        raise
+    response.status_code = raw.status = reply.status
+    raw.headers = urllib3.HTTPHeaderDict(reply.headers.items())
+    response.headers = requests.structures.CaseInsensitiveDict(raw.headers)
+    raw.length_remaining, raw.chunked = reply.length, reply.chunked
 
 
 def _read(reader: ReplyReader, response: Any, **settings: object) -> None:
@@ -97,11 +123,12 @@ def _settings(borrowed: requests.Session | None, proxies: Proxies, url: str) -> 
 
 
 class _SharedTrust(HTTPAdapter):
-    """Verifies with the one TLS context that every Minos client shares."""
+    """Trusts the system's store and what requests would, in one context for every client."""
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-        return host, {**pool, "ssl_context": tls_context()}
+        named = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        return host, {**pool, "ssl_context": tls_context(named or certifi.where())}
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
         """requests would load its own bundle into that context, for every connection."""

@@ -10,12 +10,12 @@ from typing import Any
 import click
 from rich.table import Table as Grid
 
+from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
 from minos_cli._progress import ProviderDown, Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
-    INTERRUPTED,
     MOST_BARS,
     Stop,
     bar,

@@ -47,5 +47,7 @@ class Verdict:
 
     def _least(self) -> int:
         first = self._first()
-        is_doubtful = first.status in _DOUBTFUL_STATUSES and first.code != "model_not_found"
+        is_doubtful = first.status in _DOUBTFUL_STATUSES and not str(first.code).startswith(
+            "model_"
+        )
         return _IF_DOUBTFUL if is_doubtful else 1

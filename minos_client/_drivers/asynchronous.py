@@ -21,7 +21,7 @@ from minos_client._drivers.base import (
 from minos_client._transport.origin import origin_of
 from minos_client._transport.protocols import AsyncTransport
 from minos_client._waiting.event_loop import call_soon, running_loop, spawn, wait_until
-from minos_client._waiting.workers import THREADS, Workers
+from minos_client._waiting.workers import THREADS, Job, Workers
 from minos_core import (
     DecisionError,
     Flow,
@@ -127,7 +127,7 @@ class AsyncDriver(Driver[AsyncTransport]):
     async def _send(self, send: Send) -> object:
         reader = ReplyReader(send)
         gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
-        if not gate.try_acquire() and (
+        if not gate.try_acquire(reader) and (
             refusal := await self.run(queue_for(gate, send, reader), False)
         ):
             return refusal
@@ -144,7 +144,7 @@ class AsyncDriver(Driver[AsyncTransport]):
         except Exception as error:
             return self._transport_failed(error)
         finally:
-            gate.release()
+            gate.release(reader)
             if detach is not None:
                 detach()
 
@@ -153,18 +153,20 @@ class AsyncDriver(Driver[AsyncTransport]):
         try:
             if invoke.on_done is None:
                 return await _call(invoke)
-            self._start_in_background(invoke, self.background.track(invoke))
+            job = self._start_in_background(invoke, self.background.track(invoke))
+            if job is not None and (grace := self.background.grace):
+                await wait_until([job.done], grace)
             return None
         finally:
             if detach is not None:
                 detach()
 
-    def _start_in_background(self, invoke: Invoke, done: OnDone) -> None:
+    def _start_in_background(self, invoke: Invoke, done: OnDone) -> Job | None:
         loop = running_loop()
         if iscoroutinefunction(invoke.function) or invoke.timeout is not None:
             spawn(loop, lambda: _report(done, _call(invoke)), done)
-        else:
-            self.background.workers.submit(_run_off_loop, invoke, loop, done)
+            return None
+        return self.background.workers.submit(_run_off_loop, invoke, loop, done)
 
 
 async def _call(invoke: Invoke) -> object:

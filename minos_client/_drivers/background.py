@@ -1,6 +1,7 @@
 """Work that outlives its call (a cache write, a detached flow) and the flush that waits for it."""
 
 import atexit
+import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -16,6 +17,7 @@ MAX_DETACHED = 256
 # A flush gives up after this long without one success, so a dead store cannot hang it.
 _PATIENCE = 5.0
 _GRACE_FOR_DETACHED = 2.0
+_IN_A_WORKER = 0.5
 _THREADS = 4
 
 
@@ -34,6 +36,15 @@ class Background:
     @property
     def has_room(self) -> bool:
         return len(self._detached) < MAX_DETACHED
+
+    @property
+    def grace(self) -> float:
+        """How long a call waits for its background work.
+
+        Not at all, except in a worker of `multiprocessing`, which is ended with no chance to flush.
+        """
+        multiprocessing = sys.modules.get("multiprocessing")
+        return _IN_A_WORKER if multiprocessing and multiprocessing.parent_process() else 0.0
 
     def adopt(self, task: Task[Any]) -> None:
         self._detached.add(task)

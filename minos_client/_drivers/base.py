@@ -93,7 +93,7 @@ class Driver(ABC, Generic[Transport_]):
 def queue_for(
     gate: ConcurrencyLimit, send: Send, reader: ReplyReader
 ) -> Flow[DecisionError | None]:
-    refusal = yield from gate.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout)
+    refusal = yield from gate.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout, reader)
     return refusal if refusal is None or isinstance(refusal, DisposedError) else reader.timed_out()
 
 

@@ -103,21 +103,28 @@ class BlockingDriver(Driver[Transport]):
     def _send(self, send: Send, stop: Signal | None) -> object:
         reader = ReplyReader(send)
         gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
-        if not gate.try_acquire() and (refusal := self.run(queue_for(gate, send, reader), stop)):
-            return refusal
-        detach = None if send.context is None else attach(send.context)
+        detach = None
         try:
-            if self.closed.is_set:
-                return self._interruption()
-            if stop is None:
-                return self._transport.send(send, reader)
-            return self._send_until(stop, send, reader)
+            try:
+                if not gate.try_acquire(reader) and (
+                    refusal := self.run(queue_for(gate, send, reader), stop)
+                ):
+                    return refusal
+                detach = None if send.context is None else attach(send.context)
+                if self.closed.is_set:
+                    return self._interruption()
+                if stop is None:
+                    return self._transport.send(send, reader)
+                return self._send_until(stop, send, reader)
+            finally:
+                gate.release(reader)
+                if detach is not None:
+                    detach()
+        except KeyboardInterrupt:  # it may have come during the release
+            gate.release(reader)
+            raise
         except Exception as error:
             return self._transport_failed(error)
-        finally:
-            gate.release()
-            if detach is not None:
-                detach()
 
     def _send_until(self, stop: Signal, send: Send, reader: ReplyReader) -> object:
         stop.subscribe(reader.abort)
@@ -140,7 +147,11 @@ class BlockingDriver(Driver[Transport]):
         try:
             if invoke.on_done is None:
                 return self._call(invoke, stop)
-            self.background.workers.submit(self._report, invoke, self.background.track(invoke))
+            job = self.background.workers.submit(
+                self._report, invoke, self.background.track(invoke)
+            )
+            if grace := self.background.grace:
+                self._wait([job.done], grace, stop)
             return None
         finally:
             if detach is not None:

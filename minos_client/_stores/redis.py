@@ -1,38 +1,53 @@
 """A cache store in Redis."""
 
 import math
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from minos_core.authoring import needs_extra
 
+T = TypeVar("T")
 # Frees a thread that a call has stopped waiting for. Options in the URL override it.
 _SOCKET_TIMEOUT = 2.0
+
+
+def _open(kind: str, url: str) -> Any:
+    with needs_extra("redis"):
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+    return getattr(redis, kind).from_url(
+        url,
+        socket_timeout=_SOCKET_TIMEOUT,
+        socket_connect_timeout=_SOCKET_TIMEOUT,
+        retry=Retry(NoBackoff(), 0),  # the caller has a pause of its own
+    )
 
 
 class RedisBacked:
     """Holds a redis-py client: its own for a URL, or the app's, which it never closes."""
 
     def _connect(self, redis: Any) -> None:
-        self._is_own = isinstance(redis, str)
-        if self._is_own:
-            with needs_extra("redis"):
-                from redis import Redis
-                from redis.backoff import NoBackoff
-                from redis.retry import Retry
-            redis = Redis.from_url(
-                redis,
-                socket_timeout=_SOCKET_TIMEOUT,
-                socket_connect_timeout=_SOCKET_TIMEOUT,
-                retry=Retry(NoBackoff(), 0),  # the caller has a pause of its own
-            )
-        elif not hasattr(redis, "execute_command"):
+        self._url = redis if isinstance(redis, str) else None
+        if self._url is None and not hasattr(redis, "execute_command"):
             raise ValueError("expected a Redis URL or a redis-py client")
-        self._redis = redis
+        self._redis = redis if self._url is None else _open("Redis", self._url)
+
+    def _ask(self, command: Callable[[Any], T]) -> T:
+        """A URL does not say that it names a node of a cluster. The first redirection does."""
+        asked = self._redis
+        try:
+            return command(asked)
+        except Exception as error:
+            if self._url is None or type(error).__name__ != "MovedError":
+                raise
+        if self._redis is asked:
+            self._redis = _open("RedisCluster", self._url)
+        return command(self._redis)
 
     def close(self) -> None:
         """Close the connections that were opened for a URL. They reopen if it is used again."""
-        if self._is_own:
+        if self._url is not None:
             self._redis.close()
 
 
@@ -44,8 +59,8 @@ class RedisStore(RedisBacked):
 
     def get(self, key: str) -> bytes | Awaitable[bytes | None] | None:
         # NEVER_DECODE, because the app's client may be set to give strings.
-        found: bytes | None = self._redis.execute_command("GET", key, NEVER_DECODE=True)
+        found: bytes | None = self._ask(lambda r: r.execute_command("GET", key, NEVER_DECODE=True))
         return found
 
     def set(self, key: str, value: bytes, ttl: float) -> object:
-        return self._redis.set(key, value, px=math.ceil(ttl * 1000))
+        return self._ask(lambda redis: redis.set(key, value, px=math.ceil(ttl * 1000)))

@@ -1,6 +1,7 @@
 """One token bucket for every process that can reach a Redis server."""
 
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 from minos_client._stores.redis import RedisBacked
@@ -52,7 +53,7 @@ class RedisTokenBucket(SharedBucket, RedisBacked, fixed="key"):
     ) -> tuple[int, float] | Awaitable[tuple[int, float]]:
         """Take tokens in one script, on Redis's clock."""
         arguments = [1e6 / self.rate, self.burst, count, horizon * 1e6]
-        reply = self._script([f"{self.key}:v1"], arguments)
+        reply = self._ask(partial(self._script, [f"{self.key}:v1"], arguments))
         return _once_it_comes(reply) if isinstance(reply, Awaitable) else _in_seconds(reply)
 
 

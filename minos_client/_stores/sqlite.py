@@ -2,139 +2,106 @@
 
 import os
 import sqlite3
-import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from minos_core.authoring import now_and_after_fork
+from minos_client._stores.sqlite_file import BUSY_SECONDS, Handle, connect, has_entries
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = 0x4D696E6F  # "Mino"
-_BUSY_SECONDS = 5.0
 _WRITES_PER_SWEEP = 1000
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-# Checkpoints are rare, since each needs an fsync.
-_HOLD = (
-    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA wal_autocheckpoint = 10000; BEGIN EXCLUSIVE; COMMIT"
-)
-# Closing a parent's connection in a child could checkpoint and delete the parent's log.
-_inherited: list[sqlite3.Connection] = []
+_READ = "SELECT value FROM entries WHERE key = ? AND expires_at > ?"
+# Entries that never expire stay out of the index.
+_INDEX = "CREATE INDEX IF NOT EXISTS expiring ON entries (expires_at) WHERE expires_at < 1e300"
+_SWEEP = f"""
+DELETE FROM entries WHERE rowid IN (
+    SELECT rowid FROM entries WHERE expires_at < 1e300 AND expires_at <= ?
+    LIMIT {10 * _WRITES_PER_SWEEP}
+)"""
+_NO_WAY_TO_WRITE = ("SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
 class SqliteStore:
     """Keeps cache entries in a file that processes can share, and that survives a kill.
 
-    The file is opened on first use. `open` does that now, and raises if it cannot be done.
+    The file is opened on first use. `open` does that now, and raises if it cannot be done. In a
+    read-only folder it still gives hits. On a network disk pass `wal=False`, which the file keeps.
 
     An `exclusive` store keeps every other process out while it is open, and groups its writes:
     none is safe until `commit` or `close`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, exclusive: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, exclusive: bool = False, wal: bool = True
+    ) -> None:
         self._is_exclusive = exclusive
-        self._connection: sqlite3.Connection | None = None
         self._path = Path(path).expanduser().absolute()
         self._writes = 0
-        now_and_after_fork(self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        if self._connection is not None:
-            _inherited.append(self._connection)
-            self._connection = None
+        self._is_locked_out = False
+        opener = partial(connect, self._path, exclusive=exclusive, wal=wal)
+        # Apart, so that reads go on while a write waits for another process.
+        self._writer = Handle(opener)
+        self._reader = self._writer if exclusive else Handle(opener)
 
     def open(self) -> None:
-        self._database()
+        self.get("")
 
     def get(self, key: str) -> bytes | None:
-        query = "SELECT value FROM entries WHERE key = ? AND expires_at > ?"
-        with self._lock:
-            row = self._database().execute(query, (key, time.time())).fetchone()
-        return None if row is None else row[0]
+        with self._reader.lock:
+            try:
+                rows = self._reader.get().execute(_READ, (key, time.time())).fetchall()
+            except sqlite3.OperationalError as error:
+                is_shut_out = error.sqlite_errorname.startswith(_NO_WAY_TO_WRITE)
+                if self._is_exclusive or not is_shut_out or not self._path.is_file():
+                    raise
+                rows = self._read_without_a_log(key)
+        return rows[0][0] if rows else None
+
+    def _read_without_a_log(self, key: str) -> list[tuple[bytes]]:
+        """Opened anew for each read, so that what its owner adds later is seen."""
+        with closing(sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)) as database:
+            has_entries(database)
+            return database.execute(_READ, (key, time.time())).fetchall()
 
     def set(self, key: str, value: bytes, ttl: float) -> None:
-        with self._lock:
-            database, now = self._database(), time.time()
-            if self._is_exclusive and not database.in_transaction:
-                database.execute("BEGIN")
-            database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, now + ttl))
-            if self._writes % _WRITES_PER_SWEEP == 0:
-                # Row ids follow the order of writing, so the oldest need no index to be found.
-                database.execute(
-                    "DELETE FROM entries WHERE expires_at <= ? AND rowid IN "
-                    "(SELECT rowid FROM entries ORDER BY rowid LIMIT ?)",
-                    (now, 2 * _WRITES_PER_SWEEP),
-                )
-            self._writes += 1
+        with self._writer.lock:
+            database = self._writer.get()
+            try:
+                self._write(database, key, value, ttl)
+            except sqlite3.OperationalError as error:
+                # Once one write has waited in vain, those behind it do not each wait again.
+                self._note_lock(database, error.sqlite_errorcode == sqlite3.SQLITE_BUSY)
+                raise
+            self._note_lock(database, False)
+
+    def _write(self, database: sqlite3.Connection, key: str, value: bytes, ttl: float) -> None:
+        now = time.time()
+        if self._is_exclusive and not database.in_transaction:
+            database.execute("BEGIN")
+        database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, now + ttl))
+        if self._writes % _WRITES_PER_SWEEP == 0:
+            database.execute(_INDEX)
+            database.execute(_SWEEP, (now,))
+        self._writes += 1
+
+    def _note_lock(self, database: sqlite3.Connection, is_locked_out: bool) -> None:
+        if is_locked_out != self._is_locked_out:
+            self._is_locked_out = is_locked_out
+            database.execute(
+                f"PRAGMA busy_timeout = {0 if is_locked_out else BUSY_SECONDS * 1000:.0f}"
+            )
 
     def commit(self) -> None:
         """Make an exclusive store's writes safe from a kill."""
-        with self._lock:
-            self._database().commit()
+        with self._writer.lock:
+            self._writer.get().commit()
 
     def clear(self) -> None:
         """Delete every entry."""
-        with self._lock:
-            self._database().execute("DELETE FROM entries")
+        with self._writer.lock:
+            self._writer.get().execute("DELETE FROM entries")
 
     def close(self) -> None:
         """Close the file. It reopens if the store is used again."""
-        with self._lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                with closing(connection):
-                    connection.commit()
-
-    def __del__(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-
-    def _database(self) -> sqlite3.Connection:
-        with self._lock:
-            if self._connection is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                connection = sqlite3.connect(
-                    self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-                )
-                try:
-                    if self._is_exclusive:
-                        connection.execute("PRAGMA busy_timeout = 0")
-                    _prepare(connection)
-                    if self._is_exclusive:
-                        connection.executescript(_HOLD)
-                except BaseException:
-                    connection.close()
-                    raise
-                self._connection = connection
-            return self._connection
-
-
-def _prepare(connection: sqlite3.Connection) -> None:
-    owner, version, tables = connection.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if tables and owner != _APPLICATION_ID:
-        raise sqlite3.DatabaseError("the file is another program's database")
-    if version > FORMAT_VERSION:
-        raise sqlite3.DatabaseError(f"the file has format {version}, from a newer Minos")
-    # With a write-ahead log a commit needs no fsync to survive a kill, and readers never wait.
-    give_up_at = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:  # this pragma ignores the busy timeout
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
-                raise
-            time.sleep(0.01)
-    connection.execute("PRAGMA synchronous = NORMAL")
-    if not tables:
-        connection.executescript(_SCHEMA)
+        self._reader.close()
+        self._writer.close()

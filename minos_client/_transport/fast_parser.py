@@ -31,8 +31,9 @@ class HttptoolsParser:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.keep_alive = False
-            if isinstance(error.__context__, DecisionError):  # from the reader, in a callback
-                raise error.__context__ from None
+            inner = error.__context__  # from a callback: the reader's error, or an interrupt
+            if isinstance(inner, DecisionError) or (inner and not isinstance(inner, Exception)):
+                raise inner from None
             if not self._is_whole:
                 raise ValueError("not HTTP") from None
         if self._bytes_since_body > MAX_HEAD_BYTES and not self._is_whole:

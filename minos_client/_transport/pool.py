@@ -17,7 +17,7 @@ from minos_client._transport.origin import Origin, origin_of
 from minos_client._transport.protocols import network_error
 from minos_client._transport.proxies import Proxies, Proxy
 from minos_client._transport.sockets import MAX_HEAD_BYTES, Ready, Steps
-from minos_client._transport.tls import tls_context
+from minos_client._transport.tls import native_context
 from minos_core import DecisionError, HttpConnection, HttpResponse, NetworkError, ReplyReader, Send
 from minos_core.authoring import ResponseParser, now_and_after_fork
 
@@ -67,7 +67,7 @@ class Pool:
         connection = _take(pool[origin])
         try:
             while True:
-                connection = connection or (yield from self._open(send.url))
+                connection = connection or (yield from self._open(send.url, reader))
                 sock, http = connection.sock, connection.http
                 was_written, may_be_stale = True, connection.idle_since > 0
                 try:
@@ -108,19 +108,18 @@ class Pool:
             if connection is not None:
                 connection.sock.close()
 
-    def _open(self, url: str) -> Steps[_Connection]:
+    def _open(self, url: str, reader: ReplyReader) -> Steps[_Connection]:
         origin, proxy = origin_of(url), self._proxies.for_url(url)
         if origin.scheme != "https":
             sock = yield from sockets.connect(proxy.origin if proxy else origin)
             forwarding = proxy.headers if proxy else None
             return _Connection(sock, HttpConnection(self._parser(), proxy_headers=forwarding))
-        tls = self._tls = self._tls or (yield from sockets.in_thread(tls_context))
+        tls = self._tls = self._tls or (yield from sockets.in_thread(native_context))
         sock = yield from sockets.connect(proxy.origin if proxy else origin)
         try:
             if proxy:
                 yield from _tunnel(sock, origin, proxy)
-            sock = tls.wrap_socket(sock, server_hostname=origin.host, do_handshake_on_connect=False)
-            yield from sockets.handshake(sock)
+            sock = yield from sockets.secure(sock, tls, origin.host, reader.time_left())
         except BaseException:
             sock.close()
             raise

@@ -3,6 +3,7 @@
 import base64
 import ipaddress
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 from minos_client._transport.origin import Origin, origin_of
 from minos_core import UnsupportedError
+
+_HAS_SETTINGS = sys.platform in ("darwin", "win32")
 
 
 class Proxy(NamedTuple):
@@ -22,14 +25,22 @@ class Proxy(NamedTuple):
 
 
 class Proxies:
-    """`HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, read once. Lower case wins."""
+    """`HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, read once. Lower case wins.
+
+    Where the process's environment has none, the settings of macOS or Windows count.
+    """
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
-        env = os.environ if env is None else env
+        is_own, env = env is None, os.environ if env is None else env
         self._settings = {
             kind: env.get(f"{kind}_proxy", env.get(f"{kind.upper()}_PROXY", "")).strip()
             for kind in ("http", "https", "all", "no")
         }
+        self._is_systems = is_own and _HAS_SETTINGS and not any(self._settings.values())
+        if self._is_systems:
+            from urllib.request import getproxies
+
+            self._settings |= getproxies()
         self._found: dict[Origin, Proxy | None] = {}
 
     def for_url(self, url: str) -> Proxy | None:
@@ -47,6 +58,8 @@ class Proxies:
     def _is_exempt(self, origin: Origin) -> bool:
         from urllib import request  # slow to import, and needed only behind a proxy
 
+        if self._is_systems:
+            return bool(request.proxy_bypass(origin.host))
         entries = [entry.strip() for entry in self._settings["no"].split(",")]
         for entry in entries:
             with suppress(ValueError):

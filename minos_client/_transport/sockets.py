@@ -1,13 +1,15 @@
 """Non-blocking socket operations, written once as generators that yield when they must wait."""
 
-import errno
 import ipaddress
 import os
 import select
 import socket
 import ssl
+import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import partial
+from itertools import chain, zip_longest
 from typing import Any, TypeAlias, TypeVar
 
 from minos_client._transport.origin import Origin
@@ -17,8 +19,8 @@ from minos_core import Signal
 T = TypeVar("T")
 CHUNK = 64 * 1024  # more than a TLS record, so that no decrypted bytes wait unseen
 MAX_HEAD_BYTES = 64 * 1024
-# An address that swallows packets (IPv6, often) must leave time for the next one.
-_PATIENCE_PER_ADDRESS = 2.0
+_HEAD_START = 0.25
+_GLANCE = 0.02  # a step waits for one socket, so in a race the others are looked at this often
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -67,22 +69,46 @@ def connect(origin: Origin) -> Steps[socket.socket]:
         addresses = yield from in_thread(socket.getaddrinfo, *lookup)
     else:
         addresses = socket.getaddrinfo(*lookup)
-    for family, *_, address in addresses[:-1]:
-        with suppress(OSError):
-            return (yield from _connect_to(family, address, _PATIENCE_PER_ADDRESS))
-    return (yield from _connect_to(addresses[-1][0], addresses[-1][-1], None))
+    families = [
+        [a for a in addresses if (a[0] == addresses[0][0]) is same] for same in (True, False)
+    ]
+    return (yield from _race([(a[0], a[-1]) for a in chain(*zip_longest(*families)) if a]))
 
 
-def _connect_to(family: int, address: Any, patience: float | None) -> Steps[socket.socket]:
+def _race(addresses: list[tuple[int, Any]]) -> Steps[socket.socket]:
+    """RFC 8305: each address gets a head start on the next, and the first to answer wins."""
+    pending: list[socket.socket] = []
+    next_at, failure = 0.0, OSError()
+    try:
+        while addresses or pending:
+            if addresses and time.monotonic() >= next_at:
+                try:
+                    pending.append(_begin_connecting(*addresses.pop(0)))
+                    next_at = time.monotonic() + _HEAD_START
+                except OSError as error:
+                    failure = error
+                    continue
+            is_alone = len(pending) == 1 and not addresses
+            yield Ready(pending[-1], True, None if is_alone else _GLANCE)
+            for sock in [sock for sock in pending if Ready(sock, True).poll(0)]:
+                pending.remove(sock)
+                if not (code := pending_error(sock)):
+                    return sock
+                sock.close()
+                next_at, failure = 0.0, OSError(code, os.strerror(code))
+        raise failure
+    finally:
+        for sock in pending:
+            sock.close()
+
+
+def _begin_connecting(family: int, address: Any) -> socket.socket:
     sock = socket.socket(family, socket.SOCK_STREAM)
     try:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(BlockingIOError):
             sock.connect(address)
-        answered = yield Ready(sock, True, patience)
-        if code := pending_error(sock) if answered else errno.ETIMEDOUT:
-            raise OSError(code, os.strerror(code))
     except BaseException:
         sock.close()
         raise
@@ -93,13 +119,27 @@ def pending_error(sock: socket.socket) -> int:
     return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
 
-def handshake(sock: ssl.SSLSocket) -> Steps[None]:
-    while True:
-        try:
-            return sock.do_handshake()
-        except WOULD_BLOCK as blocked:
-            for_writing = isinstance(blocked, ssl.SSLWantWriteError)
-        yield Ready(sock, for_writing)
+def secure(
+    sock: socket.socket, tls: ssl.SSLContext, host: str, seconds: float
+) -> Steps[ssl.SSLSocket]:
+    if type(tls).wrap_socket is not ssl.SSLContext.wrap_socket:
+        # One such as truststore's may check the peer as it wraps, so the handshake must block.
+        sock.settimeout(seconds)
+        wrapped = yield from in_thread(partial(tls.wrap_socket, sock, server_hostname=host))
+        wrapped.setblocking(False)
+        return wrapped
+    wrapped = tls.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
+    try:
+        while True:
+            try:
+                wrapped.do_handshake()
+                return wrapped
+            except WOULD_BLOCK as blocked:
+                for_writing = isinstance(blocked, ssl.SSLWantWriteError)
+            yield Ready(wrapped, for_writing)
+    except BaseException:
+        wrapped.close()
+        raise
 
 
 def write(sock: socket.socket, data: bytes | memoryview) -> Steps[None]:

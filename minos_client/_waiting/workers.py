@@ -43,6 +43,28 @@ class Job:
         return self._result
 
 
+class _Crew:
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.lock = threading.Lock()
+        self.threads = 0
+        self.spare = 0  # idle threads less queued jobs
+
+    def work(self) -> None:
+        while True:
+            try:
+                self.jobs.get(timeout=_IDLE_SECONDS).run()
+            except queue.Empty:
+                with self.lock:
+                    if self.spare > 0:
+                        self.spare -= 1
+                        self.threads -= 1
+                        return
+            else:
+                with self.lock:
+                    self.spare += 1
+
+
 class Workers:
     """Up to `limit` threads, started on demand and ended when idle."""
 
@@ -51,35 +73,20 @@ class Workers:
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._spare = 0  # idle threads less queued jobs
+        # By the kind of lock, and made on first use, since gevent may patch that after the import.
+        self._crews: dict[object, _Crew] = {}
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Job:
-        job = Job(function, args)
-        with self._lock:
-            if self._spare <= 0 and self._threads < self._limit:
-                threading.Thread(target=self._work, name="minos-worker", daemon=True).start()
-                self._threads += 1
+        job, kind = Job(function, args), threading.Lock
+        crew = self._crews.get(kind) or self._crews.setdefault(kind, _Crew())
+        with crew.lock:
+            if crew.spare <= 0 and crew.threads < self._limit:
+                threading.Thread(target=crew.work, name="minos-worker", daemon=True).start()
+                crew.threads += 1
             else:
-                self._spare -= 1
-            self._jobs.put(job)
+                crew.spare -= 1
+            crew.jobs.put(job)
         return job
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self._jobs.get(timeout=_IDLE_SECONDS).run()
-            except queue.Empty:
-                with self._lock:
-                    if self._spare > 0:
-                        self._spare -= 1
-                        self._threads -= 1
-                        return
-            else:
-                with self._lock:
-                    self._spare += 1
 
 
 THREADS = Workers()

@@ -3,13 +3,11 @@
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from minos_core._clock import SYSTEM_CLOCK, Clock
 from minos_core._effects import HttpResponse, LowerCaseResponse, Send
 from minos_core._errors import DecisionTimeoutError, InvalidResponseError, NetworkError
-
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+from minos_core._http.inflater import ENCODINGS, Inflater
 
 
 class ReplyReader:
@@ -36,7 +34,7 @@ class ReplyReader:
         self._ends_at = clock.now() + send.timeout
         self._status = 0
         self._body: bytes | bytearray = b""
-        self._inflater: Any = None
+        self._inflater: Inflater | None = None
         #: A blocking transport may set this to a function that wakes it from another thread.
         self.on_abort: Callable[[], object] | None = None
 
@@ -70,17 +68,20 @@ class ReplyReader:
         self._headers = headers
         encoding = None if decoded else headers.get("content-encoding")
         if encoding and (encoding := encoding.strip().lower()) != "identity":
-            if encoding not in ("gzip", "x-gzip", "deflate"):
+            if encoding not in ENCODINGS:
                 raise self._invalid(f"the reply has the unknown encoding {encoding!r:.40}")
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            self._inflater = Inflater()
 
     def feed(self, chunk: bytes) -> None:
         if self._clock.now() >= self._ends_at:
             raise self.timed_out()
         limit = self._send.max_response_bytes
         room = limit - len(self._body)
-        if self._inflater is not None and chunk:
-            chunk = self._inflate(chunk, room + 1)
+        if self._inflater is not None:
+            try:
+                chunk = self._inflater.inflate(chunk, room + 1)
+            except zlib.error:
+                raise self._invalid("the reply's compression is damaged") from None
         if len(chunk) > room:
             raise self._invalid(f"the reply is larger than max_response_bytes ({limit:,} bytes)")
         if not self._body:
@@ -91,20 +92,9 @@ class ReplyReader:
             self._body = bytearray(self._body) + chunk
 
     def finish(self) -> HttpResponse:
-        if self._inflater is not None and self._body and not self._inflater.eof:
+        if self._inflater is not None and not self._inflater.is_whole:
             raise NetworkError("the compressed reply was cut short")
         return LowerCaseResponse(self._status, self._headers, self._body)
-
-    def _inflate(self, chunk: bytes, most: int) -> bytes:
-        if self._inflater.eof:
-            raise self._invalid("the reply goes on after its compressed body")
-        try:
-            inflated: bytes = self._inflater.decompress(chunk, most)
-        except zlib.error:
-            raise self._invalid("the reply's compression is damaged") from None
-        if self._inflater.unused_data:
-            raise self._invalid("the reply goes on after its compressed body")
-        return inflated
 
     def _invalid(self, message: str) -> InvalidResponseError:
         return InvalidResponseError(message, status=self._status)

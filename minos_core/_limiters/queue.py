@@ -58,7 +58,7 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
     def _take(self, now: float) -> None:
         """Use up a permit that is free."""
 
-    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float | DecisionError]:
+    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float]:
         """For the head of the queue: take a permit and give 0, or give the time to wait."""
         with self._lock:
             return finished(self._take_or_delay(clock.now()))
@@ -81,18 +81,23 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
                 return None
             ahead = len(self._queue)
             delay = self._delay(now, ahead)
-            if self.queue_limit is not None and self._is_full(now, ahead):
+            if delay > _INSTANT and self.queue_limit is not None and self._is_full(now, ahead):
                 return _refusal(QUEUE_FULL, delay)
             if deadline is not None and deadline <= now + delay:
                 return _refusal(TOO_LATE, delay)
-            turn = Signal()
-            self._queue[turn] = None
-            if ahead == 0:
-                turn.set()
+        turn = Signal()
         try:
-            return (yield from self._wait(turn, clock, deadline))
-        finally:
+            try:
+                with self._lock:
+                    self._queue[turn] = None
+                    if len(self._queue) == 1:
+                        turn.set()
+                return (yield from self._wait(turn, clock, deadline))
+            finally:
+                self._leave(turn)
+        except KeyboardInterrupt:  # it may have come while leaving
             self._leave(turn)
+            raise
 
     def release(self) -> None:
         """Called once for each permit, when its attempt has ended."""
@@ -114,8 +119,6 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
             if left is not None and not turn.is_set:
                 return RateLimitedError(TOO_LATE)
         while delay := (yield from self._claim(clock, deadline)):
-            if isinstance(delay, DecisionError):
-                return delay
             if deadline is not None and deadline - clock.now() <= delay:
                 return _refusal(TOO_LATE, delay)
             interruption = yield Sleep(delay)
@@ -125,10 +128,9 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
 
     def _leave(self, turn: Signal) -> None:
         with self._lock:
-            was_head = next(iter(self._queue), None) is turn
             self._queue.pop(turn, None)
             head = next(iter(self._queue), None)
-        if was_head and head is not None:
+        if head is not None:
             head.set()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Awaitable
 
 from minos_core._clock import Clock
 from minos_core._effects import Flow, Invoke
-from minos_core._errors import DecisionError
 from minos_core._limiters.rates import TokenBucket
 from minos_core._log import emit
 from minos_core._outage import Outage
@@ -47,7 +46,7 @@ class SharedBucket(TokenBucket):
     def _take_at_once(self, now: float) -> bool:
         return False  # only the service knows
 
-    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float | DecisionError]:
+    def _claim(self, clock: Clock, deadline: float | None) -> Flow[float]:
         due, now = self._due, clock.now()
         while due and due[0] < now - _HORIZON:
             due.popleft()

@@ -99,11 +99,11 @@ class Lane:
             spell.witnesses += is_new_row
             spell.is_given_up |= spell.waited >= self._patience_with(error, has_spare)
             if spell.is_given_up:
-                self.limiter._end_stall(and_pause=True)
+                self.limiter._schedule.end_stall(and_pause=True)
                 if is_new_row:  # or a few bad rows could condemn the rest untried
                     spell.probe_at = now + max(_PROBE_EVERY, error.retry_after or 0.0)
             elif self.is_broken:
-                self.limiter._note_failure(error, now)
+                self.limiter._schedule.note_failure(error, now)
 
     def _patience_with(self, error: DecisionError, has_spare: bool) -> float:
         if isinstance(error, RateLimitedError):

@@ -56,7 +56,7 @@ class Pacer:
         """How many rows are worth running at once just now."""
         total = 0
         for limiter in self._limiters:
-            total += limiter._window.size
+            total += limiter._size
         return total if total < self._most else self._most
 
     def has_room(self, running: int) -> bool:
@@ -65,7 +65,7 @@ class Pacer:
             return False
         self._is_held = True  # before looking, so that no start is missed
         for limiter in self._limiters:
-            queued = len(limiter._queue)
+            queued = limiter._waiting
             if queued >= _QUEUED and queued >= _QUEUED + _soon_started(limiter):
                 return False
         self._is_held = False
@@ -96,5 +96,5 @@ class Pacer:
 
 
 def _soon_started(limiter: Adaptive) -> float:
-    rate = limiter._rate.rate
-    return 0.0 if limiter._failures or rate == float("inf") else rate * _QUEUED_SECONDS
+    rate = limiter._schedule.rate.rate
+    return 0.0 if limiter._schedule.failures or rate == float("inf") else rate * _QUEUED_SECONDS

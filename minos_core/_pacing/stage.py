@@ -151,7 +151,7 @@ class Pace:
             lane.failed(number, error, span, is_new_row=row.failures == 0, has_spare=has_spare)
         elif error.status is not None:
             lane.succeeded(number)
-            lane.limiter._end_stall()
+            lane.limiter._schedule.end_stall()
         if is_refusal(error) and lane.successes > row.successes_seen:
             row.chance *= min(max(lane.refused_share, _LIKELIHOOD[0]), _LIKELIHOOD[1])
         row.error, row.successes_seen = error, lane.successes

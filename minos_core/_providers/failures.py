@@ -11,10 +11,14 @@ import msgspec
 from minos_core import _errors as errors
 from minos_core._credentials import redact
 from minos_core._effects import HttpResponse
+from minos_core._providers.limit_headers import read_reset
 
 MAX_MESSAGE = 300
 MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
 _TOO_LARGE_CODES = ("max_tokens_exceeded", "max_length_exceeded", "context_length_exceeded")
+_IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
+_LASTING_TYPES = tuple(errors.LASTING_CODES)
+_ADVICE = {"true": True, "false": False}
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
     400: errors.ValidationError,
     401: errors.UnauthorizedError,
@@ -46,16 +50,19 @@ def read_failure(
             return _not_answers(reply, message if _field(detail, "error") else "", code, detail)
         status = int(inner)
     kind = _BY_STATUS.get(status, errors.ServerError if status >= 500 else errors.HttpError)
+    metadata = _field(detail, "error", "metadata")
     if 300 <= status < 400:
         message = f"redirected to {reply.header('location')}, which is not followed; set base_url"
     elif status == 403 and (is_page or "html" in (reply.header("content-type") or "")):
         kind, message = errors.HttpError, "blocked before the API, by a firewall or a proxy"
-    elif status == 403 and _field(detail, "error", "metadata", "reasons"):
-        code = errors.MODERATED  # OpenRouter's moderation, which is about this one state
+    elif status == 403 and (_field(metadata, "reasons") or _field(metadata, "patterns")):
+        code = errors.MODERATED  # OpenRouter's moderation or a guardrail, about this one state
+    elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
+        kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
     elif status == 413 or code in _TOO_LARGE_CODES:
         code = code or "request_too_large"
         message = "the request is too large" + (f": {message}" if message else " for the model")
-    return kind(
+    error = kind(
         shorten(message) or "the provider gave no reason",
         status=status,
         code=code,
@@ -63,6 +70,13 @@ def read_failure(
         request_id=request_id(reply),
         detail=detail,
     )
+    if error.retry_after is None and status == 429:
+        error.retry_after = read_reset(reply, now)
+    if _field(detail, "error", "type") in _LASTING_TYPES:
+        error._is_lasting = True
+    if advice := reply.header("x-should-retry"):
+        error._is_transient = _ADVICE.get(advice.lower())
+    return error
 
 
 def _not_answers(

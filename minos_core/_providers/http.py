@@ -13,7 +13,7 @@ from minos_core._content.image import Image
 from minos_core._content.plain import NotJson, encode, to_plain
 from minos_core._credentials import is_credential
 from minos_core._effects import Flow, HttpResponse, Send
-from minos_core._errors import DecisionError, DecisionTimeoutError, Failure
+from minos_core._errors import DecisionError, DecisionTimeoutError, Failure, ValidationError
 from minos_core._providers import endpoint
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import (
@@ -48,6 +48,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     key_variable: str | None = None
     url_variable: str | None = None
     model_variable: str | None = None
+    header_variables: Mapping[str, str] = {}  # by the header's name
+    needs_model: bool = False
 
 
 class _Prepared(msgspec.Struct, frozen=True):
@@ -90,6 +92,9 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         self._url = endpoint.join_url(self.base_url, profile.path if path is None else path)
         model = check_model(setting(model, profile.model_variable, profile.model))
         self.metadata = Metadata(profile.name, self._url, model)
+        found = {h: setting(None, name, None) for h, name in profile.header_variables.items()}
+        account = endpoint.clean_headers({name: value for name, value in found.items() if value})
+        self._base_headers = _BASE_HEADERS | account  # like the key, no part of the identity
         self._set_headers(setting(api_key, profile.key_variable, None), headers or {})
         self._extra_body = self._check_extra_body(extra_body or {})
         self._head = self._encode_head(model)
@@ -120,7 +125,7 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
 
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         extra = endpoint.clean_headers(given)
-        headers = endpoint.merge_headers(_BASE_HEADERS, extra)
+        headers = endpoint.merge_headers(self._base_headers, extra)
         has_own_authorization = any(name.lower() == "authorization" for name in extra)
         if key is not None:
             if has_own_authorization:
@@ -188,6 +193,8 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         if not isinstance(state, bytes):
             return state
         model = request.model
+        if model is None and self._profile.needs_model and self.metadata.model is None:
+            return ValidationError(f"{self._profile.name} needs a model", code="model_required")
         head = self._head if model in (self.metadata.model, None) else self._encode_head(model)
         body = b"".join((head, self._encode_state(state, images), prepared.json))
         headers = self._visual_headers() if images or prepared.has_box else self._headers

@@ -36,6 +36,16 @@ def read_allowance(reply: HttpResponse, endings: tuple[str, ...], wall: float) -
     return None
 
 
+def read_reset(reply: HttpResponse, wall: float) -> float | None:
+    """Seconds until OpenRouter's window ends, unless the reply says that it has room left."""
+    try:
+        seconds = _seconds(reply.header("x-ratelimit-reset") or "", wall)
+    except ValueError:
+        return None
+    is_spent = reply.header("x-ratelimit-remaining") in (None, "0")
+    return seconds if is_spent and 0 < seconds < math.inf else None
+
+
 def _seconds(reset: str, wall: float) -> float:
     """From a duration such as `6m0s` or `1.5`, or a time in epoch seconds or milliseconds."""
     if parts := _PART.findall(reset[:100]):

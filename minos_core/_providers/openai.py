@@ -42,7 +42,10 @@ _REPEATED = Raw(b"null")
 
 
 class OpenAI(HttpProvider):
-    """OpenAI's Decisions API. Reads `OPENAI_API_KEY` and `OPENAI_BASE_URL`."""
+    """OpenAI's Decisions API.
+
+    Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL`, `OPENAI_ORG_ID` and `OPENAI_PROJECT_ID`.
+    """
 
     _profile = Profile(
         name="openai",
@@ -52,6 +55,10 @@ class OpenAI(HttpProvider):
         model="gpt-6-luna",
         key_variable="OPENAI_API_KEY",
         url_variable="OPENAI_BASE_URL",
+        header_variables={
+            "OpenAI-Organization": "OPENAI_ORG_ID",
+            "OpenAI-Project": "OPENAI_PROJECT_ID",
+        },
         capabilities=Capabilities(
             max_questions=200,  # the schema says 400, but the service was recorded at 200
             min_options=2,

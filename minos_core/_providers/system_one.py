@@ -139,10 +139,11 @@ class OpenRouter(SystemOne):
 
 
 class VllmSemanticRouter(SystemOne):
-    """A vLLM Semantic Router. It needs a `base_url` and reads no variable."""
+    """A vLLM Semantic Router. It needs a `base_url` and a model, and reads no variable."""
 
     _profile = Profile(
         name="vllm-sr",
         listing_path="/v1/systemone/models",
+        needs_model=True,
         capabilities=Capabilities(min_options=2, min_levels=2),
     )

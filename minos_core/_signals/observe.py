@@ -62,23 +62,27 @@ def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) 
     flow: Flow[Any] | None = None
     reply: Any = None
     thrown: BaseException | None = None
-    while True:
-        token = attach(context)
-        try:
-            flow = flow or start(given)
-            effect = flow.send(reply) if thrown is None else flow.throw(thrown)
-        except StopIteration as stop:
-            return stop.value
-        finally:
-            detach(token)
-        if isinstance(effect, Send | Invoke) and effect.context is None:
-            effect = structs.replace(effect, context=context)
-        elif isinstance(effect, Spawn):
-            effect = Spawn(_within(context, _itself, effect.flow), effect.detached)
-        try:
-            reply, thrown = (yield effect), None
-        except BaseException as error:
-            thrown = error
+    try:
+        while True:
+            token = attach(context)
+            try:
+                flow = flow or start(given)
+                effect = flow.send(reply) if thrown is None else flow.throw(thrown)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                detach(token)
+            if isinstance(effect, Send | Invoke) and effect.context is None:
+                effect = structs.replace(effect, context=context)
+            elif isinstance(effect, Spawn):
+                effect = Spawn(_within(context, _itself, effect.flow), effect.detached)
+            try:
+                reply, thrown = (yield effect), None
+            except BaseException as error:
+                thrown = error
+    finally:
+        if flow is not None:
+            flow.close()
 
 
 def _itself(flow: Flow[Any]) -> Flow[Any]:

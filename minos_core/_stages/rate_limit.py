@@ -4,6 +4,8 @@ from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, HttpResponse
 from minos_core._guard import within_deadline
+from minos_core._limiters.adaptive.limiter import Adaptive
+from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen
@@ -19,21 +21,32 @@ class RateLimit(Frozen, fixed="limiter"):
         self._watch = getattr(limiter, "watch", None)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        asking = self.limiter.acquire(inner.clock, request.deadline)
-        if request.deadline is not None:
-            asking = within_deadline(asking, request.deadline, inner.clock)
+        limiter, attempt = self.limiter, self._attempt(request, inner)
+        if type(limiter) is ConcurrencyLimit or type(limiter) is Adaptive:
+            return limiter.holding(attempt, inner.clock, request.deadline)
+        return self._with_permit(attempt, request.deadline, inner)
+
+    def _with_permit(
+        self, attempt: Flow[Outcome], deadline: float | None, inner: Inner
+    ) -> Flow[Outcome]:
+        asking = self.limiter.acquire(inner.clock, deadline)
+        if deadline is not None:
+            asking = within_deadline(asking, deadline, inner.clock)
         refusal = yield from asking
         if refusal is not None:
             return refusal
         try:
-            if self._watch is None:
-                return (yield from inner(request))
-            report = self._watch(request, inner.clock)
-            outcome, reply = yield from with_reply(inner(request))
-            report(outcome, reply)
-            return outcome
+            return (yield from attempt)
         finally:
             self.limiter.release()
+
+    def _attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        if self._watch is None:
+            return (yield from inner(request))
+        report = self._watch(request, inner.clock)
+        outcome, reply = yield from with_reply(inner(request))
+        report(outcome, reply)
+        return outcome
 
 
 def with_reply(attempt: Flow[Outcome]) -> Flow[tuple[Outcome, HttpResponse | None]]:
@@ -52,3 +65,5 @@ def with_reply(attempt: Flow[Outcome]) -> Flow[tuple[Outcome, HttpResponse | Non
                 effect = attempt.send(answer)
     except StopIteration as done:
         return done.value, last
+    finally:
+        attempt.close()

@@ -82,5 +82,8 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
 
 def fits(delay: float, error: DecisionError, deadline: float | None, inner: Inner) -> bool:
     """Whether there is time to wait and try again."""
-    error._missed_a_retry = deadline is not None and inner.clock.now() + delay >= deadline
-    return not error._missed_a_retry
+    at = inner.clock.now() + delay
+    if deadline is None or at < deadline:
+        return True
+    error._missed_retry_at = at
+    return False

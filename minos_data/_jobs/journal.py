@@ -14,6 +14,7 @@ from typing import Self
 from minos_client import SqliteStore
 from minos_core import DecisionRequest, DecisionResponse, Flow, Inner, Outcome
 from minos_core.authoring import cache_key, dump_response, load_response
+from minos_data._tables.table import TableError
 
 
 def journal_path(output: Path) -> Path:
@@ -32,18 +33,34 @@ class Journal:
         self._is_on_a_loop = is_on_a_loop
         self._has_news = False
         self._failure: sqlite3.Error | None = None
+        self._path = path
+        try:
+            self._open(fresh)
+        except sqlite3.Error as error:
+            self._store.close()
+            raise self._explained(error) from None
+
+    def _open(self, fresh: bool) -> None:
         try:
             self._store.open()
             if fresh:
                 self._store.clear()
-        except sqlite3.Error as error:
-            self._store.close()
-            code = getattr(error, "sqlite_errorcode", None)
-            if code == sqlite3.SQLITE_BUSY:
-                raise ValueError(f"{path} is in use by another run with the same output") from None
-            if isinstance(error, sqlite3.OperationalError):
+        except sqlite3.DatabaseError as error:
+            if not (fresh and _is_damage(error)):
                 raise
-            raise ValueError(f"{path}: {error}; move it away to start again") from None
+            self._store.close()
+            for ending in ("", "-wal", "-shm"):
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
+            self._store.open()
+
+    def _explained(self, error: sqlite3.Error) -> Exception:
+        if _is_damage(error):
+            return TableError(f"{self._path} is damaged; start again, paying for each row", "fresh")
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            return ValueError(f"{self._path} is in use by another run with the same output")
+        if isinstance(error, sqlite3.OperationalError):
+            return error
+        return ValueError(f"{self._path}: {error}; move it away to start again")
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         self._save()
@@ -78,6 +95,15 @@ class Journal:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        with closing(self._store):
-            self._save()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            with closing(self._store):
+                self._save()
+        except sqlite3.Error as failure:
+            error = failure
+        if isinstance(error, sqlite3.Error):
+            raise self._explained(error) from None
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))

@@ -16,7 +16,8 @@ MAX_LINE = 16 * 1024 * 1024
 class TableError(ValueError):
     """A file that cannot be read for certain. `problem` names the cause and the line.
 
-    If an argument would settle it, `setting` is its name and `example` a value for it.
+    If an argument would settle it, `setting` is its name and `example` a value for it, or None
+    for a switch.
     """
 
     def __init__(self, problem: str, setting: str | None = None, example: object = None) -> None:
@@ -26,8 +27,10 @@ class TableError(ValueError):
         self.example = example
 
     def __str__(self) -> str:
-        cure = f", such as {self.setting}={self.example!r}" if self.setting else ""
-        return self.problem + cure
+        if self.setting is None:
+            return self.problem
+        cure = "with {}=True" if self.example is None else "such as {}={!r}"
+        return f"{self.problem}, {cure.format(self.setting, self.example)}"
 
 
 class Layout(Struct, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry import trace
 
 from minos_core import DecisionError, Limits, Retries
-from tests.support.server import after, echo, hang, http, wait_for
+from tests.support.server import echo, hang, http, wait_for
 from tests.support.tickets import Ticket
 
 
@@ -44,7 +44,12 @@ def test_exactly_the_concurrency_is_in_flight(make, server):
 
 def test_a_slow_row_does_not_make_it_read_ahead_without_end(make, server):
     numbers = count()
-    server.default = lambda r: after(0.3, echo)(r) if r.json["state"] == "0" else echo(r)
+
+    def the_first_is_last(request):
+        wait_for(lambda: request.json["state"] != "0" or len(server.requests) >= 16)
+        return echo(request)
+
+    server.default = the_first_is_last
     assert len(make(server.provider()).many(Ticket, map(str, numbers), 4, take=1)) == 1
     assert next(numbers) <= 20
 

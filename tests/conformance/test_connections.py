@@ -13,7 +13,6 @@ from minos_core import DisposedError, Limits, Retries, TypeSafe
 from minos_core.testing import FakeClock
 from tests.support.programs import free_port, python
 from tests.support.server import (
-    after,
     chunked,
     echo,
     hang,
@@ -94,7 +93,8 @@ def test_an_idle_connection_that_was_closed_costs_no_retry(make, server):
     for _ in range(3):
         assert client.evaluate(Ticket, TEXT).is_urgent
         server.hang_up()
-        time.sleep(0.02)
+        if make.stack.loop:
+            make.run(anyio.wait_all_tasks_blocked)
     assert len(server.requests) == 3
 
 
@@ -109,12 +109,12 @@ def test_a_late_reply_never_reaches_the_next_call(make, server):
 
 
 def test_a_thousand_calls_at_once(make, server):
-    in_flight, crowds = set(), []
+    in_flight, crowds, crowded = set(), [], threading.Event()
 
     def slow(request):
         in_flight.add(request.connection)
         crowds.append(len(in_flight))
-        time.sleep(0.02)
+        crowded.set() if len(in_flight) == 20 else crowded.wait(20)
         in_flight.remove(request.connection)
         return echo(request)
 
@@ -122,7 +122,7 @@ def test_a_thousand_calls_at_once(make, server):
     client = make(server.provider(), retries=None, limits=Limits(max_connections=20))
     calls = [client.start(Ticket, f"call {n}") for n in range(1000)]
     assert [call.result().response.id for call in calls] == [f"call {n}" for n in range(1000)]
-    assert 1 < max(crowds) <= 20
+    assert max(crowds) == 20
 
 
 def test_waiting_for_a_connection_is_first_come_first_served(make, server):
@@ -155,10 +155,12 @@ def test_cancelling_while_queued_or_reading_leaks_nothing(make, server):
     reading = client.start(Ticket, "reading")
     wait_for(lambda: server.requests)
     queued = client.start(Ticket, "queued")
-    time.sleep(0.05)
+    [gate] = client.client._driver._gates.values()
+    wait_for(lambda: gate._queue)
     cancel(queued)
+    wait_for(lambda: not gate._queue)
     cancel(reading)
-    time.sleep(0.05)
+    wait_for(lambda: not gate._holders)
     release.set()
     assert client.evaluate(Ticket, "next").response.id == "next"
     assert [request.json["state"] for request in server.requests] == ["reading", "next"]
@@ -183,12 +185,11 @@ def test_cancelling_at_any_moment_leaks_nothing(make, tls_server):
     assert make.run(sweep) > 0
 
 
-def test_closing_during_a_backoff_ends_the_call(make, server):
+def test_closing_during_a_backoff_ends_the_call(make, server, events):
     server.default = http({}, 503)
     client = make(server.provider(), retries=Retries(initial_backoff=30))
     call = client.start(Ticket, TEXT)
-    wait_for(lambda: server.requests)
-    time.sleep(0.1)
+    wait_for(lambda: events(1003))
     client.close()
     assert isinstance(call.result(10), DisposedError)
     assert len(server.requests) == 1
@@ -251,7 +252,7 @@ def test_each_forked_child_makes_its_own_connections(server, stack):
 
 
 def test_a_request_that_was_read_is_not_sent_again_in_silence(make, server):
-    server.script(http(), after(0.4, then_close(b"", reset=True)))
+    server.script(http(), then_close(b"", reset=True))
     client = make(server.provider(), retries=None)
     client.evaluate(Ticket, TEXT)
     assert (client.try_evaluate(Ticket, TEXT).kind, len(server.requests)) == ("Network", 2)

@@ -1,10 +1,12 @@
 """TLS, proxies and the environment."""
 
+import socket
 import ssl
 
 import pytest
 
 from minos_core import UnsupportedError
+from tests.support.clients import EVERY_STACK, SIX
 from tests.support.programs import Program, free_port, need
 from tests.support.server import Server, http
 from tests.support.tickets import KEY, TEXT, Ticket
@@ -95,3 +97,63 @@ def test_netrc_does_not_replace_the_token(make, server, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / ".netrc"))
     make(server.provider()).evaluate(Ticket, TEXT)
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+BUILT_IN = [stack for stack in EVERY_STACK if stack.target.startswith("minos_client")]
+
+
+@pytest.mark.parametrize("no_proxy", ["127.0.0.0/8", "example.test,127.0.0.1"])
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_one_rule_exempts_a_host_on_every_stack(make, server, monkeypatch, scheme, no_proxy):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert make(server.provider(), retries=None).evaluate(Ticket, TEXT).is_urgent
+
+
+@pytest.mark.parametrize("is_exempt", [False, True])
+def test_the_systems_proxy_settings_count(make, server, monkeypatch, is_exempt):
+    with Server() as proxy:
+        monkeypatch.setattr("minos_client._transport.proxies._HAS_SETTINGS", True)
+        monkeypatch.setattr("urllib.request.getproxies", lambda: {"http": proxy.url})
+        monkeypatch.setattr("urllib.request.proxy_bypass", lambda host: is_exempt)
+        make(server.provider()).evaluate(Ticket, TEXT)
+        assert (len(server.requests), len(proxy.requests)) == (is_exempt, not is_exempt)
+
+
+@pytest.mark.stacks(
+    [stack for stack in SIX if "requests" in stack.target or "httpx" in stack.target]
+)
+def test_an_adapter_trusts_what_its_library_would(make, stack, authority, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    if "requests" in stack.target:
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", authority[1])
+    else:
+        monkeypatch.setattr("certifi.where", lambda: authority[1])
+    with Server(authority[0]) as private:
+        assert make(private.provider(), retries=None).evaluate(Ticket, TEXT).is_urgent
+
+
+@pytest.mark.stacks(BUILT_IN)
+def test_truststore_checks_where_the_system_has_its_own_store(make, authority, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    monkeypatch.setattr("minos_client._transport.tls._HAS_OWN_STORE", True)
+    with Server(authority[0]) as private:
+        client = make(private.provider(), retries=None)
+        assert "certificate" in client.try_evaluate(Ticket, TEXT).message
+        # On Linux truststore asks OpenSSL, anew for each connection.
+        monkeypatch.setenv("SSL_CERT_FILE", authority[1])
+        assert client.evaluate(Ticket, TEXT).is_urgent
+
+
+@pytest.mark.stacks(BUILT_IN)
+def test_dead_addresses_are_raced_past(make, server, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf:
+        dead, closed = deaf.getsockname(), ("127.0.0.1", free_port())
+        with socket.create_connection(dead):  # fills its backlog, so that it ignores the rest
+            addresses = [dead, closed, dead, dead, dead, ("127.0.0.1", server.port)]
+            found = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", each) for each in addresses]
+            monkeypatch.setattr("socket.getaddrinfo", lambda *lookup: found)
+            provider = server.provider(base_url="http://localhost")
+            assert make(provider, retries=None, timeout=5).evaluate(Ticket, TEXT).is_urgent

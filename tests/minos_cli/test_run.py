@@ -4,6 +4,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -197,3 +198,32 @@ def test_a_wide_title_is_not_taken_for_the_header(minos, tmp_path):
     lines = ["Export,,", "Generated,2026-01-01,", ",,", "id,text,who", "1,a,b", "Total,1,"]
     (tmp_path / "in.csv").write_text("\n".join(lines))
     assert "line 2: this may be a title or the header" in minos(*RUN[:-2], status=2).stderr
+
+
+@pytest.mark.parametrize("gap", [0, 0.002, 0.02])
+@pytest.mark.parametrize("command", ["run", "eval"])
+def test_two_quick_interrupts_end_it_quietly(hosted, tmp_path, command, gap):
+    (tmp_path / "in.csv").write_text("text,want\n" + "".join(f"t{n},yes\n" for n in range(99)))
+    hosted.default = hang
+    arguments = RUN if command == "run" else ["eval", *RUN[1:3], "--label", "is_urgent=want"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-m", "minos_cli", *arguments], **options) as run:
+        wait_for(lambda: hosted.requests)
+        run.send_signal(signal.SIGINT)
+        time.sleep(gap)
+        run.send_signal(signal.SIGINT)
+        said = run.communicate(timeout=30)[1]
+    assert (run.returncode in (130, -signal.SIGINT), "Traceback" in said) == (True, False), said
+
+
+@pytest.mark.parametrize("start", [0, 8192], ids=["its head", "its middle"])
+def test_damaged_progress_is_named_with_its_cure(minos, server, tmp_path, write, start):
+    write(range(300))
+    minos(*RUN)
+    with (tmp_path / "out.csv.minos-progress").open("r+b") as progress:
+        progress.seek(start)
+        progress.write(b"\xff" * 30_000)
+    said = minos(*RUN, status=2).stderr
+    assert ("out.csv.minos-progress is damaged" in said, "--fresh" in said) == (True, True)
+    minos(*RUN, "--fresh")
+    assert len(rows_of(tmp_path / "out.csv")) == 300

@@ -1,16 +1,15 @@
+import http.client
+import socket
 import sys
-import threading
 
 import httpx
 import pytest
 import typesafe_sdk as sdk
 
-from minos_cli._commands.serve import _Server
 from minos_client import Client
-from minos_core import SystemOne
+from minos_core import QuestionSet, SystemOne, choice
 from minos_local import Local
 from tests.support.programs import Program, free_port
-from tests.support.server import wait_for
 from tests.support.tickets import TEXT, Ticket
 
 if sys.version_info >= (3, 14):
@@ -65,13 +64,29 @@ def test_a_bad_request_gets_a_json_error(url, path, options, status):
     assert (reply.status_code, bool(reply.json()["detail"]["message"])) == (status, True)
 
 
-def test_the_model_is_spared_a_request_whose_caller_has_left(small_model, capsys):
-    with _Server(0, Local(small_model)) as server, server.turn:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        provider = SystemOne(base_url=f"http://127.0.0.1:{server.server_port}")
-        hurried = Client(provider, timeout=1, retries=None)
-        assert hurried.try_evaluate(Ticket, TEXT).kind == "Timeout"
-        server.shutdown()
-    said = []
-    wait_for(lambda: said.append(capsys.readouterr().err) or "POST" in "".join(said))
-    assert " 408 " in "".join(said)
+@pytest.mark.parametrize(
+    ("head", "status", "words"),
+    [
+        (b"Host: [\r\nContent-Length: 0", 400, "Host"),
+        (b"Host: localhost\r\nContent-Length: " + b"9" * 5000, 400, "not valid HTTP"),
+        (b"Host: localhost\r\nContent-Length: 99999999", 413, "bytes at most"),
+        (b"Host: localhost\r\nContent-Type: multipart/form-data; boundary=x", 415, "no images"),
+    ],
+    ids=["host", "endless length", "large", "multipart"],
+)
+def test_a_malformed_request_gets_a_clear_reply_with_an_id(url, head, status, words):
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as sock:
+        sock.sendall(b"POST /v1/systemone HTTP/1.1\r\n%b\r\n\r\n" % head)
+        reply = http.client.HTTPResponse(sock)
+        reply.begin()
+        assert (reply.status, len(reply.headers["x-typesafe-request-id"])) == (status, 32)
+        assert words in reply.read().decode()
+
+
+def test_an_abandoned_request_does_not_hold_the_model(url):
+    client = Client(SystemOne(base_url=url), retries=None)
+    minutes_of_work = QuestionSet(
+        {f"q{q}": choice("About?", [f"topic {n}" for n in range(250)]) for q in range(8)}
+    )
+    assert client.try_evaluate(minutes_of_work, "word " * 450, deadline=4).kind == "Timeout"
+    assert client.evaluate(Ticket, TEXT, deadline=40).response.request_id

@@ -45,9 +45,9 @@ def test_it_answers_every_text_kind(client, small_model):
 def test_it_runs_off_the_event_loop(make, small_model, monkeypatch):
     threads, decide = [], Engine.decide
 
-    def watched(engine, body):
+    def watched(engine, *arguments):
         threads.append(threading.current_thread())
-        return decide(engine, body)
+        return decide(engine, *arguments)
 
     monkeypatch.setattr(Engine, "decide", watched)
     assert make(Local(small_model)).evaluate(TOPIC, TRIP)["topic"].value == "travel"

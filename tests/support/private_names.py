@@ -6,7 +6,7 @@ from pathlib import Path
 from importlinter import Contract, ContractCheck, output
 
 # Public in the standard library, in spite of the underscore.
-_DOCUMENTED = {"_replace", "_asdict", "_make", "_fields"}
+_DOCUMENTED = {"_replace", "_asdict", "_make", "_fields", "_exit"}
 
 
 def is_private(name):

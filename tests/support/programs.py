@@ -17,17 +17,21 @@ QUESTIONS = ROOT / "examples" / "ticket.toml"
 SMALL_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
 
 
+def _lack(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def public_data(name):
     folder = Path(os.environ.get("MINOS_TEST_DATA", ROOT.parent / "shared"))
     if not (folder / name).exists():
-        pytest.skip(f"the public data {name} is absent; MINOS_TEST_DATA names its folder")
+        _lack(f"the public data {name} is absent; MINOS_TEST_DATA names its folder")
     return folder / name
 
 
 def need(program):
     path = shutil.which(program, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        _lack(f"{program} is not installed")
     return path
 
 

@@ -45,11 +45,16 @@ class World(Clock):
     def later(self, seconds, function):
         heapq.heappush(self._due, (self.time + seconds, next(self._order), function))
 
-    def run(self):
-        while self._due:
-            self.time, _, function = heapq.heappop(self._due)
+    @property
+    def is_busy(self):
+        return bool(self._due)
+
+    def run(self, until=None):
+        while self._due and (until is None or self._due[0][0] <= until):
+            at, _, function = heapq.heappop(self._due)
+            self.time = max(self.time, at)
             function()
-        return self
+        self.time = self.time if until is None else until
 
     def start(self, flow):
         task = Task()

@@ -70,26 +70,36 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         key = cache_key(request, inner)
         if not isinstance(key, bytes):
             return (yield from inner(request))
-        while True:
-            with self._lock:
-                entry = self._recall(key, inner.clock.now())
-                if entry is not None:
-                    return to_response(entry, request.questions)
-                flight = self._flights.get(key)
-                if flight is None:
-                    flight = self._flights[key] = _Flight(inner._provider, request.questions)
-                    break
-                flight.is_followed = True
-            outcome = yield from _follow(flight, request, inner)
-            if outcome is not None:
-                return outcome
+        mine = None
         try:
-            return (yield from self._lead(key, flight, request, inner))
-        finally:
-            with self._lock:
-                if self._flights.get(key) is flight:
-                    del self._flights[key]
-            flight.landed.set()
+            try:
+                while True:
+                    with self._lock:
+                        entry = self._recall(key, inner.clock.now())
+                        if entry is not None:
+                            return to_response(entry, request.questions)
+                        flight = self._flights.get(key)
+                        if flight is None:
+                            mine = self._flights[key] = _Flight(inner._provider, request.questions)
+                            break
+                        flight.is_followed = True
+                    outcome = yield from _follow(flight, request, inner)
+                    if outcome is not None:
+                        return outcome
+                return (yield from self._lead(key, mine, request, inner))
+            finally:
+                if mine is not None:
+                    self._land(key, mine)
+        except KeyboardInterrupt:  # it may have come during the landing
+            if mine is not None:
+                self._land(key, mine)
+            raise
+
+    def _land(self, key: bytes, flight: _Flight) -> None:
+        with self._lock:
+            if self._flights.get(key) is flight:
+                del self._flights[key]
+        flight.landed.set()
 
     def _lead(
         self, key: bytes, flight: _Flight, request: DecisionRequest, inner: Inner
@@ -151,6 +161,9 @@ def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Out
         return to_response(result, request.questions)
     if left is not None and not flight.landed.is_set:
         return DecisionTimeoutError("the deadline passed while an identical call was in flight")
+    retry_at = None if result is None else result._missed_retry_at
+    if retry_at is not None and (request.deadline is None or retry_at < request.deadline):
+        return None  # this call has the time that the leader lacked
     if result is not None and result.answers and flight.questions is not request.questions:
         return None  # the answers on the error are bound to another set's Enums
     # Another client's failure may be about its own key.
@@ -159,9 +172,8 @@ def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Out
 
 def _is_personal(error: DecisionError, request: DecisionRequest) -> bool:
     """Whether the failure came from this caller's own deadline or closing."""
-    out_of_time = (
-        error._missed_a_retry
-        or isinstance(error, DecisionTimeoutError)
-        or (isinstance(error, RateLimitedError) and error.status is None)
+    is_own_limiter = isinstance(error, RateLimitedError) and error.status is None
+    out_of_time = isinstance(error, DecisionTimeoutError) or (
+        is_own_limiter and error._missed_retry_at is None
     )
     return isinstance(error, DisposedError) or (out_of_time and request.deadline is not None)

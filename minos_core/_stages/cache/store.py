@@ -13,7 +13,8 @@ from minos_core._outage import Outage
 
 MAX_PENDING_WRITES = 1024
 # Reads take turns here, so that a burst of calls is not mistaken for a slow store.
-_READS_AT_ONCE = 8
+_READS_AT_ONCE = 32
+_FAIR_TRY = 0.9  # a read that timed out with less of the timeout than this is not held against it
 
 
 @runtime_checkable
@@ -41,26 +42,30 @@ class GuardedStore:
         self._pending: set[object] = set()
 
     def read(self, key: str, inner: Inner, deadline: float | None) -> Flow[object]:
-        """What the store holds, or None if it cannot say in time."""
+        """What the store holds. It is not bytes if that takes too long, queueing included."""
         clock = inner.clock
         if self._reading.is_paused(clock.now()):
             return None
-        if (yield from self._turns.acquire(clock, deadline)) is not None:
+        now = clock.now()
+        # Half of a deadline is left for asking the provider.
+        until = now + (
+            self._timeout if deadline is None else min(self._timeout, (deadline - now) / 2)
+        )
+        return (yield from self._turns.holding(self._ask(key, inner, until), clock, until))
+
+    def _ask(self, key: str, inner: Inner, until: float) -> Flow[object]:
+        now = inner.clock.now()
+        if until <= now or not self._reading.may_try(now):
             return None
-        timeout = self._timeout
-        if deadline is not None:
-            timeout = min(timeout, (deadline - clock.now()) / 2)  # leave time to ask the provider
         try:
-            if timeout <= 0 or not self._reading.may_try(clock.now()):
-                return None
-            data: object = yield Invoke(self._store.get, (key,), timeout)
+            data: object = yield Invoke(self._store.get, (key,), until - now)
         except Exception as error:
-            was_hurried = isinstance(error, TimeoutError) and timeout < self._timeout
-            if not was_hurried and self._reading.failed(clock.now()):
+            was_hurried = (
+                isinstance(error, TimeoutError) and until - now < self._timeout * _FAIR_TRY
+            )
+            if not was_hurried and self._reading.failed(inner.clock.now()):
                 emit("CacheReadFailed", error, provider=inner.metadata.provider)
             return None
-        finally:
-            self._turns.release()
         self._reading.succeeded()
         return data
 

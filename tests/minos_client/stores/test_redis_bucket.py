@@ -1,7 +1,9 @@
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis import Redis
 
 from minos_client import Client, RedisTokenBucket
 from tests.support.clients import DRIVERS
@@ -50,3 +52,31 @@ def test_without_redis_it_limits_locally_and_says_so(make, server, redis, events
     assert server.requests[-1].at - started >= 0.39
     [record] = events(1100)
     assert "limiting locally" in record.getMessage()
+
+
+def test_a_distant_redis_is_asked_once_for_many_permits(server, redis):
+    asked = []
+
+    class Distant(RedisTokenBucket):
+        def reserve(self, count, horizon):
+            asked.append(count)
+            time.sleep(0.025)
+            return super().reserve(count, horizon)
+
+    client = Client(server.provider(), limiter=Distant(redis.url, rate=500))
+    assert len(list(client.evaluate_many(Ticket, [TEXT] * 400, 50))) == 400
+    assert len(asked) < 100
+
+
+def test_a_frozen_redis_leaves_time_for_the_call(server, redis):
+    client = Client(server.provider(), limiter=RedisTokenBucket(redis.url, rate=500))
+    client.evaluate(Ticket, TEXT)
+    redis.process.send_signal(signal.SIGSTOP)
+    assert client.evaluate(Ticket, TEXT, deadline=0.45).is_urgent
+
+
+def test_a_clock_that_stepped_back_makes_nobody_wait(server, redis):
+    with Redis.from_url(redis.url) as database:
+        database.set("minos:rate:v1", f"{(time.time() + 3600) * 1e6:.1f}")
+    client = Client(server.provider(), limiter=RedisTokenBucket(redis.url, rate=5))
+    assert client.evaluate(Ticket, TEXT, deadline=20).is_urgent

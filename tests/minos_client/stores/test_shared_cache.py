@@ -1,14 +1,16 @@
 import signal
-import time
+from contextlib import ExitStack
 
+import anyio
 import pytest
 import redis as redis_py
 import redis.asyncio as async_redis
+from redis import Redis
 
-from minos_client import RedisStore
+from minos_client import Client, RedisStore
 from minos_core import Cache
 from tests.support.clients import DRIVERS
-from tests.support.programs import python
+from tests.support.programs import Program, free_port, need, python
 from tests.support.server import wait_for
 from tests.support.tickets import KEY, TEXT, Ticket
 
@@ -57,7 +59,7 @@ def test_calls_outlive_an_outage_and_caching_resumes(make, server, redis, events
 
     def is_caching(state):
         client.evaluate(Ticket, state)
-        time.sleep(0.05)
+        wait_for(lambda: not client.require(Cache)._store._pending)
         return client.evaluate(Ticket, state).response.is_cached
 
     wait_for(lambda: is_caching("before"))
@@ -69,3 +71,39 @@ def test_calls_outlive_an_outage_and_caching_resumes(make, server, redis, events
     redis.process.send_signal(signal.SIGCONT) if outage == "frozen" else redis.start()
     wait_for(lambda: is_caching("after"))
     assert len(events(1008)) <= 1
+
+
+@pytest.mark.stacks(DRIVERS)
+def test_no_call_waits_for_a_slow_store_past_its_timeout(make, server):
+    class Slow:
+        async def get(self, key):
+            await anyio.sleep(0.9)
+
+        def set(self, key, value, ttl):
+            pass
+
+    client = make(server.provider(), cache=Cache(store=Slow(), store_timeout=1))
+    calls = [client.start(Ticket, str(number), deadline=7) for number in range(300)]
+    assert all(isinstance(call.result(), Ticket) for call in calls)
+
+
+def test_a_url_may_name_a_node_of_a_cluster(tmp_path, server, events):
+    with ExitStack() as running:
+        nodes = []
+        for name, slots in (("a", (0, 0)), ("b", (1, 16383))):
+            port, bus = free_port(), free_port()
+            options = {"port": port, "bind": "127.0.0.1", "dir": tmp_path, "cluster-port": bus}
+            options |= {"cluster-enabled": "yes", "cluster-config-file": name, "save": ""}
+            flags = [part for flag, value in options.items() for part in (f"--{flag}", value)]
+            running.enter_context(Program([need("redis-server"), *flags], port))
+            nodes.append(running.enter_context(Redis("127.0.0.1", port)))
+            nodes[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+        nodes[0].execute_command("CLUSTER", "MEET", "127.0.0.1", port, bus)
+        wait_for(lambda: all(node.cluster("info")["cluster_state"] == "ok" for node in nodes))
+        url = f"redis://127.0.0.1:{nodes[0].get_connection_kwargs()['port']}"
+        cache = {"store": url, "store_timeout": 10}
+        settings = {"cache": cache, "limiter": {"kind": "token-bucket", "rate": 0.1, "redis": url}}
+        for is_cached in (False, True):
+            with Client.from_config(settings, provider=server.provider()) as client:
+                assert client.evaluate(Ticket, "a").response.is_cached is is_cached
+        assert (nodes[1].dbsize(), events(1007), events(1100)) == (2, [], [])

@@ -1,5 +1,4 @@
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -30,8 +29,8 @@ def test_processes_share_a_file_that_survives_their_sudden_end(tmp_path):
 
 def test_expired_entries_are_hidden_and_swept(tmp_path):
     store = SqliteStore(tmp_path / "cache.db")
-    store.set("old", b"1", 0.01)
-    time.sleep(0.02)
+    store.set("first", b"0", -1)
+    store.set("old", b"1", -1)
     assert store.get("old") is None
     store.close()
     SqliteStore(tmp_path / "cache.db").set("new", b"2", 60)

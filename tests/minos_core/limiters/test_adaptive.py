@@ -81,15 +81,16 @@ def test_timeouts_in_a_queue_shrink_the_window():
     assert len(world.sent) < 260
 
 
-def test_four_jobs_share_one_limit_fairly():
-    world = World.of(Bucket(80))
-    batches = [world.batch(f"{job} {row}" for job in [job] for row in range(900)) for job in "abcd"]
+@pytest.mark.parametrize("seed", range(3))
+def test_four_jobs_share_one_limit_fairly(seed):
+    world = World.of(Bucket(80, seed=seed))
+    batches = [world.batch([f"{job} {row}" for row in range(1500)]) for job in "abcd"]
     world.run()
-    early = [state[0] for at, state, status in world.sent if status == 200 and at < 30]
-    assert all(0.15 < early.count(job) / len(early) < 0.35 for job in "abcd")
+    shared = [state[0] for at, state, status in world.sent if status == 200 and at < 50]
+    assert all(0.17 < shared.count(job) / len(shared) < 0.37 for job in "abcd")
     assert [batch.lost for batch in batches] == [[]] * 4
-    assert max(batch.ended_at for batch in batches) < 44 / 0.9
-    assert world.refused < 0.1
+    assert max(batch.ended_at for batch in batches) < 74 / 0.9
+    assert world.refused < 0.08
 
 
 def test_stray_refusals_do_not_strangle_a_job():

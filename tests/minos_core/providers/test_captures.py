@@ -62,7 +62,10 @@ def decisions(captures):
 
 
 def provider_of(capture):
-    return PROVIDERS[capture["provider"]](api_key=KEY, base_url="http://127.0.0.1:9", env={})
+    model = capture["request"]["model"] if capture["provider"] == "vllm-sr" else None
+    return PROVIDERS[capture["provider"]](
+        api_key=KEY, base_url="http://127.0.0.1:9", model=model, env={}
+    )
 
 
 def answers_of(capture):

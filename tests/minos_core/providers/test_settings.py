@@ -16,7 +16,7 @@ from minos_core import (
     noul,
 )
 from tests.support.driving import call, json_sent, pipeline, request_of
-from tests.support.tickets import KEY
+from tests.support.tickets import KEY, reply
 
 URL = "http://127.0.0.1:9"
 ENV = {
@@ -45,13 +45,14 @@ def test_defaults():
 
 def test_each_provider_reads_only_its_own_variables():
     providers = [kind(env=ENV) for kind in (TypeSafe, OpenRouter, OpenAI)]
-    providers += [kind(base_url=URL, env=ENV) for kind in (SystemOne, VllmSemanticRouter)]
+    providers.append(SystemOne(base_url=URL, env=ENV))
+    providers.append(VllmSemanticRouter(base_url=URL, model="kai", env=ENV))
     assert list(map(summary, providers)) == [
         ("typesafe", "https://typesafe.test/v1/systemone", "jev-preview", "typesafe-key"),
         ("openrouter", "https://openrouter.ai/api/v1/systemone", "jev-latest", "openrouter-key"),
         ("openai", "https://openai.test/v1/decisions", "gpt-6-luna", "openai-key"),
         ("custom", f"{URL}/v1/systemone", None, ""),
-        ("vllm-sr", f"{URL}/v1/systemone", None, ""),
+        ("vllm-sr", f"{URL}/v1/systemone", "kai", ""),
     ]
 
 
@@ -136,3 +137,9 @@ def test_a_query_is_sent_but_never_shown():
     send = request_of(provider)
     assert send.url.endswith("?key=SECRET")
     assert "SECRET" not in repr([provider, send, send.__rich_repr__()])
+
+
+def test_vllm_needs_a_model_before_anything_is_sent():
+    pipe = pipeline(VllmSemanticRouter(base_url="http://router"))
+    assert call(pipe)[0].code == "model_required"
+    assert call(pipe, reply(), model="mine")[0].is_urgent

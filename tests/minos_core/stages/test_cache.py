@@ -2,6 +2,7 @@ from enum import Enum
 
 import pytest
 
+from benchmarks.servers import Verdict
 from minos_core import (
     Cache,
     DecisionTimeoutError,
@@ -18,6 +19,7 @@ from minos_core import (
 )
 from minos_core._stages.cache.store import MAX_PENDING_WRITES
 from tests.support.driving import call, finish, pipeline
+from tests.support.simulation import World
 from tests.support.tickets import ANSWERS, KEY, PNG, TEXT, Team, Ticket, reply
 
 
@@ -253,3 +255,15 @@ def test_a_waiter_is_not_given_answers_bound_to_another_set():
     assert finish(leader, refusal).answers["team"].value is Team.BILLING
     waiter.send(None)
     assert finish(waiter, refusal).answers["team"].value == "billing"
+
+
+def test_calls_that_cannot_outlast_a_retry_after_fail_together():
+    world = World(
+        lambda state, now, url: Verdict(429 if now < 1 else 200, 0.1, {"retry-after": "9"})
+    )
+    pipe = world.pipeline(cache=Cache())
+    calls = [world.start(pipe.evaluate(Ticket, "a", deadline=d)) for d in [5] * 200 + [30]]
+    world.run(until=0.15)
+    assert [call.result().retry_after for call in calls[:200]] == [9] * 200
+    world.run()
+    assert (calls[200].result().is_urgent.value, len(world.sent)) == (True, 3)
