@@ -17,7 +17,7 @@ def install() -> None:
 
 
 def direct_calls() -> Call:
-    """One span and seven measurements, with every attribute prepared beforehand."""
+    """One span and twelve measurements, with every attribute prepared beforehand."""
     tracer, meter = trace.get_tracer("direct"), metrics.get_meter("direct")
     common = {
         "gen_ai.operation.name": "evaluate",
@@ -30,6 +30,7 @@ def direct_calls() -> Call:
     at_end = {**model, "gen_ai.usage.input_tokens": 283, "gen_ai.usage.output_tokens": 23}
     as_text = {**common, "gen_ai.token.modality": "text"}
     confidence = meter.create_histogram("confidence").record
+    certainty = meter.create_histogram("certainty").record
     measurements = [
         (meter.create_histogram("duration").record, 0.0001, {**common, **server, **model}),
         (meter.create_histogram("input").record, 283, {**common, **model}),
@@ -38,6 +39,9 @@ def direct_calls() -> Call:
         (meter.create_counter("all_output").add, 23, as_text),
         (confidence, 0.79, {**common, **operation}),
         (confidence, 0.7, {**common, **operation}),
+        (meter.create_counter("attempts").add, 1, {**common, **server}),
+        (meter.create_counter("cost").add, 1e-5, {**common, "minos.cost.estimated": True}),
+        *((certainty, 0.8, {**common, "minos.question.name": name}) for name in "abc"),
     ]
 
     def call() -> None:

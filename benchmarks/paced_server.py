@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from benchmarks.servers import JOBS
+from benchmarks.servers import SERVERS
 from benchmarks.workload import REPLY
 
 
@@ -43,7 +43,7 @@ def _main(job: str, parent: Connection) -> None:
 
 
 async def _serve(job: str, parent: Connection) -> None:
-    provider, log, loop = JOBS[job].server(), Log(), asyncio.get_running_loop()
+    provider, log, loop = SERVERS[job](), Log(), asyncio.get_running_loop()
     began, in_flight = None, 0
 
     async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -20,7 +20,7 @@ class Verdict:
 
 
 class Unlimited:
-    """Answers everything, in `latency` seconds or, for a `slow` share of calls, in 4."""
+    """Answers everything, in `latency` seconds or, for a `slow` share, in `slowly`."""
 
     def __init__(
         self,
@@ -28,12 +28,13 @@ class Unlimited:
         latency: tuple[float, float] = (0.1, 0.3),
         refusal_latency: float = 0.01,
         slow: float = 0.0,
+        slowly: float = 4.0,
         down: tuple[float, float] = (0.0, 0.0),
         down_status: int = 503,
         seed: int = 1,
     ) -> None:
         self._latency, self._slow, self._random = latency, slow, random.Random(seed)
-        self._refusal_latency = refusal_latency
+        self._refusal_latency, self._slowly = refusal_latency, slowly
         self._down, self._down_status = down, down_status
 
     def handle(self, now: float) -> Verdict:
@@ -43,7 +44,7 @@ class Unlimited:
 
     def _admit(self, now: float) -> Verdict:
         is_slow = self._random.random() < self._slow
-        return Verdict(200, 4.0 if is_slow else self._random.uniform(*self._latency))
+        return Verdict(200, self._slowly if is_slow else self._random.uniform(*self._latency))
 
     def _refuse(self, status: int, headers: dict[str, str] | None = None) -> Verdict:
         return Verdict(status, self._refusal_latency, headers or {})
@@ -166,4 +167,7 @@ JOBS = {
     "2 workers, endless queue": Job(lambda **more: Workers(2, math.inf, **more), 250, 0.90, 0),
     "No limit, 1% take 4 s": Job(lambda **more: Unlimited(slow=0.01, **more), 9000, 0.85, 0),
     "40/s, down for 10 s": Job(lambda **more: Bucket(40, down=(8, 18), **more), 650, 0.85, 0.15),
+}
+SERVERS = {name: job.server for name, job in JOBS.items()} | {
+    "tail": lambda: Unlimited(latency=(0.03, 0.05), slow=0.02, slowly=1.2)
 }

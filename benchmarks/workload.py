@@ -10,6 +10,7 @@ from minos_core import (
     Flow,
     HttpResponse,
     Pipeline,
+    Provider,
     Questions,
     QuestionSet,
     Send,
@@ -87,8 +88,8 @@ def reply_with(answers: dict[str, Any], **unknown: Any) -> HttpResponse:
 REPLY = reply_with(ANSWERS)
 
 
-def pipeline(**settings: Any) -> Pipeline:
-    return Pipeline(TypeSafe(api_key=KEY, env={}), **settings)
+def pipeline(provider: Provider | None = None, **settings: Any) -> Pipeline:
+    return Pipeline(provider or TypeSafe(api_key=KEY, env={}), **settings)
 
 
 def drive(flow: Flow[Any], replies: Iterator[HttpResponse]) -> Any:

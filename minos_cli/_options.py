@@ -16,7 +16,7 @@ from minos_local import Local
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", Client, AsyncClient)
 Options = dict[str, Any]
-_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "local")
+_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "chat", "local")
 _MAX_CONCURRENCY = 10_000
 _DAY = 24 * 3600.0
 
@@ -75,7 +75,7 @@ def make_client(kind: type[C], options: Options, settings: Options | None = None
             )
         return kind.from_config(settings, provider=local)
     settings |= {"provider": name or "typesafe", "base_url": base_url, "model": model}
-    if name in ("custom", "vllm-sr"):
+    if name in ("custom", "vllm-sr", "chat"):
         if base_url is None:
             raise ValueError(f"--provider {name} needs --base-url")
         settings["api_key"] = os.environ.get("MINOS_API_KEY", "").strip() or None

@@ -32,8 +32,10 @@ from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
 from minos_core._pipeline import Pipeline
+from minos_core._prices import Price
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import Capabilities
+from minos_core._providers.chat.provider import Chat
 from minos_core._providers.openai import OpenAI
 from minos_core._providers.system_one import OpenRouter, SystemOne, TypeSafe, VllmSemanticRouter
 from minos_core._questions.content import Criterion
@@ -44,8 +46,11 @@ from minos_core._request import DecisionRequest
 from minos_core._routing.escalate import Escalate
 from minos_core._routing.fallback import Fallback
 from minos_core._settings import Limits
+from minos_core._stages.breaker import CircuitBreaker
+from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.cache.store import Store
+from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
@@ -58,9 +63,12 @@ from minos_core._version import __version__
 __all__ = [
     "Adaptive",
     "Box",
+    "Budget",
     "Cache",
     "Capabilities",
+    "Chat",
     "Choice",
+    "CircuitBreaker",
     "Clock",
     "ConcurrencyLimit",
     "Criterion",
@@ -76,6 +84,7 @@ __all__ = [
     "Fallback",
     "FixedWindow",
     "Flow",
+    "Hedge",
     "HttpConnection",
     "HttpError",
     "HttpResponse",
@@ -96,6 +105,7 @@ __all__ = [
     "Outcome",
     "OverloadedError",
     "Pipeline",
+    "Price",
     "Provider",
     "Question",
     "QuestionSet",

@@ -20,7 +20,9 @@ class Inner:
     """
 
     __slots__ = (
+        "_end",
         "_identity",
+        "_metered",
         "_next",
         "_provider",
         "_routed",
@@ -43,6 +45,8 @@ class Inner:
         self.runtime = runtime
         self._stages = tuple(stages)
         self._provider = provider
+        self._end = end
+        self._metered: Inner | None = None
         self._identity: bytes | None = None
         self._routed: WeakKeyDictionary[object, Inner] | None = None  # by the route to each
         self._next: Inner | Runtime = runtime

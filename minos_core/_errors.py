@@ -177,16 +177,17 @@ class DisposedError(DecisionError):
 
 
 # Codes that neither waiting nor another state can cure.
-LASTING_CODES = frozenset(
-    {
-        "insufficient_quota",
-        "billing_error",
-        "model_not_found",
-        "model_required",
-        "model_unavailable",
-    }
-)
+BUDGET_CODES = frozenset({"budget_exceeded", "no_price"})
+LASTING_CODES = BUDGET_CODES | {
+    "insufficient_quota",
+    "billing_error",
+    "model_not_found",
+    "model_required",
+    "model_unavailable",
+}
 MODERATED = "moderated"
+CIRCUIT_OPEN = "circuit_open"
+NOT_SENT = "not_sent"  # a timeout that the provider had no part in
 _TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, DecisionTimeoutError)
 
 

@@ -1,7 +1,7 @@
 """The logger, and the id and level of every event that Minos writes."""
 
 import logging
-from logging import DEBUG, ERROR, WARNING
+from logging import DEBUG, ERROR, INFO, WARNING
 
 logger = logging.getLogger("minos")
 logger.addHandler(logging.NullHandler())
@@ -20,6 +20,9 @@ _EVENTS = {
     "FallingBack": (1101, WARNING),
     "EscalationFailed": (1102, WARNING),
     "WaitingForProvider": (1103, WARNING),
+    "CircuitOpened": (1104, WARNING),
+    "CircuitClosed": (1105, INFO),
+    "CostUnknown": (1106, WARNING),
 }
 
 

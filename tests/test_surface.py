@@ -21,7 +21,7 @@ EXPORTS = {
         Retries Runtime Score Send ServerError Signal Sleep SlidingWindow Source Stage Store
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
-        standard_stages Spawn Task gather Adaptive
+        standard_stages Spawn Task gather Adaptive Budget CircuitBreaker Hedge Price Chat
     """,
     "minos_core.authoring": """
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text

@@ -7,6 +7,13 @@ from minos_core.authoring import affects_every_call
 
 # A firewall, a guardrail or a size limit can give these to one row. The rest are about the account.
 _DOUBTFUL_STATUSES = (None, 301, 302, 307, 308, 402, 403, 404, 405)
+_CERTAIN_CODES = (
+    "budget_exceeded",
+    "no_price",
+    "model_not_found",
+    "model_required",
+    "model_unavailable",
+)
 # How many rows must meet such an error, with no later row answered. It takes more if it is
 # doubtful, and more again if the provider has answered this batch before.
 _IF_DOUBTFUL = 4
@@ -34,7 +41,7 @@ class Verdict:
     @property
     def lacking(self) -> int:
         """How many more rows would have to fail alike."""
-        factor = _IF_ANSWERED if self.last_answered >= 0 else 1
+        factor = _IF_ANSWERED if self.last_answered >= 0 and not self._is_certain() else 1
         return min(self._least() * factor, self._most_rows) - len(self.suspects)
 
     def error(self, is_input_over: bool) -> DecisionError | None:
@@ -45,9 +52,9 @@ class Verdict:
     def _first(self) -> DecisionError:
         return self.suspects[min(self.suspects)]
 
+    def _is_certain(self) -> bool:
+        return self._first().code in _CERTAIN_CODES
+
     def _least(self) -> int:
-        first = self._first()
-        is_doubtful = first.status in _DOUBTFUL_STATUSES and not str(first.code).startswith(
-            "model_"
-        )
+        is_doubtful = self._first().status in _DOUBTFUL_STATUSES and not self._is_certain()
         return _IF_DOUBTFUL if is_doubtful else 1

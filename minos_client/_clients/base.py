@@ -162,7 +162,11 @@ class BaseClient(Generic[D]):
 
     @classmethod
     def from_config(cls, settings: Mapping[str, Any], /, **overrides: Any) -> Self:
-        """Build a client from plain data, such as a TOML section. Keywords beat the data."""
+        """Build a client from plain data, such as a TOML section.
+
+        Keywords beat the data. They are the client's own, or those of `standard_stages`. An unknown
+        key or a wrong value raises `ValueError`.
+        """
         from minos_client._clients.config import read_settings  # its schemas take time to build
 
         options, owned = read_settings(settings, overrides)

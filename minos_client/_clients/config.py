@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 import minos_core as core
 
+T = TypeVar("T")
 _PROVIDERS: dict[str, Callable[..., core.Provider]] = {
     "typesafe": core.TypeSafe,
     "openrouter": core.OpenRouter,
     "openai": core.OpenAI,
     "vllm-sr": core.VllmSemanticRouter,
     "custom": core.SystemOne,
+    "chat": core.Chat,
 }
 _PLUG_INS = "minos.providers"
 
@@ -73,12 +75,31 @@ class _Adaptive(_Limiter, tag="adaptive", kw_only=True):
     max_concurrency: int | None = None
 
 
-class _Client(_Section):
+class _Breaker(_Section):
+    failures: int | None = None
+    cooldown: float | None = None
+
+
+class _Hedge(_Section):
+    after: float | None = None
+    max_share: float | None = None
+
+
+class _Budget(_Section):
+    max_cost: float
+    period: float | None = None
+    price: Any = None
+
+
+class _Routed(_Section):
+    """A provider and its own stages."""
+
     provider: str = "typesafe"
     api_key: str | None = None
     api_key_env: str | None = None
     base_url: str | None = None
     model: str | None = None
+    mode: str | None = None
     path: str | None = None
     headers: dict[str, str] | None = None
     extra_body: dict[str, Any] | None = None
@@ -88,37 +109,115 @@ class _Client(_Section):
     retries: _Retries | None = None
     cache: _Cache | None = None
     limiter: _TokenBucket | _FixedWindow | _SlidingWindow | _Concurrency | _Adaptive | None = None
+    breaker: _Breaker | None = None
+    hedge: _Hedge | None = None
+    budget: _Budget | None = None
 
 
-_CLIENT_KEYS = ("timeout", "limits", "retries", "cache", "limiter")
+class _Escalate(_Routed, kw_only=True):
+    threshold: float | dict[str, float]
+
+
+class _Client(_Routed):
+    fallback: list[_Routed] | _Routed | None = None
+    fallback_cooldown: float | None = None
+    escalate: _Escalate | None = None
+
+
+_STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget")
+_PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
+_NOT_THE_PROVIDERS = (
+    "provider",
+    "api_key_env",
+    "fallback",
+    "fallback_cooldown",
+    "escalate",
+    "threshold",
+)
 
 
 def read_settings(
     settings: Mapping[str, Any], overrides: dict[str, Any]
 ) -> tuple[dict[str, Any], list[object]]:
     """A client's keywords, and what was made for it and is its to close."""
-    try:
-        # Not strict, so that "30" from an environment variable is a number.
-        config = msgspec.convert(settings, _Client, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"settings: {error}") from None
-    options = {k: v for k, v in config.given().items() if k in _CLIENT_KEYS and k not in overrides}
-    owned: list[object] = []
+    config, owned = _convert(settings, _Client, "settings"), list[object]()
+    options = _pipeline_options(config, overrides, owned)
     if "provider" not in overrides:
         options["provider"] = _provider(config)
-    if "retries" in options:
-        options["retries"] = core.Retries(**options["retries"].given())
-    if "cache" in options:
-        options["cache"] = _cache(options["cache"])
-        owned.append(options["cache"].store)
-    if "limiter" in options:
-        options["limiter"] = _limiter(options["limiter"])
-        owned.append(options["limiter"])
-    return options | overrides, owned
+    routing: list[core.Stage] = list(options.pop("routing", ()))
+    if config.escalate is not None:
+        stronger = _route(config.escalate, options, owned)
+        routing.append(core.Escalate(stronger, config.escalate.threshold))
+    if config.fallback:
+        sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
+        seconds = config.fallback_cooldown
+        cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
+        routing.append(core.Fallback(*(_route(s, options, owned) for s in sections), **cooldown))
+    if routing or options.keys() & {"breaker", "hedge", "budget"}:
+        if "stages" in overrides:
+            raise ValueError("stages= replaces the stages that the settings ask for; give only one")
+        options["stages"] = _stages(options, routing)
+    return options, owned
 
 
-def _provider(config: _Client) -> core.Provider:
-    options = config.given("provider", "api_key_env", *_CLIENT_KEYS)
+def _convert(data: object, kind: type[T], where: str) -> T:
+    try:
+        # Not strict, so that "30" from an environment variable is a number.
+        return msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{where}: {error}") from None
+
+
+def _pipeline_options(
+    config: _Routed, overrides: dict[str, Any], owned: list[object]
+) -> dict[str, Any]:
+    options = {
+        k: v for k, v in config.given().items() if k in _PIPELINE_KEYS and k not in overrides
+    }
+    makers: dict[str, Callable[[Any], object]] = {
+        "retries": lambda section: core.Retries(**section.given()),
+        "breaker": lambda section: core.CircuitBreaker(**section.given()),
+        "hedge": lambda section: core.Hedge(**section.given()),
+        "cache": _cache,
+        "limiter": _limiter,
+        "budget": _budget,
+    }
+    options |= {name: makers[name](options[name]) for name in options.keys() & makers.keys()}
+    owned += [getattr(options.get("cache"), "store", None), options.get("limiter")]
+    return options | overrides
+
+
+def _stages(options: dict[str, Any], routing: list[core.Stage]) -> list[core.Stage]:
+    """Takes the stages' keywords out of `options`."""
+    given = {name: options.pop(name) for name in _STAGE_KEYS if name in options}
+    return core.standard_stages(routing=routing, **given)
+
+
+def _route(
+    config: _Routed, client: dict[str, Any], owned: list[object]
+) -> core.Provider | core.Pipeline:
+    options = _pipeline_options(config, {}, owned)
+    if not options:
+        return _provider(config)
+    options = {k: client[k] for k in ("timeout", "limits", "budget") if k in client} | options
+    stages = _stages(options, [])
+    return core.Pipeline(_provider(config), stages=stages, **options)
+
+
+def _budget(config: _Budget) -> core.Budget:
+    """A price is a number for input tokens, a table with `input`, or a table of those by name."""
+
+    def price(given: object) -> core.Price:
+        return _convert(given if isinstance(given, dict) else {"input": given}, core.Price, "price")
+
+    prices = config.price
+    if isinstance(prices, dict) and not prices.keys() <= {"input", "output"}:
+        return core.Budget(**config.given("price"), price={k: price(v) for k, v in prices.items()})
+    return core.Budget(**config.given("price"), price=None if prices is None else price(prices))
+
+
+def _provider(config: _Routed) -> core.Provider:
+    options = config.given(*_NOT_THE_PROVIDERS, *_PIPELINE_KEYS)
     if config.api_key_env is not None and config.api_key is None:
         options["api_key"] = os.environ.get(config.api_key_env)
         if not options["api_key"]:

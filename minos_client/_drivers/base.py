@@ -11,6 +11,7 @@ from minos_core import (
     Clock,
     ConcurrencyLimit,
     DecisionError,
+    DecisionTimeoutError,
     DisposedError,
     Flow,
     Limits,
@@ -94,7 +95,9 @@ def queue_for(
     gate: ConcurrencyLimit, send: Send, reader: ReplyReader
 ) -> Flow[DecisionError | None]:
     refusal = yield from gate.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout, reader)
-    return refusal if refusal is None or isinstance(refusal, DisposedError) else reader.timed_out()
+    if refusal is None or isinstance(refusal, DisposedError):
+        return refusal
+    return DecisionTimeoutError(f"no free connection within {send.timeout:.3g} s", code="not_sent")
 
 
 def cancel_all(children: Children) -> list[Task[Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, overload
 
-from msgspec import Struct, structs, to_builtins
+from msgspec import Struct, structs
 
 from minos_core._answers.checking import BadAnswer, check_given
 from minos_core._errors import DecisionError, Failure, InvalidResponseError
@@ -18,12 +18,16 @@ Reason: TypeAlias = Literal["first", "fallback", "escalated", "not_escalated"]
 
 
 class Source(Struct, frozen=True, gc=False):
-    """Who answered a question, and why. `cause` is the kind of failure behind `reason`."""
+    """Who answered a question, and why. `cause` is the kind of failure behind `reason`.
+
+    `method` is how a chat model's probabilities came: `logprobs` or `verbalized`.
+    """
 
     provider: str
     model: str | None
     reason: Reason = "first"
     cause: str | None = None
+    method: str | None = None
 
 
 class Origin(Struct, frozen=True, gc=False, array_like=True):
@@ -159,7 +163,7 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
             "request_id": self.request_id,
             "upstream_provider": self.upstream_provider,
             "is_cached": self.is_cached,
-            "sources": to_builtins(self.sources),
+            "sources": {name: _plain(source) for name, source in self.sources.items()},
         }
 
     @overload
@@ -189,6 +193,10 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
 
     def __repr__(self) -> str:
         return f"DecisionResponse({dict(self)!r}, model={self.model!r})"
+
+
+def _plain(source: Source) -> dict[str, Any]:
+    return {k: v for k, v in structs.asdict(source).items() if k != "method" or v is not None}
 
 
 def _cannot_be_read(data: object) -> NoReturn:

@@ -3,7 +3,7 @@
 import math
 import threading
 
-from minos_core._errors import DecisionError, RateLimitedError, is_refusal
+from minos_core._errors import CIRCUIT_OPEN, DecisionError, RateLimitedError, is_refusal
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 
@@ -11,6 +11,7 @@ from minos_core._limiters.concurrency import ConcurrencyLimit
 _WITNESSES = 2
 # The patience with a provider that has shown no sign of life, and with one row that fails alone.
 _SHORT_PATIENCE = 4.0
+_WITH_A_SPARE = 0.3  # long enough to tell an outage from a stumble
 # Bare 429s get this much more, so that by default a per-minute window has time to pass.
 _FOR_A_WINDOW = 1.25
 # Waits that the server asks for use up no patience, but a server may ask for ever.
@@ -32,14 +33,17 @@ class Spell:
         self.probe_at = -math.inf
         self._counted_until = now
         self._asked_waits = 0
+        self._longest_gap = _LONGEST_GAP
 
     def extend(self, error: DecisionError, started: float, now: float) -> None:
         self.error = error
+        asked = None if error.code == CIRCUIT_OPEN else error.retry_after
         if now >= self._counted_until:
-            idle = max(0.0, started - self._counted_until - _LONGEST_GAP)
+            idle = max(0.0, started - self._counted_until - self._longest_gap)
             self.waited += now - self._counted_until - idle
-            self._asked_waits += bool(error.retry_after)
-        self._counted_until = max(self._counted_until, now + (error.retry_after or 0.0))
+            self._asked_waits += bool(asked)
+        self._counted_until = max(self._counted_until, now + (asked or 0.0))
+        self._longest_gap = _LONGEST_GAP + (0.0 if asked else error.retry_after or 0.0)
         if self._asked_waits > _MOST_ASKED_WAITS:
             self.waited = math.inf
 
@@ -111,7 +115,7 @@ class Lane:
         if not self.is_down:
             return math.inf
         if has_spare:
-            return 0.0
+            return min(self._patience, _WITH_A_SPARE)
         return self._patience if self._is_alive else min(self._patience, _SHORT_PATIENCE)
 
     def is_worth_repeating(self, refusal: DecisionError) -> bool:

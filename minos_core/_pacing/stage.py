@@ -8,7 +8,13 @@ from itertools import count
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Sleep
-from minos_core._errors import DecisionError, RateLimitedError, is_refusal, is_transient
+from minos_core._errors import (
+    CIRCUIT_OPEN,
+    DecisionError,
+    RateLimitedError,
+    is_refusal,
+    is_transient,
+)
 from minos_core._pacing.lane import Lane
 from minos_core._request import DecisionRequest, with_snapshot
 from minos_core._signals import events
@@ -79,7 +85,7 @@ class Pace:
             if not fits(delay, error, request.deadline, inner):
                 break
             request = request.replace(attempt=request.attempt + 1)
-            events.attempt_retrying(request.attempt, error)
+            events.attempt_retrying(request, inner, error)
             if isinstance(interruption := (yield Sleep(delay)), DecisionError):
                 return interruption
             # By now other rows have shown whose fault it was.
@@ -133,6 +139,8 @@ class Pace:
                 lane.succeeded(number)
                 if not lane.is_broken:  # or an answer from before the outage would end the stall
                     report(outcome, reply)
+                return outcome
+            if outcome.code == CIRCUIT_OPEN and self._has_spare(outcome):
                 return outcome
             # A row that has failed before, while others succeed, says little of the provider.
             if row.failures == 0 or lane.is_down or isinstance(outcome, RateLimitedError):

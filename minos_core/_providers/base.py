@@ -40,6 +40,8 @@ class Runtime(Struct, frozen=True):
     random: Callable[[], float]
     # In a batch: makes the stage that paces one provider, from its `Retries` and its fallback rule.
     _pace: Callable[[Any, Any], Any] | None = None
+    # While metrics are on: makes the stage that measures one provider's attempts, from its stages.
+    _meter: Callable[[Any], Any] | None = None
 
     def state_json(self, request: DecisionRequest) -> bytes | ValidationError:
         """The state as JSON (a string, an object or an array), or the error to return for it."""

@@ -15,7 +15,13 @@ from minos_core._providers.limit_headers import read_reset
 
 MAX_MESSAGE = 300
 MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
-_TOO_LARGE_CODES = ("max_tokens_exceeded", "max_length_exceeded", "context_length_exceeded")
+_TOO_LARGE_CODES = (
+    "max_tokens_exceeded",
+    "max_length_exceeded",
+    "context_length_exceeded",
+    "exceed_context_size_error",
+)
+_TOO_LARGE = "the request is too large"
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
 _LASTING_TYPES = tuple(errors.LASTING_CODES)
 _ADVICE = {"true": True, "false": False}
@@ -40,6 +46,8 @@ def read_failure(
         detail = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
         detail = text
+    if isinstance(detail, list) and len(detail) == 1:  # as Gemini wraps it
+        detail = detail[0]
     is_page = isinstance(detail, str) and detail.startswith("<")
     message = _page_title(text) if is_page else _message(detail)
     code = _code(detail)
@@ -59,9 +67,9 @@ def read_failure(
         code = errors.MODERATED  # OpenRouter's moderation or a guardrail, about this one state
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
         kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
-    elif status == 413 or code in _TOO_LARGE_CODES:
+    elif status == 413 or code in _TOO_LARGE_CODES or "maximum context length" in message:
         code = code or "request_too_large"
-        message = "the request is too large" + (f": {message}" if message else " for the model")
+        message = _TOO_LARGE + (f": {message}" if message else " for the model")
     error = kind(
         shorten(message) or "the provider gave no reason",
         status=status,
@@ -77,6 +85,10 @@ def read_failure(
     if advice := reply.header("x-should-retry"):
         error._is_transient = _ADVICE.get(advice.lower())
     return error
+
+
+def is_too_large(error: errors.DecisionError) -> bool:
+    return error.message.startswith(_TOO_LARGE)
 
 
 def _not_answers(

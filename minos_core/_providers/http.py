@@ -1,31 +1,31 @@
 """What every provider that speaks HTTP shares: its settings, and one attempt."""
 
 import os
-from abc import abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NoReturn, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
-from minos_core._answers.response import Outcome
-from minos_core._content.image import Image
-from minos_core._content.plain import NotJson, encode, to_plain
+from minos_core._content.plain import NotJson, to_plain
 from minos_core._credentials import is_credential
 from minos_core._effects import Flow, HttpResponse, Send
-from minos_core._errors import DecisionError, DecisionTimeoutError, Failure, ValidationError
+from minos_core._errors import (
+    NOT_SENT,
+    DecisionError,
+    DecisionTimeoutError,
+)
 from minos_core._providers import endpoint
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import (
     Capabilities,
     override,
-    question_failures,
 )
 from minos_core._providers.failures import read_failure
 from minos_core._providers.listing import read_listing
 from minos_core._questions.content import MAX_DEPTH
-from minos_core._questions.question_set import QuestionSet
-from minos_core._request import AnyRequest, DecisionRequest, ServiceRequest, state_json
+from minos_core._request import AnyRequest, ServiceRequest
 from minos_core._version import __version__
 
 _BASE_HEADERS = {
@@ -50,14 +50,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     model_variable: str | None = None
     header_variables: Mapping[str, str] = {}  # by the header's name
     needs_model: bool = False
-
-
-class _Prepared(msgspec.Struct, frozen=True):
-    """What a question set comes to on one wire format, worked out once."""
-
-    failures: list[Failure]
-    json: bytes
-    has_box: bool
+    needs_key: bool = True  # if it has a variable for one
 
 
 class HttpProvider(Provider, fixed="base_url capabilities"):
@@ -97,9 +90,10 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         self._base_headers = _BASE_HEADERS | account  # like the key, no part of the identity
         self._set_headers(setting(api_key, profile.key_variable, None), headers or {})
         self._extra_body = self._check_extra_body(extra_body or {})
-        self._head = self._encode_head(model)
-        able = msgspec.json.encode(self.capabilities, order="deterministic").decode()
-        self._memo_key = self._state_field + able
+        self._settle()
+
+    def _settle(self) -> None:
+        """Work out what depends on the settings, once they are all there."""
 
     def with_options(
         self,
@@ -120,7 +114,7 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         twin._set_headers(key, endpoint.merge_headers(earlier, headers))
         if extra_body:
             twin._extra_body = self._extra_body | self._check_extra_body(extra_body)
-            twin._head = twin._encode_head(self.metadata.model)
+            twin._settle()
         return twin
 
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
@@ -131,7 +125,7 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
             if has_own_authorization:
                 raise ValueError("give an API key or an Authorization header, not both")
             headers["Authorization"] = f"Bearer {endpoint.clean_key(key)}"
-        elif self._profile.key_variable and not has_own_authorization:
+        elif self._profile.key_variable and self._profile.needs_key and not has_own_authorization:
             raise ValueError(f"no API key: set {self._profile.key_variable}, or pass api_key")
         self._given = key, extra
         self._headers: Mapping[str, str] = MappingProxyType(headers)
@@ -148,11 +142,6 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         except NotJson as fault:
             raise ValueError(fault.describe("extra_body")) from None
 
-    def _encode_head(self, model: str | None) -> bytes:
-        """The body as far as the state, which is the only part that each call encodes."""
-        fields = {} if model is None else {"model": model}
-        return encode({**fields, **self._extra_body, self._state_field: 0})[: -len(b"0}")]
-
     @property
     def identity(self) -> bytes:
         parts = [self._profile.name, self._url, self._extra_body, self._telling_headers]
@@ -160,52 +149,6 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a provider holds a key, so it is not pickled; send its settings instead")
-
-    @abstractmethod
-    def _encode_questions(self, questions: QuestionSet) -> bytes: ...
-
-    @abstractmethod
-    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
-        """The value of the state's field, followed by any field that the images need."""
-
-    @abstractmethod
-    def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None: ...
-
-    def _visual_headers(self) -> Mapping[str, str]:
-        """The headers of a request with an image or a box."""
-        return self._headers
-
-    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
-        reply: Send | HttpResponse | DecisionError = self._build(request, runtime)
-        if isinstance(reply, Send):
-            reply = yield reply  # one name for both, so that the body is freed before decoding
-        if not isinstance(reply, HttpResponse):
-            return _as_error(reply)
-        outcome = self._read(request.questions, reply) if 200 <= reply.status < 300 else None
-        return self._failure(reply, runtime) if outcome is None else outcome
-
-    def _build(self, request: DecisionRequest, runtime: Runtime) -> Send | DecisionError:
-        questions, images = request.questions, request.images
-        prepared = questions._memo.get(self._memo_key) or self._prepare(questions)
-        if (prepared.failures or images) and (refusal := self.capabilities.check(request)):
-            return refusal
-        state = state_json(request, runtime.limits.max_depth)
-        if not isinstance(state, bytes):
-            return state
-        model = request.model
-        if model is None and self._profile.needs_model and self.metadata.model is None:
-            return ValidationError(f"{self._profile.name} needs a model", code="model_required")
-        head = self._head if model in (self.metadata.model, None) else self._encode_head(model)
-        body = b"".join((head, self._encode_state(state, images), prepared.json))
-        headers = self._visual_headers() if images or prepared.has_box else self._headers
-        return self._send("POST", self._url, headers, body, request, runtime)
-
-    def _prepare(self, questions: QuestionSet) -> _Prepared:
-        failures = question_failures(self.capabilities, questions)
-        json = b"" if failures else b',"questions":%b}' % self._encode_questions(questions)
-        has_box = any(question.kind == "box" for question in questions._questions)
-        prepared = questions._memo[self._memo_key] = _Prepared(failures, json, has_box)
-        return prepared
 
     def _send(
         self,
@@ -220,7 +163,9 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         if request.deadline is not None:
             timeout = min(timeout, request.deadline - runtime.clock.now())
             if timeout <= 0:
-                return DecisionTimeoutError("the deadline passed before the request was sent")
+                return DecisionTimeoutError(
+                    "the deadline passed before the request was sent", code=NOT_SENT
+                )
         if request.attempt:
             headers = MappingProxyType({**headers, "X-TypeSafe-Retry-Count": str(request.attempt)})
         return Send(method, url, headers, body, timeout, runtime.limits.max_response_bytes)
@@ -228,13 +173,25 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
     def _exchange(
         self, send: Send | DecisionError, runtime: Runtime
     ) -> Flow[HttpResponse | DecisionError]:
-        reply = (yield send) if isinstance(send, Send) else send
+        if not isinstance(send, Send):
+            return send
+        url, reply = send.url, (yield send)
         if not isinstance(reply, HttpResponse):
-            return _as_error(reply)
-        return reply if 200 <= reply.status < 300 else self._failure(reply, runtime)
+            return as_error(reply)
+        return reply if 200 <= reply.status < 300 else self._failure(reply, runtime, url)
 
-    def _failure(self, reply: HttpResponse, runtime: Runtime) -> DecisionError:
-        return read_failure(reply, runtime.clock.wall(), self._headers)
+    def _failure(self, reply: HttpResponse, runtime: Runtime, url: str = "") -> DecisionError:
+        error = read_failure(reply, runtime.clock.wall(), self._headers)
+        if reply.status == 404:
+            error.message += f", at {urlsplit(url or self._url).path}"
+            if error.code != "model_not_found":
+                error.message += self._advice_on_404()
+            error.args = (error.message,)
+        return error
+
+    def _advice_on_404(self) -> str:
+        is_elsewhere = self.base_url != self._profile.base_url
+        return "; if this server has a chat API, use the provider chat" * is_elsewhere
 
     def list_models(
         self, request: ServiceRequest, runtime: Runtime
@@ -257,7 +214,7 @@ def check_model(model: str | None) -> str | None:
     return model
 
 
-def _as_error(reply: object) -> DecisionError:
+def as_error(reply: object) -> DecisionError:
     if not isinstance(reply, DecisionError):
         found = type(reply).__name__
         raise TypeError(f"answer a Send with an HttpResponse or a DecisionError, not {found}")

@@ -11,9 +11,10 @@ from minos_core._content.image import Image, as_data_url
 from minos_core._content.plain import encode
 from minos_core._effects import HttpResponse
 from minos_core._providers.capabilities import Capabilities
-from minos_core._providers.http import HttpProvider, Profile
+from minos_core._providers.http import Profile
 from minos_core._providers.replies import Envelope, decode_or_none, json_body, read_each
 from minos_core._providers.system_one import state_as_string
+from minos_core._providers.whole_set import WholeSetProvider
 from minos_core._questions.content import as_text
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
@@ -41,7 +42,7 @@ _decode_answer = msgspec.json.Decoder(_Answer).decode
 _REPEATED = Raw(b"null")
 
 
-class OpenAI(HttpProvider):
+class OpenAI(WholeSetProvider):
     """OpenAI's Decisions API.
 
     Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL`, `OPENAI_ORG_ID` and `OPENAI_PROJECT_ID`.

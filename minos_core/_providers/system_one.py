@@ -14,13 +14,14 @@ from minos_core._errors import DecisionError, InvalidResponseError, ValidationEr
 from minos_core._providers.base import Runtime
 from minos_core._providers.capabilities import ALL_KINDS, Capabilities
 from minos_core._providers.endpoint import merge_headers
-from minos_core._providers.http import HttpProvider, Profile
+from minos_core._providers.http import Profile
 from minos_core._providers.replies import decode_or_none, json_body, read_system_one
+from minos_core._providers.whole_set import WholeSetProvider
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import ServiceRequest
 
 
-class SystemOne(HttpProvider):
+class SystemOne(WholeSetProvider):
     """Any server that speaks System One. It needs a `base_url` and reads no variable."""
 
     _profile = Profile(name="custom", capabilities=Capabilities())

@@ -10,15 +10,15 @@ from minos_core._answers.response import DecisionResponse, Outcome, assemble, wi
 from minos_core._chain import Inner
 from minos_core._content.plain import encode
 from minos_core._effects import Flow
-from minos_core._errors import DecisionError, ErrorKind
+from minos_core._errors import BUDGET_CODES, DecisionError, ErrorKind
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest
 from minos_core._routing.route import Route
-from minos_core._routing.signals import annotate_span, count_escalations
 from minos_core._settings import Frozen
+from minos_core._signals import counts
 from minos_core._usage import NO_USAGE
 
 
@@ -56,16 +56,18 @@ class Escalate(Frozen, fixed="threshold identity routes"):
         if unsure and request.deadline is not None and inner.clock.now() >= request.deadline:
             first = _left_standing(first, unsure, ErrorKind.Timeout)
         elif unsure:
-            count_escalations(len(unsure), request, inner)
+            counts.add("escalations", len(unsure), request, inner)
             subset = request.replace(questions=QuestionSet._trusted(unsure))
             second = yield from self._route.ask(subset, inner)
+            if isinstance(second, DecisionError) and second.code in BUDGET_CODES:
+                return _with_sure_answers(second, first, unsure)
             if isinstance(second, DecisionError):
                 name = self._route.metadata.provider
                 emit("EscalationFailed", provider=name, error_kind=str(second.kind))
                 first = with_extra_usage(_left_standing(first, unsure, second.kind), second.usage)
             else:
                 first, escalated = _merge(first, second), len(unsure)
-        annotate_span(
+        counts.annotate_span(
             {
                 "minos.escalation.escalated": escalated,
                 "minos.escalation.skipped": len(unsure) - escalated,
@@ -77,6 +79,14 @@ class Escalate(Frozen, fixed="threshold identity routes"):
         threshold = self.threshold
         least = threshold.get(name, 0.0) if isinstance(threshold, Mapping) else threshold
         return bool((response[name].certainty or 0.0) < least)
+
+
+def _with_sure_answers(
+    error: DecisionError, first: DecisionResponse, unsure: Mapping[str, object]
+) -> DecisionError:
+    error.answers = {**{name: first[name] for name in first if name not in unsure}, **error.answers}
+    error.usage += NO_USAGE if first.is_cached else first.usage
+    return error
 
 
 def _left_standing(

@@ -24,7 +24,9 @@ class CallAttributes:
             name = f"{name} {model or 'unknown'}"
         self.span_name = name
         self.server = server_attributes(metadata.endpoint) if metadata.endpoint else {}
-        self.span: Attributes = {**self.common, **self.server, "minos.operation": operation}
+        self.served: Attributes = {**self.common, **self.server}
+        self.by_estimate = {it: {**self.common, "minos.cost.estimated": it} for it in (False, True)}
+        self.span: Attributes = {**self.served, "minos.operation": operation}
 
 
 call_attributes = lru_cache(maxsize=256)(CallAttributes)

@@ -3,9 +3,11 @@
 from logging import DEBUG, WARNING
 from typing import Any
 
+from minos_core._chain import Inner
 from minos_core._errors import DecisionError, DisposedError, ErrorKind
 from minos_core._log import emit, is_logged
 from minos_core._request import LISTING, AnyRequest
+from minos_core._signals import counts
 
 # The server's and the transport's own words can quote the request, so these stand in for them.
 _FIXED_MESSAGES = {
@@ -67,11 +69,12 @@ def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_m
     )
 
 
-def attempt_retrying(attempt: int, error: DecisionError) -> None:
+def attempt_retrying(request: AnyRequest, inner: Inner, error: DecisionError) -> None:
+    counts.add("retries", 1, request, inner, {"error.type": str(error.kind)})
     if is_logged(WARNING):
         emit(
             "AttemptRetrying",
-            attempt=attempt,
+            attempt=request.attempt,
             error_kind=str(error.kind),
             status_code=error.status,
             retry_after=error.retry_after,

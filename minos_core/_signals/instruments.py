@@ -5,6 +5,9 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
+from minos_core._providers.base import Metadata
+from minos_core._signals.attributes import server_attributes
+from minos_core._signals.circuits import CIRCUITS
 from minos_core._signals.installed import meter_token, tracer_token
 from minos_core._version import __version__
 
@@ -12,6 +15,15 @@ SCOPE = "Minos"
 _SECONDS = [0.01 * 2**step for step in range(14)]
 _TOKENS = [4**step for step in range(14)]
 _CONFIDENCES = [*(step / 10 for step in range(1, 10)), 0.95, 0.99]
+_MOST_NAMES, _LONGEST_NAME = 100, 64
+_STATES = ("closed", "half-open", "open")
+_COUNTERS = {
+    "attempts": ("{attempt}", "attempts that reached a provider"),
+    "retries": ("{attempt}", "attempts that were followed by another"),
+    "fallbacks": ("{call}", "times that a call went on to another provider"),
+    "hedges": ("{attempt}", "second attempts that were made because the first was slow"),
+    "escalations": ("{question}", "questions sent to a stronger provider"),
+}
 
 
 class Instruments:
@@ -24,7 +36,9 @@ class Instruments:
         def tokens(side: str) -> tuple[metrics.Histogram, metrics.Counter]:
             name = "gen_ai.client.inference.{}." + f"{side}_tokens"
             return (
-                histogram(name.format("operation"), "{token}", f"{side} tokens per call", _TOKENS),
+                histogram(
+                    name.format("operation"), "{token}", f"{side} tokens per request", _TOKENS
+                ),
                 meter.create_counter(name.format("usage"), "{token}", f"{side} tokens used"),
             )
 
@@ -36,9 +50,44 @@ class Instruments:
         self.confidence = histogram(
             "minos.answer.confidence", "1", "confidence of choice and score answers", _CONFIDENCES
         )
-        self.escalations = meter.create_counter(
-            "minos.escalations", "{question}", "questions sent to a stronger provider"
+        self.certainty = histogram(
+            "minos.answer.certainty", "1", "certainty of each answer, by question", _CONFIDENCES
         )
+        self.limiter_wait = histogram(
+            "minos.limiter.wait", "s", "time that an attempt waited for its permit", _SECONDS
+        )
+        self.cost = meter.create_counter("minos.usage.cost", "{USD}", "US dollars spent")
+        self.counters = {
+            name: meter.create_counter(f"minos.{name}", unit, about)
+            for name, (unit, about) in _COUNTERS.items()
+        }
+        meter.create_observable_gauge(
+            "minos.circuit.state", [_circuit_states], "{state}", "0 closed, 1 half-open, 2 open"
+        )
+        self._names: set[str] = set()
+
+    def question_name(self, name: str) -> str:
+        """Sets may be built from data, so the names that get a series of their own are bounded."""
+        if name not in self._names and (
+            len(self._names) >= _MOST_NAMES or len(name) > _LONGEST_NAME
+        ):
+            return "_OTHER"
+        self._names.add(name)
+        return name
+
+
+def _circuit_states(options: object) -> list[metrics.Observation]:
+    worst: dict[Metadata, int] = {}
+    for breaker, about in list(CIRCUITS.items()):
+        about = Metadata(about.provider, about.endpoint)
+        worst[about] = max(worst.get(about, 0), _STATES.index(breaker.state))
+    return [
+        metrics.Observation(
+            state,
+            {"gen_ai.provider.name": about.provider, **server_attributes(about.endpoint or "")},
+        )
+        for about, state in worst.items()
+    ]
 
 
 @lru_cache(maxsize=4)

@@ -1,13 +1,13 @@
 """One call's span and metrics."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context, attach, detach
 
-from minos_core._answers.response import DecisionResponse, Origin, Outcome
+from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Invoke, Send, Spawn
 from minos_core._errors import DecisionError
@@ -18,9 +18,9 @@ from minos_core._signals.attributes import (
     Attributes,
     CallAttributes,
     call_attributes,
-    exception_type,
 )
 from minos_core._signals.instruments import Instruments, current_instruments, current_tracer
+from minos_core._signals.metering import book_tokens, error_type, metered, origin_of
 
 _FAILED = trace.Status(trace.StatusCode.ERROR)
 
@@ -34,7 +34,9 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
             attributes = {**attributes, "minos.request.question_count": request.question_count}
         span = tracer.start_span(known.span_name, kind=trace.SpanKind.CLIENT, attributes=attributes)
         context = trace.set_span_in_context(span)
-    started = inner.clock.now()
+    instruments, started = current_instruments(), inner.clock.now()
+    if instruments is not None:
+        inner = metered(inner)
     result: Any = None
     try:
         result = yield from inner(request) if context is None else _within(context, inner, request)
@@ -43,13 +45,10 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         raise
     finally:
         seconds = inner.clock.now() - started
-        origin, confidences = _success(result)
-        error_type = _error_type(result)
-        instruments = current_instruments()
         if instruments is not None:
-            _measure(instruments, known, seconds, error_type, origin, confidences, context)
+            _measure(instruments, known, seconds, request, result, context)
         if span is not None:
-            _end(span, result, error_type, origin)
+            _end(span, result)
     outcome: Outcome = result
     return outcome
 
@@ -89,26 +88,13 @@ def _itself(flow: Flow[Any]) -> Flow[Any]:
     return flow
 
 
-def _success(result: object) -> tuple[Origin | None, Sequence[float]]:
-    if isinstance(result, DecisionResponse):
-        rated = [a.confidence for a in result._answers if isinstance(a, (Choice, Score))]
-        return result._origin, rated
-    return raw_origin(result) if isinstance(result, dict) else (None, ())
-
-
-def _error_type(result: object) -> str | None:
-    if not isinstance(result, BaseException):
-        return None
-    return str(result.kind) if isinstance(result, DecisionError) else exception_type(result)
-
-
-def _end(span: trace.Span, result: object, error_type: str | None, origin: Origin | None) -> None:
+def _end(span: trace.Span, result: object) -> None:
     found: Attributes = {}
-    if error_type is not None:
+    if failure := error_type(result):
         span.set_status(_FAILED)
         request_id = result.request_id if isinstance(result, DecisionError) else None
-        found = {"error.type": error_type, "minos.request_id": request_id}
-    elif origin is not None:
+        found = {"error.type": failure, "minos.request_id": request_id}
+    elif origin := origin_of(result):
         found = {
             "gen_ai.response.model": origin.model,
             "gen_ai.response.id": origin.id,
@@ -125,28 +111,28 @@ def _measure(
     instruments: Instruments,
     known: CallAttributes,
     seconds: float,
-    error_type: str | None,
-    origin: Origin | None,
-    confidences: Sequence[float],
+    request: DecisionRequest,
+    result: object,
     context: Context | None,
 ) -> None:
-    common = known.common
+    origin, common = origin_of(result), known.common
     if origin is None:
-        failure = {} if error_type is None else {"error.type": error_type}
-        instruments.duration.record(seconds, {**common, **known.server, **failure}, context)
+        failure = {"error.type": kind} if (kind := error_type(result)) else {}
+        instruments.duration.record(seconds, known.served | failure, context)
         return
-    if origin.is_cached:
+    if origin.is_cached:  # no attempt has booked its tokens
         common = {**common, "minos.cache.hit": True}
+        book_tokens(instruments, origin.usage, origin.model, common, request)
     answered = common if origin.model is None else {**common, "gen_ai.response.model": origin.model}
-    instruments.duration.record(seconds, {**answered, **known.server}, context)
-    as_text = {**common, "gen_ai.token.modality": "text"}
-    for (histogram, counter), tokens in (
-        (instruments.input_tokens, origin.usage.input_tokens),
-        (instruments.output_tokens, origin.usage.output_tokens),
-    ):
-        if tokens is not None:
-            histogram.record(tokens, answered, context)
-            counter.add(tokens, as_text, context)
+    instruments.duration.record(seconds, answered | known.server, context)
     by_operation = {**common, "minos.operation": known.span["minos.operation"]}
-    for confidence in confidences:
-        instruments.confidence.record(confidence, by_operation, context)
+    if not isinstance(result, DecisionResponse):
+        for confidence in raw_origin(cast(dict[str, Any], result))[1]:
+            instruments.confidence.record(confidence, by_operation, context)
+        return
+    for name, answer in zip(result._questions._names, result._answers, strict=True):
+        if isinstance(answer, Choice | Score):
+            instruments.confidence.record(answer.confidence, by_operation, context)
+        if answer.certainty is not None:
+            by_name = {**common, "minos.question.name": instruments.question_name(name)}
+            instruments.certainty.record(answer.certainty, by_name, context)

@@ -1,15 +1,19 @@
 """Joins a list of stages to its provider, with what the pipeline itself adds between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol, cast
 
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner, Stage
 from minos_core._effects import Flow, Invoke
+from minos_core._errors import DecisionError
 from minos_core._guard import guard
-from minos_core._providers.base import Provider, Runtime
+from minos_core._providers.base import Metadata, Provider, Runtime
 from minos_core._request import DecisionRequest
+from minos_core._stages.breaker import CircuitBreaker
+from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
+from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
@@ -18,17 +22,40 @@ from minos_core._stages.telemetry import Telemetry
 OBSERVERS = (Telemetry, Logging)
 
 
+class Remembers(Protocol):
+    """A `Fallback`, or one of its routes, as the chain to a provider needs it."""
+
+    def _memory_of(self, provider: Metadata) -> CircuitBreaker | None: ...
+
+    def _falls_back(self, error: DecisionError) -> bool: ...
+
+    @property
+    def _has_spare(self) -> bool: ...
+
+
 def assemble_chain(
-    stages: Sequence[Stage], provider: Provider, runtime: Runtime, fallback: object = None
+    stages: Sequence[Stage], provider: Provider, runtime: Runtime, route: Remembers | None = None
 ) -> Inner:
-    """`fallback` is the `Fallback` outside these stages that has another provider to try."""
+    """`route` is the way by which a `Fallback` outside these stages reaches the provider."""
     joined, place = list(stages), _where_attempts_begin(stages)
+    fallbacks: list[Remembers] = [
+        cast(Remembers, s) for s in (*stages[:place], route) if hasattr(s, "_memory_of")
+    ]
+    retries_at = next((i for i in range(place, len(stages)) if _is_plain_retries(stages[i])), None)
+    for fallback in fallbacks:
+        # In a batch the last provider is waited for, which is the pacer's job.
+        if (memory := fallback._memory_of(provider.metadata)) and (
+            fallback._has_spare or not runtime._pace
+        ):
+            joined.insert(place if retries_at is None else retries_at + 1, memory)
     if runtime._pace is not None:
-        rules = [getattr(s, "should_fall_back", None) for s in (*stages[:place], fallback)]
-        falls_back = next(filter(None, rules), None)
-        at = next((i for i in range(place, len(stages)) if _is_plain_retries(stages[i])), None)
-        retries = None if at is None else joined.pop(at)
-        joined.insert(place if at is None else at, runtime._pace(retries, falls_back))
+        retries = None if retries_at is None else joined.pop(retries_at)
+        falls_back = next((each._falls_back for each in fallbacks if each._has_spare), None)
+        joined.insert(
+            place if retries_at is None else retries_at, runtime._pace(retries, falls_back)
+        )
+    if runtime._meter is not None:
+        joined.append(runtime._meter(stages))
     if type(provider).split is not Provider.split:
         split = guard(provider.split, runtime, answers=True)
 
@@ -49,7 +76,7 @@ def _where_attempts_begin(stages: Sequence[Stage]) -> int:
     for index, stage in reversed(list(enumerate(stages))):
         if isinstance(stage, (Cache, *OBSERVERS)) or hasattr(stage, "routes"):
             break
-        if isinstance(stage, Retries | RateLimit):
+        if isinstance(stage, Retries | CircuitBreaker | Hedge | Budget | RateLimit):
             place = index
     return place
 

@@ -3,12 +3,14 @@
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, HttpResponse
+from minos_core._errors import NOT_SENT, DecisionTimeoutError
 from minos_core._guard import within_deadline
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen
+from minos_core._signals import counts
 
 
 class RateLimit(Frozen, fixed="limiter"):
@@ -21,7 +23,7 @@ class RateLimit(Frozen, fixed="limiter"):
         self._watch = getattr(limiter, "watch", None)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        limiter, attempt = self.limiter, self._attempt(request, inner)
+        limiter, attempt = self.limiter, self._attempt(request, inner, inner.clock.now())
         if type(limiter) is ConcurrencyLimit or type(limiter) is Adaptive:
             return limiter.holding(attempt, inner.clock, request.deadline)
         return self._with_permit(attempt, request.deadline, inner)
@@ -33,6 +35,8 @@ class RateLimit(Frozen, fixed="limiter"):
         if deadline is not None:
             asking = within_deadline(asking, deadline, inner.clock)
         refusal = yield from asking
+        if isinstance(refusal, DecisionTimeoutError):
+            refusal.code = NOT_SENT
         if refusal is not None:
             return refusal
         try:
@@ -40,7 +44,8 @@ class RateLimit(Frozen, fixed="limiter"):
         finally:
             self.limiter.release()
 
-    def _attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
+        counts.waited(inner.clock.now() - asked_at, request, inner)
         if self._watch is None:
             return (yield from inner(request))
         report = self._watch(request, inner.clock)

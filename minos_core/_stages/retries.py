@@ -5,7 +5,13 @@ from collections.abc import Callable
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Sleep
-from minos_core._errors import DecisionError, DisposedError, is_transient
+from minos_core._errors import (
+    BUDGET_CODES,
+    CIRCUIT_OPEN,
+    DecisionError,
+    DisposedError,
+    is_transient,
+)
 from minos_core._request import DecisionRequest, with_snapshot
 from minos_core._settings import Frozen, positive, whole
 from minos_core._signals import events
@@ -51,7 +57,7 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
                 return outcome
             retries += 1
             request = request.replace(attempt=request.attempt + 1)
-            events.attempt_retrying(request.attempt, outcome)
+            events.attempt_retrying(request, inner, outcome)
             outcome = yield Sleep(delay)
             if isinstance(outcome, DecisionError):
                 return outcome
@@ -60,14 +66,15 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
         self, error: DecisionError, retries: int, deadline: float | None, inner: Inner
     ) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        if retries == self.max_retries or not self._applies_to(error):
+        if retries == self.max_retries or error.code == CIRCUIT_OPEN or not self._applies_to(error):
             return None
         delay = error.retry_after
         delay = self._backoff(retries, inner) if delay is None else min(delay, self.max_delay)
         return delay if fits(delay, error, deadline, inner) else None
 
     def _applies_to(self, error: DecisionError) -> bool:
-        return not isinstance(error, DisposedError) and self.should_retry(error)
+        is_final = isinstance(error, DisposedError) or error.code in BUDGET_CODES
+        return not is_final and self.should_retry(error)
 
     def _backoff(self, retries: int, inner: Inner) -> float:
         jitter = 1 + inner.runtime.random() / 2 if self.jitter else 1

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 
 from minos_core._chain import Stage
 from minos_core._limiters.queue import Limiter
+from minos_core._stages.breaker import CircuitBreaker
+from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
+from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
@@ -19,13 +22,24 @@ def standard_stages(
     cache: Cache | None = None,
     limiter: Limiter | None = None,
     routing: Iterable[Stage] = (),
+    breaker: CircuitBreaker | None = None,
+    hedge: Hedge | None = None,
+    budget: Budget | None = None,
 ) -> list[Stage]:
-    """Telemetry, Logging, `routing` (such as `Fallback`), Cache, Retries and RateLimit.
+    """The stages in their usual order, outermost first. One that is not given costs nothing.
 
-    In this order a cache hit is traced but takes no permit, and every retry takes one.
+    That is Telemetry, Logging, `routing` (such as `Fallback`), `cache`, `retries`, `breaker`,
+    `hedge`, `budget` and `limiter`. So a cache hit is traced but takes no permit, and every retry
+    and hedge takes one. Raises `ValueError` for an argument of the wrong type.
     """
     stages: list[Stage] = [Telemetry(), Logging(), *routing]
-    for name, stage, kind in (("cache", cache, Cache), ("retries", retries, Retries)):
+    for name, stage, kind in (
+        ("cache", cache, Cache),
+        ("retries", retries, Retries),
+        ("breaker", breaker, CircuitBreaker),
+        ("hedge", hedge, Hedge),
+        ("budget", budget, Budget),
+    ):
         if stage is not None:
             if not isinstance(stage, kind):
                 raise ValueError(f"{name} must be a {kind.__name__}(...) or None, not {stage!r}")

@@ -89,7 +89,7 @@ def test_no_signal_holds_users_data(make, server, otel, caplog):
     caplog.set_level(logging.DEBUG, "minos")
     marker = "zq7marker"
     questions = QuestionSet(
-        {marker: choice(marker, {marker: marker, "b": None}), "q": noul(marker, true=marker)}
+        {"named": choice(marker, {marker: marker, "b": None}), "q": noul(marker, true=marker)}
     )
     provider = server.provider(api_key=f"{marker}-key", headers={"X-Tenant": marker})
 
@@ -102,11 +102,11 @@ def test_no_signal_holds_users_data(make, server, otel, caplog):
     stages = standard_stages(
         cache=Cache(max_entries=0, store=BrokenStore()),
         limiter=TokenBucket(1000),
-        routing=[Fallback(provider), Escalate(provider, 0.99)],
+        routing=[Fallback(provider, cooldown=None), Escalate(provider, 0.99)],
     )
     client = make(provider, stages=stages, clock=FakeClock(), timeout=5)
     said = {"detail": [{"loc": [marker], "msg": marker, "input": marker}], "code": marker}
-    answers = {marker: {"type": "choice", "choice": marker, "confidence": 0.5}}
+    answers = {"named": {"type": "choice", "choice": marker, "confidence": 0.5}}
     kinds = set()
     for step in [
         http({"answers": {**answers, "q": {"type": "noul", "noul": 0.314159}}}),

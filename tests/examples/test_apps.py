@@ -1,3 +1,8 @@
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, takewhile
+
 import pytest
 from fastapi.testclient import TestClient
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -8,7 +13,7 @@ from minos_client import AsyncClient
 from minos_core import OverloadedError, ValidationError
 from minos_core.testing import FakeProvider
 from tests.support.programs import ROOT, python
-from tests.support.server import Server, http
+from tests.support.server import Server, echo, http, wait_for
 
 EXAMPLES = ROOT / "examples"
 
@@ -21,7 +26,55 @@ def test_the_batch_pays_once_for_each_text_across_runs(hosted, tmp_path):
     assert len((EXAMPLES / "batch.py").read_text().splitlines()) < 20
 
 
-def test_the_fastapi_app_shares_one_client(hosted):
+@pytest.fixture
+def spare(hosted, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    with Server() as second:
+        monkeypatch.setenv("OPENAI_API_KEY", "key")
+        monkeypatch.setenv("OPENAI_BASE_URL", second.url)
+        second.default = as_openai
+        yield second
+
+
+def as_openai(request):
+    answers = [
+        {"name": "is_urgent", "type": "predicate", "probability": 0.9},
+        {"name": "team", "type": "choice", "choice": "billing", "confidence": 0.9},
+        {"name": "mood", "type": "score", "score": 0, "confidence": 0.9},
+    ]
+    return http({"answers": answers, "usage": {"input_tokens": 1000}})
+
+
+def test_no_request_fails_while_the_first_provider_dies_and_revives(hosted, spare):
+    statuses, done = Counter(), threading.Event()
+
+    def load(tenant):
+        for number in takewhile(lambda _: not done.is_set(), count()):
+            text = {"text": f"{tenant} {number}"}
+            statuses[web.post("/tickets", json=text, headers={"x-tenant": tenant}).status_code] += 1
+
+    def first_is(state):
+        return web.get("/health").json()["first_provider"] == state
+
+    with TestClient(fastapi_app.app) as web, ThreadPoolExecutor(8) as pool:
+        running = [pool.submit(load, f"tenant {number}") for number in range(8)]
+        try:
+            wait_for(lambda: len(hosted.requests) > 100)
+            hosted.__exit__()
+            hosted.hang_up()
+            wait_for(lambda: first_is("open"))
+            wait_for(lambda: len(spare.requests) > 100 or any(each.done() for each in running))
+            with Server(port=hosted.port) as revived:
+                revived.default = echo
+                wait_for(lambda: first_is("closed") and len(revived.requests) > 100, 60)
+                done.set()
+                [each.result() for each in running]
+        finally:
+            done.set()
+        assert (list(statuses), web.get("/health").json()["spent"] > 0.2) == ([200], True)
+
+
+def test_the_fastapi_app_shares_one_client(hosted, spare):
     with TestClient(fastapi_app.app) as web:
         replies = [web.post("/tickets", json={"text": "Help!"}).json() for _ in range(2)]
     assert replies == [{"urgent": True, "queue": "billing"}] * 2
@@ -47,7 +100,7 @@ def test_a_collector_receives_the_otlp_export(hosted):
     (measured,) = ExportMetricsServiceRequest.FromString(bodies["/v1/metrics"]).resource_metrics
     (ours,) = [group for group in measured.scope_metrics if group.scope.name == "Minos"]
     by_name = {metric.name: metric for metric in ours.metrics}
-    assert len(by_name) == 6
+    assert len(by_name) == 9
     assert by_name["gen_ai.client.inference.usage.input_tokens"].sum.data_points[0].as_int == 100
 
 

@@ -9,12 +9,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from minos_core import (
     Adaptive,
+    Budget,
     Cache,
+    CircuitBreaker,
     ConcurrencyLimit,
     DecisionError,
     DecisionTimeoutError,
     Escalate,
     Fallback,
+    Hedge,
     NetworkError,
     Pipeline,
     TokenBucket,
@@ -66,7 +69,15 @@ class EveryStage(RuleBasedStateMachine):
         self.limiters, self.caches = [limiter(), ConcurrencyLimit(1)], [Cache(5), Cache(5)]
         spare = Pipeline(provider("spare"), limiter=self.limiters[1], cache=self.caches[1])
         routing = [Escalate(provider("strong"), {"mood": 0.75}), Fallback(spare)]
-        stages = standard_stages(routing=routing, cache=self.caches[0], limiter=self.limiters[0])
+        self.breaker, self.budget = CircuitBreaker(3, 2), Budget(0.0002)
+        stages = standard_stages(
+            routing=routing,
+            cache=self.caches[0],
+            breaker=self.breaker,
+            hedge=Hedge(0.5, 0.5),
+            budget=self.budget,
+            limiter=self.limiters[0],
+        )
         self.pipeline = self.world.pipeline(stages=stages)
 
     @rule(state=st.sampled_from("abc"), deadline=st.sampled_from([None, 0.3, 5]))
@@ -113,6 +124,7 @@ class EveryStage(RuleBasedStateMachine):
         assert all(call.task.done.is_set for call in self.calls)
         self.each_answer_is_its_calls_own()
         assert [cache._flights for cache in self.caches] == [{}, {}]
+        assert (self.breaker._probe, self.budget._running) == (None, set())
         for limiter in self.limiters:
             assert (list(limiter._queue), getattr(limiter, "_holders", [])) == ([], [])
 

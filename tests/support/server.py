@@ -118,14 +118,14 @@ def wait_for(condition, seconds=30):
 class Server:
     """Each request takes the next step of the script, or `default`: bytes, or a function of it."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, port=0):
         self.default = http()
         self.requests = []
         self.connections = 0
         self.open = set()
         self._steps = deque()
         self._tls = tls
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        self._listener = socket.create_server(("127.0.0.1", port), backlog=2048)
         self.port = self._listener.getsockname()[1]
         self.url = f"https://localhost:{self.port}" if tls else f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()

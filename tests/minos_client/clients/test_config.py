@@ -4,8 +4,9 @@ import pytest
 
 import minos_httpx
 from minos_client import AsyncClient, Client, SqliteStore
-from minos_core import Cache, RateLimit, Retries
+from minos_core import Budget, Cache, Price, RateLimit, Retries
 from minos_core.testing import FakeProvider
+from tests.support.server import http
 from tests.support.tickets import FAKE_ANSWERS, KEY, TEXT, Ticket
 
 
@@ -66,3 +67,33 @@ def test_keywords_beat_the_data():
 def test_the_library_never_falls_back_to_the_local_model():
     with pytest.raises(ValueError, match="TYPESAFE_API_KEY"):
         Client()
+
+
+def test_routing_and_the_stages_for_services(server):
+    own = {"provider": "custom", "base_url": server.url}
+    client = Client.from_config(
+        own
+        | {
+            "retries": {"max_retries": 0},
+            "breaker": {"failures": 2},
+            "hedge": {"after": 9},
+            "budget": {"max_cost": "5", "price": {"custom": 1000, "big": {"input": 2000}}},
+            "fallback": [own | {"timeout": 3}],
+            "fallback_cooldown": 0,
+            "escalate": own | {"model": "big", "threshold": {"mood": 0.9}},
+        }
+    )
+    names = " ".join(type(stage).__name__ for stage in client.stages[2:])
+    assert names == "Escalate Fallback Retries CircuitBreaker Hedge Budget"
+    server.script(http({}, 500))
+    sources = client.evaluate(Ticket, "text").response.sources
+    assert [source.reason for source in sources.values()] == ["fallback", "fallback", "escalated"]
+    assert (client.require(Budget).spent, client.stages[3].cooldown) == (pytest.approx(0.849), None)
+
+
+@pytest.mark.parametrize("price", [3, "3", {"input": 3}])
+def test_one_price_for_all(price):
+    settings = {"api_key": "key", "budget": {"max_cost": 1, "price": price}}
+    assert Client.from_config(settings).require(Budget).price == Price(3)
+    with pytest.raises(ValueError, match="give only one"):
+        Client.from_config(settings, stages=[])

@@ -116,7 +116,7 @@ def test_should_retry_is_obeyed():
 @pytest.mark.parametrize("status", [502, 503])
 def test_an_outage_falls_back_and_comes_home(status):
     world = failing(lambda row, now: 1 < now < 5, status)
-    batch = run(world, 4000, stages=standard_stages(routing=[Fallback(SPARE)]))
+    batch = run(world, 4000, stages=standard_stages(routing=[Fallback(SPARE, cooldown=2)]))
     reasons = [ticket.response.sources["team"].reason for ticket in batch.outcomes]
     assert (reasons[0], "fallback" in reasons, reasons[-1]) == ("first", True, "first")
     assert batch.ended_at < 13

@@ -86,7 +86,7 @@ def test_each_status_has_its_kind(status, kind):
     assert (error.kind, error.status, error.message, error.request_id) == (
         kind,
         status,
-        "why",
+        "why, at /v1/systemone" if status == 404 else "why",
         "r-1",
     )
 

@@ -21,6 +21,7 @@ AT_CREATION = {
     "minos.request.question_count": 3,
 }
 MODEL = {"gen_ai.response.model": "jev-1.14.0"}
+LATER = {"minos.attempts", "minos.retries", "minos.usage.cost", "minos.answer.certainty"}
 DURATION = "gen_ai.client.operation.duration"
 
 
@@ -58,14 +59,16 @@ def test_the_signals_of_a_failure(otel):
     [span], failure = otel.spans(), {"error.type": "Unauthorized"}
     assert dict(span.attributes) == {**AT_CREATION, **failure, "minos.request_id": "r-1"}
     assert (span.status.is_ok, span.status.description, span.events) == (False, None, ())
-    assert list(otel.metrics()) == [DURATION]
+    assert set(otel.metrics()) - {"minos.attempts", "minos.retries"} == {DURATION}
     assert otel.points(DURATION)[0].attributes == {**COMMON, **SERVER, **failure}
 
 
-def test_the_six_metrics(otel):
+def test_the_released_metrics(otel):
     call(pipeline(), reply({}, 429, {"retry-after": "2"}), reply())
     found = {}
     for name, metric in otel.metrics().items():
+        if name in LATER:
+            continue
         [point] = metric.data.data_points
         total = point.sum if hasattr(point, "sum") else point.value
         found[name] = metric.unit, total, point.attributes, getattr(point, "explicit_bounds", None)
@@ -87,7 +90,8 @@ def test_the_six_metrics(otel):
 def test_what_is_not_reported_is_not_recorded(otel):
     call(pipeline(), reply({"answers": ANSWERS}))
     assert dict(otel.spans()[0].attributes) == AT_CREATION
-    assert otel.metrics().keys() == {DURATION, "minos.answer.confidence"}
+    assert otel.metrics().keys() - LATER == {DURATION, "minos.answer.confidence"}
+    assert "minos.usage.cost" not in otel.metrics()
 
 
 def test_a_hit_is_marked_in_every_signal(otel, events):
@@ -96,7 +100,7 @@ def test_a_hit_is_marked_in_every_signal(otel, events):
     call(pipe)
     miss, hit = (dict(span.attributes) for span in otel.spans())
     assert hit == {**miss, "minos.cache.hit": True}
-    for name in otel.metrics():
+    for name in otel.metrics().keys() - LATER:
         assert [p.attributes.get("minos.cache.hit") for p in otel.points(name)] == [None, True]
     assert [record.cached for record in events(1001)] == [False, True]
 

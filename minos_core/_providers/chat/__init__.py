@@ -1,0 +1,1 @@
+"""Any chat model with an OpenAI-compatible API as a provider."""

@@ -1,0 +1,161 @@
+"""The provider, and its one attempt at one question."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from minos_core._answers.response import DecisionResponse, Outcome, Source
+from minos_core._content.plain import encode
+from minos_core._effects import Flow, HttpResponse, finished
+from minos_core._errors import (
+    DecisionError,
+    InvalidResponseError,
+    RefusedError,
+    UnsupportedError,
+    ValidationError,
+)
+from minos_core._providers.base import Runtime
+from minos_core._providers.capabilities import Capabilities
+from minos_core._providers.chat import prompt
+from minos_core._providers.chat.dialect import Dialect
+from minos_core._providers.chat.reading import Completion, NoAnswer, from_logprobs, from_words
+from minos_core._providers.chat.steps import ADAPTED, Ask, ask_each
+from minos_core._providers.failures import is_too_large, request_id
+from minos_core._providers.http import HttpProvider, Profile
+from minos_core._providers.replies import decode_or_none, json_body
+from minos_core._request import DecisionRequest
+from minos_core._usage import NO_USAGE, Usage
+
+_MODES = ("auto", "logprobs", "verbalized")
+_COMPLAINTS = (400, 403, 422)
+
+
+class Chat(HttpProvider, fixed="mode"):
+    """Any chat model behind an OpenAI-compatible API. Its probabilities are uncalibrated.
+
+    `base_url` includes its `/v1`. The key is `api_key` or `MINOS_API_KEY`, if the server needs one.
+    Each question is a request of its own. `mode` says where probabilities come from: the first
+    token's `logprobs`, numbers that the model writes (`verbalized`), or with `auto` the first of
+    those that the server has. Pass `capabilities={"images": True}` for a model that can see.
+
+    The other arguments are those of any provider. In `extra_body`, None leaves out one of Minos's
+    own fields. A wrong setting raises `ValueError`.
+    """
+
+    _profile = Profile(
+        name="chat",
+        path="/chat/completions",
+        listing_path="/models",
+        key_variable="MINOS_API_KEY",
+        needs_key=False,
+        capabilities=Capabilities(max_options=255, max_levels=len(prompt.LETTERS)),
+    )
+    _state_field = "messages"
+
+    def __init__(
+        self,
+        *,
+        base_url: str | None = None,
+        model: str | None = None,
+        api_key: str | None = None,
+        mode: Literal["auto", "logprobs", "verbalized"] = "auto",
+        path: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        capabilities: Capabilities | Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        if mode not in _MODES:
+            raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+        self.mode = mode
+        self._dialects: dict[str | None, Dialect] = {}  # by model
+        super().__init__(
+            api_key=api_key,
+            base_url=base_url,
+            model=model,
+            path=path,
+            headers=headers,
+            extra_body=extra_body,
+            capabilities=capabilities,
+            env=env,
+        )
+
+    @property
+    def identity(self) -> bytes:
+        return super().identity + f" {self.mode} {prompt.VERSION}".encode()
+
+    def split(self, request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
+        refusal = self.capabilities.check(request)
+        return finished(refusal) if refusal else ask_each(request, ask)
+
+    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        state = runtime.state_json(request)
+        if not isinstance(state, bytes):
+            return state
+        dialect = self._dialects.setdefault(request.model, Dialect(self.mode != "verbalized"))
+        [question] = request.questions.values()
+        letters = prompt.LETTERS[: len(question.options) or 2]
+        text = msgspec.json.decode(state) if state.startswith(b'"') else state.decode()
+        said = prompt.messages(
+            question, text, request.images, wants_shares=not dialect.has_logprobs
+        )
+        body = {
+            "model": request.model,
+            **dialect.fields(letters),
+            **self._extra_body,
+            "messages": said,
+        }
+        sent = encode({name: value for name, value in body.items() if value is not None})
+        send = self._send("POST", self._url, self._headers, sent, request, runtime)
+        reply = yield from self._exchange(send, runtime)
+        if isinstance(reply, DecisionError):
+            is_complaint = reply.status in _COMPLAINTS and not is_too_large(reply)
+            better = dialect.after(reply.message) if is_complaint else dialect
+            return reply if better == dialect else self._adapt(request, dialect, better, NO_USAGE)
+        completion = decode_or_none(json_body(reply), Completion)
+        if completion is None:
+            return self._failure(reply, runtime)
+        if dialect.has_logprobs and not completion.alternatives() and not completion.is_refusal:
+            without = msgspec.structs.replace(dialect, has_logprobs=False)
+            return self._adapt(request, dialect, without, completion.used)
+        return _read(request, letters, dialect, completion, reply)
+
+    def _adapt(
+        self, request: DecisionRequest, tried: Dialect, better: Dialect, usage: Usage
+    ) -> DecisionError:
+        if self.mode == "logprobs" and not better.has_logprobs:
+            problem = "this server gives no logprobs for the model; use the mode auto or verbalized"
+            return UnsupportedError(problem, usage=usage)
+        if self._dialects[request.model] == tried:  # or another request has learned it already
+            self._dialects[request.model] = better
+        return ValidationError("the server refuses each way of asking", code=ADAPTED, usage=usage)
+
+    def _advice_on_404(self) -> str:
+        return "" if self.base_url.endswith("/v1") else "; base_url usually ends in /v1"
+
+
+def _read(
+    request: DecisionRequest,
+    letters: str,
+    dialect: Dialect,
+    completion: Completion,
+    reply: HttpResponse,
+) -> Outcome:
+    [(name, question)] = request.questions.items()
+    about: dict[str, Any] = {"usage": completion.used, "request_id": request_id(reply)}
+    if completion.is_refusal:
+        return RefusedError(f"the model declined to answer {name!r}", status=reply.status, **about)
+    try:
+        if dialect.has_logprobs:
+            method, shares = "logprobs", from_logprobs(completion.alternatives(), letters)
+        else:
+            method, shares = "verbalized", from_words(completion.text, letters)
+    except NoAnswer as fault:
+        return InvalidResponseError(f"{name!r}: {fault}", status=reply.status, **about)
+    answer = dict(zip(question.options, shares, strict=True)) if question.options else shares[0]
+    model = completion.model or request.model
+    response = DecisionResponse(
+        request.questions, {name: answer}, provider="chat", model=model, id=completion.id, **about
+    )
+    return response.replace(sources={name: Source("chat", model, method=method)})

@@ -1,0 +1,104 @@
+"""Turns a call into one request for each question, and their answers back into one."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._effects import Flow
+from minos_core._errors import DecisionError, Failure, affects_every_call
+from minos_core._providers.chat.prompt import LETTERS, option_texts
+from minos_core._questions.question import Question
+from minos_core._questions.question_set import QuestionSet
+from minos_core._request import DecisionRequest
+from minos_core._tasks import gather
+from minos_core._usage import NO_USAGE
+
+Ask = Callable[[DecisionRequest], Flow[Outcome]]
+ADAPTED = "adapted"  # the code of a failure that taught the provider how to ask
+_MOST_ADAPTATIONS = 8
+
+
+def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
+    paid: list[Outcome] = []
+
+    def part(name: str, question: Question[Any]) -> Flow[Outcome]:
+        asked = request.replace(questions=QuestionSet._trusted({name: question}))
+        for _ in range(_MOST_ADAPTATIONS):
+            paid.append(outcome := (yield from ask(asked)))
+            if not isinstance(outcome, DecisionError) or outcome.code != ADAPTED:
+                break
+        return outcome
+
+    outcomes = yield from gather(
+        (_in_two_steps(part, name, q) if len(q.options) > len(LETTERS) else part(name, q))
+        for name, q in request.questions.items()
+    )
+    usage = sum((outcome.usage for outcome in paid), NO_USAGE)
+    answered = [outcome for outcome in outcomes if isinstance(outcome, DecisionResponse)]
+    answers = {name: answer for response in answered for name, answer in response.items()}
+    failed = {
+        name: outcome
+        for name, outcome in zip(request.questions, outcomes, strict=True)
+        if isinstance(outcome, DecisionError)
+    }
+    if failed:
+        error = copy.copy(max(failed.values(), key=affects_every_call))
+        error.answers, error.usage = answers, usage
+        error.failures = tuple(Failure(str(e.kind), name, e.message) for name, e in failed.items())
+        return error
+    sources = {name: response.sources[name] for response in answered for name in response}
+    return _like(answered[0], request.questions, answers).replace(usage=usage, sources=sources)
+
+
+def _like(
+    model: DecisionResponse, questions: QuestionSet, answers: dict[str, Any]
+) -> DecisionResponse:
+    provider = next(iter(model.sources.values())).provider
+    return DecisionResponse(
+        questions,
+        answers,
+        provider=provider,
+        model=model.model,
+        id=model.id,
+        request_id=model.request_id,
+    )
+
+
+def _in_two_steps(
+    part: Callable[[str, Question[Any]], Flow[Outcome]], name: str, question: Question[Any]
+) -> Flow[Outcome]:
+    """First the group, then the member. A group is opened only while it could hold the winner."""
+    texts, size = option_texts(question), math.ceil(math.sqrt(len(question.options)))
+    groups = [range(start, min(start + size, len(texts))) for start in range(0, len(texts), size)]
+    criteria = question.criteria
+
+    def pick(options: dict[str, Any]) -> Flow[Outcome]:
+        wire = {"type": "choice", "instructions": question.instructions, "criteria": options}
+        return part(name, QuestionSet.from_wire({name: wire}, warn=False)[name])
+
+    first = yield from pick(
+        {
+            f"group {number}": "one of " + " | ".join(texts[at] for at in group)
+            for number, group in enumerate(groups, 1)
+        }
+    )
+    if isinstance(first, DecisionError):
+        return first
+    weighed = list(zip(first[name].probabilities.values(), groups, strict=True))
+    shares = [weight / len(group) for weight, group in weighed for _ in group]
+    best, keys = 0.0, list(criteria)
+    for weight, group in sorted(weighed, key=lambda pair: -pair[0]):
+        if weight > best and len(group) > 1:
+            second = yield from pick({keys[at]: criteria[keys[at]] for at in group})
+            if isinstance(second, DecisionError):
+                return second
+            shares[group.start : group.stop] = [
+                weight * p for p in second[name].probabilities.values()
+            ]
+        best = max(best, *shares[group.start : group.stop])
+    answer = {name: dict(zip(question.options, shares, strict=True))}
+    return _like(first, QuestionSet._trusted({name: question}), answer).replace(
+        sources=first.sources
+    )

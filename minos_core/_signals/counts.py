@@ -1,0 +1,35 @@
+"""What stages add to a call's signals. OpenTelemetry is imported only once somebody listens."""
+
+from typing import Any
+
+from minos_core._chain import Inner
+from minos_core._request import AnyRequest
+from minos_core._signals.attributes import Attributes, call_attributes
+from minos_core._signals.installed import meter_token, tracer_token
+
+
+def annotate_span(attributes: Attributes) -> None:
+    if tracer_token() is not None:
+        from opentelemetry.trace import get_current_span
+
+        get_current_span().set_attributes(attributes)
+
+
+def add(
+    counter: str, amount: int, request: AnyRequest, inner: Inner, more: Attributes | None = None
+) -> None:
+    if meter_token() is not None:
+        known = call_attributes(inner.metadata, request.operation, request.model)
+        _instruments().counters[counter].add(amount, known.common | (more or {}))
+
+
+def waited(seconds: float, request: AnyRequest, inner: Inner) -> None:
+    if meter_token() is not None:
+        known = call_attributes(inner.metadata, request.operation, request.model)
+        _instruments().limiter_wait.record(seconds, known.common)
+
+
+def _instruments() -> Any:
+    from minos_core._signals.instruments import current_instruments
+
+    return current_instruments()

@@ -1,0 +1,146 @@
+import math
+import random
+
+import pytest
+
+from benchmarks.servers import Unlimited
+from minos_core import (
+    Budget,
+    DecisionResponse,
+    DecisionTimeoutError,
+    DisposedError,
+    Escalate,
+    Fallback,
+    Metadata,
+    Price,
+    Provider,
+    Retries,
+    Sleep,
+    SystemOne,
+    TypeSafe,
+    Usage,
+    standard_stages,
+)
+from tests.support.driving import call, finish, pipeline
+from tests.support.simulation import World
+from tests.support.tickets import BODY, TEXT, Ticket, reply
+
+ANSWERS = {"is_urgent": 0.9, "team": "billing", "mood": "annoyed"}
+SPARE = TypeSafe(api_key="key", base_url="http://spare", env={})
+
+
+def costing(**usage):
+    return reply({**BODY, "usage": usage})
+
+
+class ByLength(Provider):
+    """Charges by the length of the text, and far more than the budget's own guess."""
+
+    def __init__(self, seed):
+        self.costs, self._draw = [], random.Random(seed).uniform
+
+    def evaluate(self, request, runtime):
+        self.costs.append(cost := 1e-4 * (200 + len(request.state)))
+        yield Sleep(self._draw(0.1, 0.3))
+        return DecisionResponse(request.questions, ANSWERS, usage=Usage(cost=cost))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_64_at_once_pass_the_cap_by_one_call_at_most(seed):
+    world, provider, budget = (
+        World(None),
+        ByLength(seed),
+        Budget(random.Random(seed).uniform(1, 20)),
+    )
+    states = ("x" * random.Random(n + seed).randrange(10, 900) for n in range(5000))
+    batch = world.batch(states, 64, provider=provider, stages=standard_stages(budget=budget))
+    world.run()
+    assert budget.max_cost * 0.9 <= sum(provider.costs) <= budget.max_cost + max(provider.costs)
+    assert (batch.raised.code, budget.spent) == (
+        "budget_exceeded",
+        pytest.approx(sum(provider.costs)),
+    )
+    assert len(batch.outcomes) - len(batch.lost) == len(provider.costs)
+
+
+def test_one_goes_alone_and_then_all_go_together():
+    world = World.of(Unlimited(latency=(1, 1)))
+    pipe = world.pipeline(stages=[budget := Budget(1)])
+    calls = [world.start(pipe.evaluate(Ticket, TEXT, deadline=d)) for d in [None] * 9 + [0.5]]
+    world.run()
+    assert [at for at, _, _ in world.sent] == [0] + [1] * 8
+    assert (budget.spent, budget.is_estimated) == (pytest.approx(9 * 283 * 0.042e-6), True)
+    assert calls[-1].result().kind == "RateLimited"
+
+
+def test_closing_ends_the_wait():
+    pipe = pipeline(stages=[Budget(1)])
+    first, second = pipe.evaluate(Ticket, TEXT), pipe.evaluate(Ticket, TEXT)
+    next(first), next(second)
+    assert finish(second, DisposedError()).kind == "Disposed"
+
+
+@pytest.mark.parametrize(
+    ("price", "usage", "spent", "is_estimated"),
+    [
+        (Price(9), {"input_tokens": 10**6, "cost": 0.5}, 0.5, False),
+        (Price(2, 10), {"input_tokens": 10**6, "output_tokens": 10**5}, 3, True),
+        (None, {"input_tokens": 10**6}, 0.042, True),
+        ({"jev-latest": Price(1), "typesafe": Price(2)}, {"input_tokens": 10**6}, 1, True),
+        ({"typesafe": Price(2)}, {"input_tokens": 10**6}, 2, True),
+        ({"openai": Price(2)}, {"input_tokens": 10**6}, 0.042, True),
+    ],
+)
+@pytest.mark.parametrize("cap", [100, math.inf])
+def test_a_reported_cost_wins_and_then_a_price(cap, price, usage, spent, is_estimated):
+    budget = Budget(cap, price=price)
+    call(pipeline(stages=[budget]), costing(**usage))
+    assert (budget.spent, budget.is_estimated) == (pytest.approx(spent), is_estimated)
+
+
+@pytest.mark.parametrize("answer", [costing(), DecisionTimeoutError()], ids=["no usage", "timeout"])
+def test_what_may_have_been_charged_is_guessed(answer):
+    call(pipeline(stages=[budget := Budget(1, price=Price(1000))]), answer)
+    assert 0.3 < budget.spent < 0.5
+
+
+def test_an_unknown_cost_is_never_zero(events):
+    budget = Budget(1)
+    pipe = pipeline(SystemOne(base_url="http://own"), stages=standard_stages(budget=budget))
+    call(pipe, reply({}, 422))
+    assert call(pipe, reply())[0].is_urgent
+    error, effects = call(pipe)
+    assert (error.code, "has no price" in error.message, effects) == ("no_price", True, [])
+    assert (budget.unpriced, len(events(1106))) == (1, 1)
+
+
+def test_a_spent_budget_is_not_retried_nor_fallen_back_from_and_renews():
+    budget, always = Budget(1, period=60), lambda error: True
+    routing = [Fallback(pipeline(SPARE), should_fall_back=always)]
+    retries = Retries(should_retry=always)
+    pipe = pipeline(stages=standard_stages(routing=routing, budget=budget, retries=retries))
+    call(pipe, costing(cost=1))
+    pipe.clock.advance(20)
+    error, effects = call(pipe)
+    assert (error.code, error.retry_after, effects) == ("budget_exceeded", 40, [])
+    pipe.clock.advance(40)
+    assert (budget.spent, call(pipe, costing(cost=0.1))[0].is_urgent.value) == (0, True)
+
+
+def test_a_bare_routed_provider_comes_under_it_and_a_free_one_goes_on():
+    free = SystemOne(base_url="http://own")
+    free.__dict__["metadata"] = Metadata("local", "http://own", None)
+    budget = Budget(1, price=Price(5))
+    pipe = pipeline(free, stages=standard_stages(routing=[Escalate(SPARE, 0.75)], budget=budget))
+    call(pipe, reply(), costing(cost=1))
+    error, _ = call(pipe, reply())
+    assert (budget.spent, error.code) == (1, "budget_exceeded")
+    assert list(error.answers) == ["is_urgent", "team"]
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda: Budget(0), lambda: Budget(1, price=3), lambda: Price(-1)]
+)
+def test_wrong_settings(wrong):
+    with pytest.raises(ValueError, match="must be"):
+        wrong()
