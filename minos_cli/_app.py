@@ -1,5 +1,6 @@
 """The group of subcommands, and the one place where a failure becomes a line and a status."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 
 from minos_cli._commands.ask import ask
+from minos_cli._commands.compare import compare
 from minos_cli._commands.eval import evaluate
 from minos_cli._commands.models import models
 from minos_cli._commands.run import run
@@ -20,6 +22,8 @@ from minos_data import TableError
 class _App(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         warnings.showwarning = lambda message, *where, **more: notice(f"Warning: {message}")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -43,7 +47,7 @@ class _App(click.Group):
 
 @click.group(
     cls=_App,
-    commands=[ask, run, evaluate, serve, models],
+    commands=[ask, run, evaluate, compare, serve, models],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="minos")

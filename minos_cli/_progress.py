@@ -8,10 +8,11 @@ from typing import Self
 
 from rich import progress as bars
 
-from minos_cli._terminal import CALL_FAILED, Stop, console, notice
-from minos_core import DecisionError, Outcome, is_transient
+from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, dollars, notice
+from minos_core import Budget, DecisionError, Outcome, is_transient
 from minos_data import Progress
 
+BUDGET_CODES = ("budget_exceeded", "no_price")
 _STORE_EVENTS = (1007, 1008)
 _WAITING_EVENT = 1103
 _WAITING = "waiting for the provider"
@@ -26,10 +27,12 @@ class ProviderDown(Stop):
 
 
 class Tally(Progress, logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
         super().__init__(logging.WARNING)
+        self.budget = budget
+        self.blank = 0
+        self.out_of_budget: DecisionError | None = None
         self.rows = self.reused = self.tokens = 0
-        self.cost: float | None = None
         self.errors = Counter[str]()
         self.first_error: DecisionError | None = None
         self.total = self.rows_in_file = self._unanswered = 0
@@ -60,7 +63,12 @@ class Tally(Progress, logging.Handler):
         self.rows += 1
         if isinstance(outcome, DecisionError):
             self.errors[outcome.kind] += 1
-            self.first_error = self.first_error or outcome
+            if outcome.code == "empty_state":
+                self.blank += 1
+            elif outcome.code in BUDGET_CODES:
+                self.out_of_budget = outcome
+            else:
+                self.first_error = self.first_error or outcome
             self._unanswered += is_transient(outcome)
             if self._unanswered == _MOST_UNANSWERED:
                 cause = f"{_MOST_UNANSWERED} rows in a row: {outcome.kind}: {outcome}"
@@ -72,8 +80,6 @@ class Tally(Progress, logging.Handler):
         else:
             usage = outcome.usage
             self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
-            if usage.cost is not None:
-                self.cost = (self.cost or 0.0) + usage.cost
         now = time.monotonic()
         if now - self._drawn >= (_LINE_SECONDS if self._bar.disable else _REDRAW_SECONDS):
             self._drawn = now
@@ -83,8 +89,21 @@ class Tally(Progress, logging.Handler):
 
     def figures(self) -> str:
         rate = self.rows / max(time.monotonic() - self._started, 1e-9)
-        cost = "" if self.cost is None else f", ${self.cost:.4f}"
+        cost = f", {self.spending()}" if self.budget.spent or self.budget.unpriced else ""
         return f"{rate:,.1f} rows/s, {self.errors.total():,} failed, {self.tokens:,} tokens{cost}"
+
+    def spending(self) -> str:
+        budget = self.budget
+        if budget.unpriced and not budget.spent:
+            return "cost unknown (see --price)"
+        known = f"{dollars(budget.spent)} spent" + " (estimated)" * budget.is_estimated
+        return known + f" and {budget.unpriced:,} calls of unknown cost" * bool(budget.unpriced)
+
+    def stop_for(self, error: DecisionError, advice: str = "") -> Stop:
+        """For a budget's error."""
+        if error.code == "no_price":
+            return Stop(f"{error.message}, with --price{advice}", STOPPED)
+        return Stop(f"stopped: {error.message} ({self.spending()}){advice}", STOPPED)
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "event_id", None) == _WAITING_EVENT:

@@ -9,7 +9,7 @@ from rich.console import Console
 from minos_core import Question
 from minos_core.authoring import as_text, key_of
 
-CALL_FAILED, WRONG_INPUT = 1, 2
+CALL_FAILED, WRONG_INPUT, STOPPED = 1, 2, 3
 MOST_BARS = 10
 
 
@@ -47,3 +47,22 @@ def label(question: Question[Any], value: Any) -> str:
     if question.kind == "score" and type(value) is int:
         return as_text(question.criteria[str(value)]).partition("\n")[0]
     return shown(key_of(value))
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${amount:.6f}"
+
+
+def show_plan(found: Any) -> None:
+    for note in found.notes:
+        notice(note)
+    out = console()
+    out.print(
+        f"{found.rows:,} rows: {found.answered:,} already answered, {found.blank:,} blank, "
+        f"{found.requests:,} to ask. Nothing was sent.",
+        soft_wrap=True,
+    )
+    for state in found.states:
+        out.print(f"  {state!r:.200}", soft_wrap=True)
+    cost = "an unknown cost (see --price)" if found.cost is None else dollars(found.cost)
+    out.print(f"Estimated: {found.tokens:,} tokens, {cost}.", soft_wrap=True)

@@ -35,7 +35,10 @@ EXPORTS = {
         evaluate_frame measure network_error
     """,
     "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
-    "minos_data": "Progress QuestionReport Report TableError evaluate_file evaluate_frame measure",
+    "minos_data": """
+        Comparison Progress QuestionReport Report TableError TableOptions assess compare
+        evaluate_file evaluate_frame measure plan
+    """,
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",
     "minos_aiohttp": "AsyncClient",

@@ -7,7 +7,8 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from minos_cli._options import make_client, provider_options
+from minos_cli._clients import make_client
+from minos_cli._options import json_option, provider_options
 from minos_cli._questions import load_questions
 from minos_cli._terminal import MOST_BARS, bar, console, label, print_json
 from minos_client import Client
@@ -24,7 +25,7 @@ from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
     type=click.Path(exists=True, dir_okay=False),
     help="An image to send with the text. May be repeated.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @provider_options
 def ask(
     questions: str, text: str | None, images: tuple[str, ...], as_json: bool, **options: Any

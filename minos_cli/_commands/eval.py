@@ -1,5 +1,7 @@
 """`minos eval`: how often the answers are right, and when to trust them."""
 
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,90 +9,159 @@ import click
 from rich.console import Console
 from rich.table import Column, Table
 
-from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
+from minos_cli._clients import concurrency_for, make_job_client
+from minos_cli._options import (
+    SHARE,
+    job_options,
+    json_option,
+    label_option,
+    provider_options,
+    selection_options,
+    table_arguments,
+    table_options,
+)
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
-from minos_cli._terminal import CALL_FAILED, Stop, console, print_json, shown
+from minos_cli._terminal import (
+    CALL_FAILED,
+    STOPPED,
+    Stop,
+    console,
+    notice,
+    print_json,
+    show_plan,
+    shown,
+)
 from minos_client import Client
+from minos_core import Budget
 from minos_core.authoring import needs_extra
-from minos_data import QuestionReport, Report, measure
+from minos_data import QuestionReport, Report, assess, measure, plan
 
 _THRESHOLDS_SHOWN = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_CLASSES_SHOWN = 15
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_NO_REPORT = Report(
+    questions={},
+    rows=0,
+    calls=0,
+    cached=0,
+    errors={},
+    models=[],
+    latency_p50=None,
+    latency_p95=None,
+    cost_per_1000=None,
+)
+Targets = tuple[float | None, float | None]
 
 
-@click.command("eval")
+@click.command(
+    "eval", epilog="Example: minos eval ticket.toml labelled.csv --column text --label team=team"
+)
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
+@label_option(required=True)
+@click.option("--answered", is_flag=True, help="INPUT is the output of run, so send nothing.")
+@click.option("--prefix", default="", metavar="TEXT", help="With --answered: the one that run had.")
+@click.option("--target-accuracy", type=SHARE, help="Find a threshold for this, such as 0.95.")
 @click.option(
-    "--label",
-    "labels",
-    required=True,
-    multiple=True,
-    metavar="NAME=COLUMN",
-    help="A question, and the column of its right answers. May be repeated.",
+    "--target-recall", type=SHARE, help="For a noul: find a cut-off that catches this share."
 )
-@click.option(
-    "--target-accuracy",
-    "target",
-    type=click.FloatRange(0, 1, min_open=True),
-    help="Recommend a threshold for this accuracy, such as 0.95.",
-)
-@click.option("--plot", type=click.Path(path_type=Path), help="Save a picture, such as report.png.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-@file_options
+@click.option("--fail-under", type=click.FloatRange(0, 1), help="Exit with 3 under this accuracy.")
+@click.option("--mistakes", type=_FILE, help="Save the wrong rows as a table, the surest first.")
+@click.option("--html", type=_FILE, help="Save the report as one page.")
+@click.option("--plot", type=_FILE, help="Save a picture, such as report.png.")
+@json_option
+@selection_options
+@job_options
+@table_options
 @provider_options
-def evaluate(
-    questions: str,
-    source: Path,
-    labels: tuple[str, ...],
-    target: float | None,
-    plot: Path | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    """Measure QUESTIONS against the labels in INPUT (.csv, .tsv or .jsonl)."""
-    asked, columns = load_questions(questions), _label_columns(labels)
-    if plot is not None:
-        _check_plot(plot)
-    with make_job_client(Client, options, remembered=10_000) as client, Tally() as tally:
-        arguments = job_arguments(options)
-        report = measure(client, asked, source, labels=columns, progress=tally, **arguments)
-    if as_json:
-        print_json(report.to_dict(target))
+def evaluate(questions: str, source: Path, labels: dict[str, str], **options: Any) -> None:
+    """Measure QUESTIONS against the labels in INPUT."""
+    asked, arguments = load_questions(questions), table_arguments(options)
+    targets: Targets = options["target_accuracy"], options["target_recall"]
+    if targets[1] is not None and not any(n in asked and asked[n].kind == "noul" for n in labels):
+        raise ValueError("--target-recall is for a noul, and none is labelled")
+    _check_files(options, source, Path(questions))
+    tally = None
+    if options["answered"]:
+        report = assess(asked, source, labels, prefix=options["prefix"], **arguments)
     else:
-        _show(report, target)
-    if plot is not None:
+        with make_job_client(Client, options, remembered=10_000) as client:
+            if options["dry_run"]:
+                show_plan(plan(client, asked, source, labels=labels, **arguments))
+                return
+            arguments["concurrency"] = concurrency_for(client, options)
+            with Tally(client.require(Budget)) as tally:
+                report = measure(client, asked, source, labels=labels, progress=tally, **arguments)
+            if tally.budget.spent:
+                notice(tally.spending())
+    if options["as_json"]:
+        print_json(report.to_dict(*targets))
+    else:
+        _show(report, targets)
+    _save(report, options, targets)
+    _end(report, tally, options["fail_under"])
+
+
+def _check_files(options: dict[str, Any], *inputs: Path) -> None:
+    """Before the run, so that nothing is paid for what cannot be saved."""
+    for flag in ("mistakes", "html", "plot"):
+        if (path := options[flag]) is None:
+            continue
+        if not path.parent.is_dir() or any(path.resolve() == each.resolve() for each in inputs):
+            raise ValueError(
+                f"--{flag} {path}: name a file that is no input, in a folder that exists"
+            )
+        if flag == "plot":
+            _check_plot(path)
+        elif flag == "mistakes":
+            with tempfile.TemporaryDirectory() as folder:
+                _NO_REPORT.write_mistakes(Path(folder, path.name))
+
+
+def _save(report: Report, options: dict[str, Any], targets: Targets) -> None:
+    savers: dict[str, Callable[[Path], object]] = {
+        "mistakes": report.write_mistakes,
+        "html": lambda path: path.write_text(report.to_html(*targets), encoding="utf-8"),
+        "plot": lambda path: report.plot(path, targets[0]),
+    }
+    for flag, save in savers.items():
         try:
-            report.plot(plot, target)
+            if options[flag] is not None:
+                save(options[flag])
         except OSError as error:
-            raise ValueError(f"--plot {plot}: {error.strerror}") from None
-    if report.errors:
+            raise ValueError(f"--{flag} {options[flag]}: {error.strerror}") from None
+
+
+def _end(report: Report, tally: Tally | None, least: float | None) -> None:
+    if tally is not None and tally.out_of_budget is not None:
+        raise tally.stop_for(tally.out_of_budget, "; the report covers the rows that were paid for")
+    under = [
+        f"{name} is {question.accuracy or 0:.1%}"
+        for name, question in report.questions.items()
+        if least is not None and (question.accuracy or 0) < least
+    ]
+    if under:
+        raise Stop(f"accuracy is under {least:.1%}: {', '.join(under)}", STOPPED)
+    if tally is not None and report.errors:
         problem = f"{tally.errors.total():,} calls failed, which lowers coverage"
-        raise Stop(f"{problem}; the first: {tally.first_error}", CALL_FAILED)
-
-
-def _label_columns(labels: tuple[str, ...]) -> dict[str, str]:
-    columns = {}
-    for label in labels:
-        name, _, column = (part.strip() for part in label.partition("="))
-        if not name or not column or name in columns:
-            raise ValueError(f"--label takes NAME=COLUMN, once for each question, not {label!r}")
-        columns[name] = column
-    return columns
+        raise Stop(f"{problem}; the first: {tally.first_error or 'its text is blank'}", CALL_FAILED)
 
 
 def _check_plot(path: Path) -> None:
-    """Before the run, so that nothing is paid for a picture that cannot be saved."""
     with needs_extra("plot"):
         from matplotlib.backend_bases import FigureCanvasBase
 
     formats = FigureCanvasBase.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats or not path.parent.is_dir():
-        raise ValueError(f"--plot {path}: name a .png, .svg or .pdf file in a folder that exists")
+    if path.suffix[1:].lower() not in formats:
+        raise ValueError(f"--plot {path}: name a .png, .svg or .pdf file")
 
 
-def _show(report: Report, target: float | None) -> None:
+def _show(report: Report, targets: Targets) -> None:
     out = console()
+    for name, question in report.questions.items():
+        for warning in question.warnings:
+            out.print(f"Warning: {name}: {warning}", style="bold yellow", soft_wrap=True)
     failed = sum(report.errors.values())
     out.print(f"{report.rows:,} rows, {failed:,} failed, {report.cached:,} from the cache")
     if report.models:
@@ -106,13 +177,18 @@ def _show(report: Report, target: float | None) -> None:
             f"{question.unlabelled:,} without a label"
         )
         if question.answered:
-            _show_question(out, question, target)
+            _show_question(out, question, targets)
 
 
-def _show_question(out: Console, question: QuestionReport, target: float | None) -> None:
+def _show_question(out: Console, question: QuestionReport, targets: Targets) -> None:
     out.print(f"  Accuracy {question.accuracy:.1%} (95% interval {_span(question.interval)})")
     out.print(f"  Majority baseline {question.majority_baseline:.1%}")
     out.print(f"  Expected calibration error {question.ece:.3f}")
+    if question.brier is not None:
+        out.print(f"  Brier score {question.brier:.3f}")
+    if question.mean_distance is not None:
+        out.print(f"  Mean distance {question.mean_distance:.2f} levels")
+    _show_classes(out, question)
     if question.confusions:
         out.print("  Commonest confusions:")
     for each in question.confusions:
@@ -124,13 +200,27 @@ def _show_question(out: Console, question: QuestionReport, target: float | None)
             shares = f"{point.coverage:.1%}", f"{point.accuracy:.1%}"
             table.add_row(f"{point.threshold:.2f}", *shares, _span(point.interval))
     out.print(table)
-    if target is not None:
-        found = question.threshold_for(target)
-        best = max(point.interval[0] for point in question.thresholds)
-        advice = f"the data cannot support a threshold; the best lower bound is {best:.1%}"
-        if found is not None:
-            advice = f"use the threshold {found.threshold:g}, which covers {found.coverage:.1%}"
-        out.print(f"  For {100 * target:g}% accuracy, {advice}.", style="bold", soft_wrap=True)
+    for sentence in question.advice(*targets):
+        out.print(f"  {sentence}", style="bold", soft_wrap=True)
+
+
+def _show_classes(out: Console, question: QuestionReport) -> None:
+    classes = list(question.classes.items())
+    if len(classes) > _CLASSES_SHOWN:
+        out.print(f"  The weakest {_CLASSES_SHOWN} of {len(classes)} classes (--html shows all):")
+        classes = sorted(classes, key=lambda pair: pair[1].f1)[:_CLASSES_SHOWN]
+    figures = (Column(text, justify="right") for text in ("Precision", "Recall", "F1", "Support"))
+    table = Table(Column("  Class", overflow="fold"), *figures, box=None, pad_edge=False)
+    for name, each in classes:
+        shares = f"{each.precision:.1%}", f"{each.recall:.1%}", f"{each.f1:.3f}"
+        table.add_row(f"  {name}", *shares, f"{each.support:,}")
+    macro = (
+        f"{question.macro_precision:.1%}",
+        f"{question.macro_recall:.1%}",
+        f"{question.macro_f1:.3f}",
+    )
+    table.add_row("  (macro average)", *macro, style="dim")
+    out.print(table)
 
 
 def _span(interval: tuple[float, float] | None) -> str:

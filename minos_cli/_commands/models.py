@@ -6,13 +6,14 @@ import click
 import msgspec
 from rich.table import Column, Table
 
-from minos_cli._options import make_client, provider_options
+from minos_cli._clients import make_client
+from minos_cli._options import json_option, provider_options
 from minos_cli._terminal import console, print_json
 from minos_client import Client
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @provider_options
 def models(as_json: bool, **options: Any) -> None:
     """List the provider's models."""

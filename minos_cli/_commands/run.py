@@ -10,9 +10,16 @@ from typing import Any
 import click
 from rich.table import Table as Grid
 
+from minos_cli._clients import concurrency_for, make_job_client
 from minos_cli._interrupts import INTERRUPTED
-from minos_cli._options import file_options, job_arguments, make_job_client, provider_options
-from minos_cli._progress import ProviderDown, Tally
+from minos_cli._options import (
+    job_options,
+    provider_options,
+    selection_options,
+    table_arguments,
+    table_options,
+)
+from minos_cli._progress import BUDGET_CODES, ProviderDown, Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
@@ -21,47 +28,70 @@ from minos_cli._terminal import (
     bar,
     console,
     label,
+    show_plan,
 )
 from minos_client import AsyncClient
-from minos_core import DecisionResponse, Outcome, QuestionSet
-from minos_data import evaluate_file
+from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet
+from minos_data import evaluate_file, plan
 
 # By default the collector would look through the rows in flight every few rows.
 _OBJECTS_PER_COLLECTION = 20_000
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
 
 
-@click.command()
+@click.command(epilog="Example: minos run ticket.toml tickets.csv -o triaged.csv --column text")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help=".csv, .tsv or .jsonl"
+    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A table, or -."
 )
 @click.option("--prefix", default="", metavar="TEXT", help="Put before the added columns' names.")
+@click.option("--probabilities", is_flag=True, help="Add a column for each option's probability.")
+@click.option("--output-encoding", default="utf-8", metavar="NAME", help="For Excel: utf-8-sig.")
 @click.option("--fresh", is_flag=True, help="Forget this output's saved progress first.")
-@file_options
+@selection_options
+@job_options
+@table_options
 @provider_options
-def run(questions: str, source: Path, output: Path, prefix: str, **options: Any) -> None:
-    """Ask QUESTIONS about each row of INPUT (.csv, .tsv or .jsonl).
+def run(questions: str, source: Path, output: Path, **options: Any) -> None:
+    """Ask QUESTIONS about each row of INPUT.
 
-    Adds the columns NAME, NAME_certainty and error. If it is stopped, the same command goes on
-    without paying for finished rows again.
+    INPUT is CSV, TSV, JSON Lines, JSON, Parquet, xlsx or plain text, or - for standard input. The
+    output adds the columns NAME, NAME_certainty and error. If the run is stopped, the same command
+    goes on without paying for finished rows again.
     """
-    asked = load_questions(questions)
+    asked, arguments = load_questions(questions), table_arguments(options)
     _check_output(output, Path(questions), options["cache"])
     # The run's progress already knows every earlier row, so its cache only merges calls in flight.
-    client = make_job_client(AsyncClient, options, remembered=0)
-    arguments = {"prefix": prefix, "fresh": options["fresh"], **job_arguments(options)}
+    is_piped = str(output) == "-"
+    client = make_job_client(AsyncClient, options, remembered=10_000 if is_piped else 0)
+    goes_on = "" if is_piped else f"; {_GOES_ON}"
+    tally = _RunTally(asked, client.require(Budget))
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
-        with _RunTally(asked) as tally:
+        if options["dry_run"]:
+            if is_piped and source.suffix:
+                arguments["format"] = None  # it is the output's
+            show_plan(
+                plan(client, asked, source, None if options["fresh"] else output, **arguments)
+            )
+            return
+        arguments |= {
+            n: options[n] for n in ("prefix", "probabilities", "output_encoding", "fresh")
+        }
+        arguments["concurrency"] = concurrency_for(client, options)
+        with tally:
             evaluate_file(client, asked, source, output, progress=tally, **arguments)
     except KeyboardInterrupt:
-        raise Stop(f"interrupted; {_GOES_ON}", INTERRUPTED) from None
+        raise Stop(f"interrupted{goes_on}", INTERRUPTED) from None
     except ProviderDown as down:
-        raise Stop(f"{down.args[0]}; {_GOES_ON}", CALL_FAILED) from None
-    except (OSError, sqlite3.Error) as error:
-        raise Stop(f"cannot write {output}: {error}; {_GOES_ON}", CALL_FAILED) from None
+        raise Stop(down.args[0] + goes_on, CALL_FAILED) from None
+    except DecisionError as error:
+        raise tally.stop_for(error, goes_on) if error.code in BUDGET_CODES else error from None
+    except BrokenPipeError:
+        raise  # click ends quietly, as a filter should
+    except (OSError, sqlite3.Error, UnicodeEncodeError) as error:
+        raise Stop(f"cannot write {output}: {error}{goes_on}", CALL_FAILED) from None
     finally:
         asyncio.run(client.aclose())
     tally.summarise(output)
@@ -78,8 +108,8 @@ def _check_output(output: Path, questions: Path, cache: str | None) -> None:
 
 
 class _RunTally(Tally):
-    def __init__(self, questions: QuestionSet) -> None:
-        super().__init__()
+    def __init__(self, questions: QuestionSet, budget: Budget) -> None:
+        super().__init__(budget)
         self._questions = questions
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
 
@@ -90,7 +120,7 @@ class _RunTally(Tally):
                 counts[outcome[name].value] += 1
 
     def summarise(self, output: Path) -> None:
-        out = console()
+        out = console(stderr=str(output) == "-")
         of_all = "" if self.rows == self.rows_in_file else f" of {self.rows_in_file:,}"
         noun = "row" if self.rows_in_file == 1 else "rows"
         out.print(f"Wrote {self.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
@@ -105,7 +135,15 @@ class _RunTally(Tally):
                 if len(counts) > MOST_BARS:
                     grid.add_row("", "", "", f"and {len(counts) - MOST_BARS} more")
                 out.print(grid)
-        if self.errors:
+        if self.out_of_budget is not None:
+            raise self.stop_for(self.out_of_budget, f"; {_GOES_ON}")
+        blank = f"{self.blank:,} blank and not sent"
+        if self.first_error is not None:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.most_common())
+            kinds += f"; {blank}" * bool(self.blank)
             problem = f"some rows failed ({kinds}; the first: {self.first_error})"
             raise Stop(f"{problem}; the same command tries only those again", CALL_FAILED)
+        if self.blank:
+            raise Stop(
+                f"some rows have no answer because their text is blank ({blank})", CALL_FAILED
+            )

@@ -1,12 +1,9 @@
-"""Runs questions over a labelled file."""
+"""Scores answers against labels: those that a client gives now, or those that a table has."""
 
-import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice, tee
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 from minos_client import Client
 from minos_core import (
@@ -20,107 +17,46 @@ from minos_core import (
     QuestionSet,
 )
 from minos_core.authoring import key_of
-from minos_data._evaluation.labels import Labels
-from minos_data._evaluation.question_report import summarise
+from minos_data._evaluation.labelled import AnswerReader, LabelledRow, LabelledTable, added_keys
+from minos_data._evaluation.question_report import Example, summarise
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
-from minos_data._jobs.columns import READ_AHEAD, as_state
-from minos_data._jobs.progress import Progress
-from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, TableError
+from minos_data._jobs.progress import Progress, begin
+from minos_data._jobs.running import run_rows
+from minos_data._jobs.selection import Column
+from minos_data._tables.table import Layout, TableOptions
 
 _STARTED = "minos.started"
-_Example = tuple[object, dict[str, Any]]  # a state, and its labels by question
 
 
 def measure(
     client: Client,
     questions: QuestionSet | type[Questions],
-    path: str | os.PathLike[str],
+    path: Any,
     *,
     labels: Mapping[str, str],
-    column: str | None = None,
+    column: Column = None,
     concurrency: int | None = None,
     limit: int | None = None,
-    encoding: str = "utf-8-sig",
-    delimiter: str | None = None,
-    header_line: int | None = None,
+    sample: int | None = None,
     progress: Progress | None = None,
+    **options: Unpack[TableOptions],
 ) -> Report:
-    """Ask `questions` about each row of a CSV, TSV or JSON Lines file, and score the answers.
+    """Ask `questions` about each labelled row of a table, and score the answers.
 
-    `labels` maps a question's name to the column with its right answers. The state is `column`,
-    or the whole row without those columns. A fault in the file raises `ValueError` before any
-    request is made.
+    `path` is a file, a data frame or a dict for each row. `labels` maps a question's name to the
+    column with its right answers. The state is `column`, an object of several, or the whole row
+    without the labels. `limit` takes the first rows and `sample` some from all over.
+
+    A fault in the table raises `ValueError` before any request is made. An error that every row
+    would meet is raised, but the rows that a spent budget leaves only count as failed.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
-    layout = Layout(encoding=encoding, delimiter=delimiter, header_line=header_line)
-    examples = LabelledFile(Path(path), layout, QuestionSet.of(questions), labels, column, limit)
-    progress = progress or Progress()
-    for note in examples.table.notes:
-        progress.note(note)
-    progress.start(examples.example_count, examples.table.row_count)
-    return _run_examples(client, examples, concurrency, progress)
-
-
-class LabelledFile:
-    """The rows that have a label. Opening it checks every label."""
-
-    def __init__(
-        self,
-        path: Path,
-        layout: Layout,
-        questions: QuestionSet,
-        labels: Mapping[str, str],
-        column: str | None,
-        limit: int | None,
-    ) -> None:
-        if not labels:
-            raise ValueError("name at least one question's column of labels")
-        for name in labels:
-            if name not in questions or questions[name].kind == "box":
-                known = ", ".join(n for n in questions if questions[n].kind != "box")
-                raise ValueError(f"no question {name!r} to label; there are {known}")
-        self.questions = questions
-        self.table = open_table(path, layout, [*labels.values(), *filter(None, [column])])
-        self._column = None if column is None else self.table.key_for(column)
-        self._label_columns = {name: self.table.key_for(key) for name, key in labels.items()}
-        self._readers = {name: Labels(questions[name]) for name in labels}
-        self._limit = limit
-        self.row_count = min(self.table.row_count, limit or self.table.row_count)
-        self.labelled = dict.fromkeys(labels, 0)
-        self.example_count = 0
-        for _, found in self:
-            self.example_count += 1
-            for name in found:
-                self.labelled[name] += 1
-        if not self.example_count:
-            raise TableError(f"{path}: no row has a label")
-
-    def __iter__(self) -> Iterator[_Example]:
-        hidden = set(self._label_columns.values())
-        for line, row in islice(self.table.rows(), self._limit):
-            found = {}
-            for name, key in self._label_columns.items():
-                try:
-                    label = self._readers[name].read(row.get(key))
-                except ValueError as error:
-                    raise self.table._error(line, f"column {key!r}: {error}") from None
-                if label is not None:
-                    found[name] = label
-            if not found:
-                continue
-            if self._column is None:
-                yield {key: cell for key, cell in row.items() if key not in hidden}, found
-            else:
-                yield row.get(self._column), found
-
-
-def _run_examples(
-    client: Client, examples: LabelledFile, concurrency: int | None, progress: Progress
-) -> Report:
-    latencies = []
+    asked, told = QuestionSet.of(questions), progress or Progress()
+    rows = LabelledTable(path, Layout(**options), asked, labels, column, limit, sample)
+    examples, errors, models = list[Example](), Counter[str](), set[str]()
+    latencies, costs, hits = list[float](), list[float](), list[bool]()
 
     def timed(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         started = [time.perf_counter()]
@@ -134,34 +70,99 @@ def _run_examples(
         request.context.get(_STARTED, [0.0])[0] = time.perf_counter()
         return inner(request)
 
-    client = client.with_options(stages=[timed, *client.stages, sent])
-    answers: dict[str, list[tuple[Any, Any, float]]] = {name: [] for name in examples.labelled}
-    errors, models, costs, cached = Counter[str](), set[str](), [], 0
-    asked, scored = tee(examples)
-    states = (as_state(state) for state, _ in asked)
-    outcomes = client.evaluate_many(examples.questions, states, concurrency, read_ahead=READ_AHEAD)
-    for outcome, (_, labels) in zip(outcomes, scored, strict=True):
-        progress.advance(outcome)
+    def take(row: LabelledRow, outcome: Outcome) -> None:
+        told.advance(outcome)
         given = outcome.answers if isinstance(outcome, DecisionError) else outcome
-        for name in labels.keys() & given.keys():
-            answers[name].append((labels[name], key_of(given[name].value), given[name].certainty))
+        state = rows.selection.sent(row.cells)
+        for name, label in row.labels.items():
+            if (answer := given.get(name)) is not None:
+                examples.append(
+                    Example(row.line, name, label, key_of(answer.value), answer.certainty, state)
+                )
         if isinstance(outcome, DecisionError):
             errors[str(outcome.kind)] += 1
-            continue
+            return
         models.update(source.model for source in outcome.sources.values() if source.model)
-        cached += outcome.is_cached
+        hits.append(outcome.is_cached)
         if not outcome.is_cached and outcome.usage.cost is not None:
             costs.append(outcome.usage.cost)
-    rows = examples.row_count
-    return Report(
-        questions={n: summarise(answers[n], count, rows) for n, count in examples.labelled.items()},
-        rows=rows,
-        calls=examples.example_count,
-        cached=cached,
-        errors=dict(errors),
+
+    begin(told, rows.selection, rows.count)
+    run_rows(
+        client.with_options(stages=[timed, *client.stages, sent]),
+        asked,
+        rows,
+        lambda row: rows.selection.state(row.cells),
+        take,
+        concurrency=concurrency,
+        outlives_the_budget=True,
+    )
+    return _report(
+        rows,
+        examples,
+        errors,
+        calls=rows.count,
+        cached=sum(hits),
         models=sorted(models),
         latency_p50=quantile(latencies, 0.5) if latencies else None,
         latency_p95=quantile(latencies, 0.95) if latencies else None,
         # A call that reports no cost, such as a local one before an escalation, counts as free.
         cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
+    )
+
+
+def assess(
+    questions: QuestionSet | type[Questions],
+    table: Any,
+    labels: Mapping[str, str],
+    *,
+    column: Column = None,
+    prefix: str = "",
+    limit: int | None = None,
+    sample: int | None = None,
+    **options: Unpack[TableOptions],
+) -> Report:
+    """Score a table that has its answers already, as `evaluate_file` writes them. Nothing is sent.
+
+    The arguments are those of `measure`. `column` only says what to show beside a mistake, and
+    `prefix` is the one that the answers' columns were given. A fault raises `ValueError`.
+    """
+    asked = QuestionSet.of(questions)
+    rows = LabelledTable(table, Layout(**options), asked, labels, column, limit, sample)
+    readers = {name: AnswerReader(rows.table, asked, name, prefix) for name in labels}
+    for name, reader in readers.items():
+        if rows.keys[name] == reader.keys[0]:
+            raise ValueError(f"the column {reader.keys[0]!r} holds the answers, and not the labels")
+    rows.hidden |= added_keys(rows.table, asked, prefix)
+    examples, errors = list[Example](), Counter[str]()
+    for line, cells, right in rows:
+        state = rows.selection.sent(cells)
+        for name, label in right.items():
+            if answered := readers[name].read(line, cells):
+                examples.append(Example(line, name, label, *answered, state))
+        if error := cells.get(f"{prefix}error"):
+            errors[str(error).partition(":")[0]] += 1
+    unknown = dict.fromkeys(("latency_p50", "latency_p95", "cost_per_1000"))
+    return _report(rows, examples, errors, calls=0, cached=0, models=[], **unknown)
+
+
+def _report(
+    rows: LabelledTable, examples: list[Example], errors: Counter[str], **more: Any
+) -> Report:
+    questions = {
+        name: summarise(
+            rows.questions[name],
+            [example for example in examples if example.question == name],
+            labelled,
+            rows.selection.count,
+            [rows.warnings[name]] if name in rows.warnings else [],
+        )
+        for name, labelled in rows.labelled.items()
+    }
+    return Report(
+        questions=questions,
+        rows=rows.selection.count,
+        errors=dict(errors),
+        examples=examples,
+        **more,
     )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import BinaryIO
 
 from minos_core.authoring import needs_extra
 from minos_data._evaluation.question_report import QuestionReport
@@ -16,11 +17,16 @@ _INK, _GUIDE, _ACCENT = "#1f5fa8", "#777777", "#c2410c"
 
 
 def save_plot(
-    questions: Mapping[str, QuestionReport], path: str | os.PathLike[str], target: float | None
+    questions: Mapping[str, QuestionReport],
+    path: str | os.PathLike[str] | BinaryIO,
+    target: float | None,
 ) -> None:
-    figure = Figure(figsize=(10, 4.6 * len(questions)), dpi=110, layout="constrained")
-    rows = figure.subplots(len(questions), 2, squeeze=False)
-    for (name, question), (left, right) in zip(questions.items(), rows, strict=True):
+    columns = 3 if any(question.precision_recall for question in questions.values()) else 2
+    figure = Figure(figsize=(5 * columns, 4.6 * len(questions)), dpi=110, layout="constrained")
+    rows = figure.subplots(len(questions), columns, squeeze=False)
+    for (name, question), (left, right, *third) in zip(questions.items(), rows, strict=True):
+        for axes in third:
+            _precision_recall(axes, name, question)
         for axes, title in ((left, "reliability"), (right, "accuracy against coverage")):
             axes.set_title(f"{name}: {title}", loc="left", parse_math=False)
             axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.08), ylabel="Accuracy")
@@ -39,6 +45,16 @@ def save_plot(
                     fontsize=9,
                 )
     figure.savefig(path)
+
+
+def _precision_recall(axes: Axes, name: str, question: QuestionReport) -> None:
+    curve = question.precision_recall
+    axes.set_visible(bool(curve))
+    axes.set_title(f"{name}: precision against recall", loc="left", parse_math=False)
+    axes.plot([each.recall for each in curve], [each.precision for each in curve], ".-", color=_INK)
+    axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.08), xlabel="Recall of yes", ylabel="Precision")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
 
 
 def _reliability(axes: Axes, question: QuestionReport) -> None:

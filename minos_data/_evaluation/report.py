@@ -1,16 +1,24 @@
 """What a labelled run found."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from minos_data._evaluation.question_report import QuestionReport
+from minos_data._evaluation.page import page, sections
+from minos_data._evaluation.question_report import Example, QuestionReport
+from minos_data._tables.memory import DictsTable
+from minos_data._tables.writing import write_whole
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Figures by question name. Latency and cost leave out cache hits, and may be None."""
+    """Figures by question name. Latency and cost leave out cache hits, and may be None.
+
+    `examples` has each labelled answer, with its row's state. In a notebook it shows as a page.
+    """
 
     questions: dict[str, QuestionReport]
     rows: int
@@ -21,15 +29,34 @@ class Report(Struct, frozen=True, kw_only=True):
     latency_p50: float | None
     latency_p95: float | None
     cost_per_1000: float | None
+    examples: Sequence[Example] = ()
 
-    def to_dict(self, target_accuracy: float | None = None) -> dict[str, Any]:
-        """Plain JSON data. With a target, each question also has `recommended`."""
-        data: dict[str, Any] = msgspec.to_builtins(self)
-        if target_accuracy is not None:
-            data["target_accuracy"] = target_accuracy
-            for name, question in self.questions.items():
-                found = question.threshold_for(target_accuracy)
-                data["questions"][name]["recommended"] = msgspec.to_builtins(found)
+    def mistakes(self, question: str | None = None) -> list[Example]:
+        """The wrong answers, to one question or to all, the surest first."""
+        wrong = [e for e in self.examples if e.label != e.answer and question in (None, e.question)]
+        return sorted(wrong, key=lambda example: -example.certainty)
+
+    def write_mistakes(self, path: str | os.PathLike[str]) -> None:
+        """Save `mistakes()` as a table, in the format that the name says."""
+        rows = [msgspec.structs.asdict(example) for example in self.mistakes()]
+        write_whole(Path(path), DictsTable(rows, Example.__struct_fields__))
+
+    def to_dict(
+        self, target_accuracy: float | None = None, target_recall: float | None = None
+    ) -> dict[str, Any]:
+        """Plain JSON data, without the rows. A target adds `recommended`, or a noul's `cutoff`."""
+        data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, examples=()))
+        del data["examples"]
+        targets = {"target_accuracy": target_accuracy, "target_recall": target_recall}
+        data |= {name: target for name, target in targets.items() if target is not None}
+        for name, question in self.questions.items():
+            figures = data["questions"][name]
+            if target_accuracy is not None:
+                figures["recommended"] = msgspec.to_builtins(
+                    question.threshold_for(target_accuracy)
+                )
+            if target_recall is not None:
+                figures["cutoff"] = msgspec.to_builtins(question.cutoff_for(target_recall))
         return data
 
     def plot(self, path: str | os.PathLike[str], target_accuracy: float | None = None) -> None:
@@ -37,3 +64,20 @@ class Report(Struct, frozen=True, kw_only=True):
         from minos_data._evaluation.plot import save_plot
 
         save_plot(self.questions, path, target_accuracy)
+
+    def to_html(
+        self, target_accuracy: float | None = None, target_recall: float | None = None
+    ) -> str:
+        """One self-contained page. It holds the mistakes' texts. Plots need the `plot` extra."""
+        return page(self._sections(target_accuracy, target_recall))
+
+    def _sections(self, target_accuracy: float | None, target_recall: float | None) -> str:
+        return sections(
+            self.questions, self.mistakes(), self.models, target_accuracy, target_recall
+        )
+
+    def _repr_html_(self) -> str:
+        return self._sections(None, None)
+
+    def __repr__(self) -> str:
+        return f"Report(rows={self.rows}, questions={self.questions!r})"

@@ -84,3 +84,34 @@ def quantile(values: Sequence[float], share: float) -> float:
     position = share * (len(ordered) - 1)
     low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
     return low + (high - low) * (position % 1)
+
+
+def binomial_tail(least: int, count: int, chance: float) -> float:
+    """The exact probability of `least` or more successes in `count` trials."""
+    if least <= 0 or chance >= 1:
+        return 1.0
+    if least <= count * chance:  # sum the other side, whose terms fall away too
+        return 1 - binomial_tail(count - least + 1, count, 1 - chance)
+    if least > count:
+        return 0.0
+    ways = math.lgamma(count + 1) - math.lgamma(least + 1) - math.lgamma(count - least + 1)
+    term = total = math.exp(ways + least * math.log(chance) + (count - least) * math.log1p(-chance))
+    for successes in range(least, count):
+        term *= (count - successes) / (successes + 1) * chance / (1 - chance)
+        total += term
+        if term <= total * 1e-17:
+            break
+    return min(1.0, total)
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact two-sided p-value."""
+    return min(1.0, 2 * binomial_tail(max(fixed, broken), fixed + broken, 0.5))
+
+
+def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
+    """95% for the difference of two accuracies on the same rows (Agresti and Min, 2005)."""
+    size = count + 2
+    centre = (fixed - broken) / size
+    reach = _Z * math.sqrt(fixed + broken + 1 - (fixed - broken) ** 2 / size) / size
+    return max(-1.0, centre - reach), min(1.0, centre + reach)

@@ -6,49 +6,61 @@ from typing import Any
 from minos_core import (
     Box,
     DecisionResponse,
+    Noul,
     Outcome,
+    Question,
     QuestionSet,
-    ValidationError,
 )
 from minos_core.authoring import key_of
 
-READ_AHEAD = 10_000  # a table can be read again, so reading far ahead of a slow row is harmless
 
+class AnswerColumns:
+    """NAME and NAME_certainty for each question, perhaps its probabilities, and then error."""
 
-def answer_columns(questions: QuestionSet, prefix: str = "") -> list[str]:
-    names = [prefix + name + suffix for name in questions for suffix in ("", "_certainty")]
-    names.append(f"{prefix}error")
-    for name, uses in Counter(names).items():
-        if uses > 1:
-            raise ValueError(f"two output columns would be called {name!r}; rename a question")
-    return names
+    def __init__(self, questions: QuestionSet, prefix: str = "", probabilities: bool = False):
+        self._options = {
+            name: _with_probabilities(question) if probabilities else {}
+            for name, question in questions.items()
+        }
+        columns: list[tuple[str, type]] = []
+        for name, question in questions.items():
+            columns += [(name, _type_of(question)), (f"{name}_certainty", float)]
+            columns += [(f"{name}_p_{label}", float) for label in self._options[name]]
+        columns.append(("error", str))
+        for name, uses in Counter(prefix + name for name, _ in columns).items():
+            if uses > 1:
+                raise ValueError(f"two output columns would be called {name!r}; rename a question")
+        self.types = {prefix + name: kind for name, kind in columns}
 
-
-def answer_cells(outcome: Outcome, questions: QuestionSet) -> list[Any]:
-    """One row. A failure keeps the answers that did come, as after a refusal of one question."""
-    if isinstance(outcome, DecisionResponse):
-        answers: Any = map(outcome.__getitem__, questions)
-        error = None
-    else:
-        answers = map(outcome.answers.get, questions)
-        error = f"{outcome.kind}: {outcome}"
-    cells: list[Any] = []
-    for answer in answers:
-        if answer is None:
-            cells += (None, None)
+    def cells(self, outcome: Outcome) -> list[Any]:
+        """One row. A failure keeps the answers that did come, as when one was refused."""
+        if isinstance(outcome, DecisionResponse):
+            find: Any = outcome.__getitem__
+            error = None
         else:
-            value = list(answer.value) if isinstance(answer, Box) else key_of(answer.value)
+            find, error = outcome.answers.get, f"{outcome.kind}: {outcome}"
+        cells: list[Any] = []
+        for name, options in self._options.items():
+            if (answer := find(name)) is None:
+                cells += [None] * (2 + len(options))
+                continue
+            value = list(answer.value) if type(answer) is Box else key_of(answer.value)
             cells += (value, answer.certainty)
-    return [*cells, error]
+            if options:
+                shares = (
+                    {True: answer.probability} if type(answer) is Noul else answer.probabilities
+                )
+                cells += map(shares.get, options.values())
+        return [*cells, error]
 
 
-def as_state(cell: object) -> object:
-    """A cell or a whole row as a batch takes it. An empty one is an error, and costs no request."""
-    if is_blank(cell) or (isinstance(cell, dict) and all(map(is_blank, cell.values()))):
-        return ValidationError("the state is empty", code="empty_state")
-    # A column of text may hold a bare number, which providers refuse as a state.
-    return str(cell) if isinstance(cell, int | float) else cell
+def _with_probabilities(question: Question[Any]) -> dict[str, Any]:
+    if question.kind == "noul":
+        return {"yes": True}
+    return {str(key_of(option)): option for option in question.options}
 
 
-def is_blank(cell: object) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+def _type_of(question: Question[Any]) -> type:
+    if question.kind in ("noul", "box"):
+        return bool if question.kind == "noul" else list
+    return int if type(question.options[0]) is int else str

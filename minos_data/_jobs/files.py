@@ -1,20 +1,22 @@
 """Answers for every row of a file, written to another, with nothing paid for twice."""
 
-import asyncio
 import os
-from collections.abc import Callable, Generator
-from contextlib import closing
-from itertools import islice, tee
+import shutil
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Unpack
 
 import minos_client
 from minos_core import Outcome, Questions, QuestionSet
-from minos_data._jobs.columns import READ_AHEAD, answer_cells, answer_columns, as_state
-from minos_data._jobs.journal import Journal, journal_path
-from minos_data._jobs.progress import Progress
+from minos_data._jobs.columns import AnswerColumns
+from minos_data._jobs.journal import journal_path
+from minos_data._jobs.progress import Progress, begin
+from minos_data._jobs.running import run_rows
+from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError, format_of
-from minos_data._tables.writing import partial_path, write_table
+from minos_data._tables.source import STANDARD, format_of, named_format
+from minos_data._tables.table import Layout, Table, TableError, TableOptions
+from minos_data._tables.writing import check_output, create_like, partial_path, write_table
 
 
 def evaluate_file(
@@ -23,77 +25,86 @@ def evaluate_file(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    column: str | None = None,
+    column: Column = None,
     prefix: str = "",
+    probabilities: bool = False,
     fresh: bool = False,
     concurrency: int | None = None,
     limit: int | None = None,
-    encoding: str = "utf-8-sig",
-    delimiter: str | None = None,
-    header_line: int | None = None,
+    sample: int | None = None,
+    output_encoding: str = "utf-8",
     progress: Progress | None = None,
+    **options: Unpack[TableOptions],
 ) -> None:
-    """Copy a CSV, TSV or JSON Lines file to `output`, adding NAME, NAME_certainty and error.
+    """Copy a table to `output`, adding NAME, NAME_certainty and error, each after `prefix`.
 
-    The state is `column`, or the whole row. Each answer is saved beside `output` as it comes, so
-    the same call goes on after any stop; `fresh` forgets them first. This blocks. An async client
-    is run on an event loop of its own, and is the faster.
+    The state is `column`, an object of several, or the whole row. `limit` takes the first rows and
+    `sample` some from all over. Each answer is saved beside `output` as it comes, so the same call
+    goes on after any stop; `fresh` forgets them first. Either path may be `-`. This blocks. An
+    async client is run on an event loop of its own, and is the faster.
 
     A fault in the file raises `TableError` before any request. An error that every row would meet
     is raised, and `output` is then left as it was.
     """
-    asked, source, target = QuestionSet.of(questions), Path(path), Path(output)
-    _check_output(target, source)
-    layout = Layout(encoding=encoding, delimiter=delimiter, header_line=header_line)
-    table = open_table(source, layout, [] if column is None else [column])
-    added = answer_columns(asked, prefix)
+    asked, target = QuestionSet.of(questions), Path(output)
+    layout, kind = formats(Path(path), target, options)
+    check_output(target, kind, output_encoding)
+    _check_apart(target, Path(path))
+    selection = Selection(open_table(path, layout, names_of(column)), column, limit, sample)
+    table, added = selection.table, AnswerColumns(asked, prefix, probabilities)
     _check_columns(added, table)
-    key = None if column is None or not table.keys else table.key_for(column)
     progress = progress or Progress()
-    for note in table.notes:
-        progress.note(note)
-    rows, ahead = tee(row for _, row in islice(table.rows(), limit))
-    states = (as_state(row if key is None else row.get(key)) for row in ahead)
-    is_on_a_loop = not isinstance(client, minos_client.Client)
-    with (
-        Journal(journal_path(target), fresh=fresh, is_on_a_loop=is_on_a_loop) as journal,
-        write_table(target, table, added) as write,
-    ):
+    journal = None if str(target) == STANDARD else journal_path(target)
+    if journal is not None:
+        create_like(journal, target)
+        if selection.count < table.row_count:
+            _keep_if_longer(target, kind, selection.count, progress)
+    with write_table(target, table, added.types, kind, output_encoding) as write:
 
-        def take(outcome: Outcome) -> None:
-            write(next(rows), answer_cells(outcome, asked))
+        def take(row: dict[str, Any], outcome: Outcome) -> None:
+            write(row, added.cells(outcome))
             progress.advance(outcome)
 
-        progress.start(min(table.row_count, limit or table.row_count), table.row_count)
-        view = client.with_options(stages=[journal, *client.stages])
-        batch = view.evaluate_many(asked, states, concurrency, read_ahead=READ_AHEAD)
-        if isinstance(batch, Generator):
-            with closing(batch):
-                for outcome in batch:
-                    take(outcome)
-        else:
-            asyncio.run(_drain(batch, take))
+        begin(progress, selection, selection.count)
+        rows = (row for _, row in selection.rows())
+        saving: Any = {"journal": journal, "fresh": fresh}
+        run_rows(client, asked, rows, selection.state, take, concurrency=concurrency, **saving)
 
 
-async def _drain(
-    batch: "minos_client.AsyncBatch[Outcome]", take: Callable[[Outcome], None]
-) -> None:
-    async with batch:
-        async for outcome in batch:
-            take(outcome)
+def formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:
+    """`format` is the output's if only that has no ending, and otherwise the input's."""
+    given: dict[str, Any] = {**options}
+    kind = None
+    if named_format(target) is None:
+        kind = given.pop("format", None) if named_format(source) else given.get("format")
+        if kind is None and str(target) == STANDARD:
+            kind = format_of(source)
+        kind = "csv" if kind == "txt" else kind
+    return Layout(**given), kind
 
 
-def _check_output(output: Path, source: Path) -> None:
-    format_of(output)
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"{output}: the output must be a file in a folder that exists")
+def _check_apart(output: Path, source: Path) -> None:
     for written in (output, partial_path(output), journal_path(output)):
-        if written.exists() and source.exists() and written.samefile(source):
+        if written.is_file() and source.exists() and written.samefile(source):
             raise ValueError(f"{output}: the output would overwrite the input; choose another name")
 
 
-def _check_columns(added: list[str], table: Table) -> None:
+def _check_columns(added: AnswerColumns, table: Table) -> None:
     taken = {key.casefold() for key in table.keys}
-    if clashes := [name for name in added if name.casefold() in taken]:
-        problem = f"{table.path} already has the column {', '.join(map(repr, clashes))}"
+    if clashes := [name for name in added.types if name.casefold() in taken]:
+        problem = f"{table.name} already has the column {', '.join(map(repr, clashes))}"
         raise TableError(f"{problem}; give the added columns other names", "prefix", "minos_")
+
+
+def _keep_if_longer(output: Path, kind: str | None, rows: int, progress: Progress) -> None:
+    """A trial on a few rows must not cost the output of a full run."""
+    had = None
+    with suppress(ValueError):
+        had = open_table(output, Layout(format=kind)).row_count if output.is_file() else 0
+    if had is None or had > rows:
+        kept = output.with_name(f"{output.name}.minos-previous")
+        create_like(kept, output)
+        shutil.copyfile(output, kept)
+        progress.note(
+            f"{output} will have only {rows:,} rows. What it holds now is kept as {kept}."
+        )

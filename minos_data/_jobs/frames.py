@@ -1,18 +1,27 @@
-"""Answers for a pandas frame, on one machine or under Dask."""
+"""Answers for a data frame, on one machine or under Dask."""
 
+import os
+import sys
 import threading
-from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
 
 import msgspec
 
 from minos_client import Client
-from minos_core import Question, Questions, QuestionSet
+from minos_core import Outcome, Questions, QuestionSet
 from minos_core.authoring import needs_extra, now_and_after_fork
-from minos_data._jobs.columns import READ_AHEAD, answer_cells, answer_columns, as_state
+from minos_data._jobs.columns import AnswerColumns
+from minos_data._jobs.progress import Progress, begin
+from minos_data._jobs.running import run_rows
+from minos_data._jobs.selection import Selection
+from minos_data._tables.cells import Columns
+from minos_data._tables.memory import FrameTable
 
-if TYPE_CHECKING:
-    import pandas as pd
+Frame = TypeVar("Frame")
+_NULLABLE = {bool: "boolean", int: "Int64", float: "Float64", str: "string", list: "object"}
 
 
 class _ClientsBySettings:
@@ -37,56 +46,101 @@ _client_for = _ClientsBySettings().get
 
 
 def evaluate_frame(
-    frame: "pd.DataFrame",
+    frame: Frame,
     questions: QuestionSet | type[Questions],
     client: Client | Mapping[str, Any],
     *,
-    column: Hashable | None = None,
+    column: Hashable | list[Hashable] | None = None,
     concurrency: int | None = None,
-) -> "pd.DataFrame":
-    """The columns NAME, NAME_certainty and error, on the index of `frame`.
+    probabilities: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: Progress | bool | None = None,
+) -> Frame:
+    """The columns NAME, NAME_certainty and error, as a frame of the same kind, rows and index.
 
-    The state is `column`, or the whole row. `client` is a blocking client, or the settings for
-    `Client.from_config`, which can travel to a Dask worker. An empty frame asks nothing, and
-    gives the columns that Dask wants as `meta`.
+    `frame` is pandas, polars or pyarrow. The state is `column`, an object of a list of them, or the
+    whole row. `client` is a blocking client, or the settings for `Client.from_config`, which can
+    travel to a Dask worker. An empty frame asks nothing, and gives what Dask wants as `meta`.
+
+    `checkpoint` names a file that keeps each answer as it comes, so that a second call pays only
+    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False.
+
+    An error that every row would meet is raised, but the rows that a spent budget leaves only get
+    that in `error`. An unknown column raises `ValueError`.
     """
-    with needs_extra("pandas"):
-        import pandas as pd
-
     asked = QuestionSet.of(questions)
-    names = answer_columns(asked)
-    if column is not None and column not in frame.columns:
-        raise ValueError(f"no column {column!r}; the frame has {list(frame.columns)}")
-    used = frame if column is None else frame[[column]]
-    if not used.columns.is_unique:
-        raise ValueError("the frame has two columns with one name")
+    added = AnswerColumns(asked, probabilities=probabilities)
+    columns = column if isinstance(column, list) else [] if column is None else [column]
+    table = FrameTable(frame, columns)
     if not isinstance(client, Client | Mapping):
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"
         )
-    rows: list[list[Any]] = []
-    if len(frame):
-        client = client if isinstance(client, Client) else _client_for(client)
-        states = _states(used, whole_rows=column is None)
-        outcomes = client.evaluate_many(
-            asked, map(as_state, states), concurrency, read_ahead=READ_AHEAD
-        )
-        rows = [answer_cells(outcome, asked) for outcome in outcomes]
-    types = [kind for question in asked.values() for kind in (_dtype(question), "Float64")]
-    answers = pd.DataFrame(rows, columns=names, index=frame.index, dtype=object)
-    return answers.astype(dict(zip(names, [*types, "string"], strict=True)))
+    selection, answers = Selection(table, table.keys if columns else None), list[list[Any]]()
+    if table.row_count:
+        is_shown = isinstance(client, Client) if progress is None else progress is True
+        with _Bar(is_shown, is_forced=progress is True) as bar:
+            told = progress if isinstance(progress, Progress) else bar
+
+            def take(row: object, outcome: Outcome) -> None:
+                answers.append(added.cells(outcome))
+                told.advance(outcome)
+
+            begin(told, selection, table.row_count)
+            run_rows(
+                client if isinstance(client, Client) else _client_for(client),
+                asked,
+                (row for _, row in selection.rows()),
+                selection.state,
+                take,
+                concurrency=concurrency,
+                journal=None if checkpoint is None else Path(checkpoint),
+                outlives_the_budget=True,
+            )
+    return cast(Frame, _like(table.frame, added.types, answers))
 
 
-def _states(frame: "pd.DataFrame", *, whole_rows: bool) -> Iterator[object]:
-    import pandas as pd
+class _Bar(Progress):
+    def __init__(self, is_shown: bool, is_forced: bool) -> None:
+        self._is_shown = is_shown
+        self._is_forced = is_forced or "ipykernel" in sys.modules
+        self._bar: Any = None
 
-    names = [str(name) for name in frame.columns]
-    for row in frame.itertuples(index=False, name=None):
-        cells = [None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell for cell in row]
-        yield dict(zip(names, cells, strict=True)) if whole_rows else cells[0]
+    def start(self, rows: int, of: int) -> None:
+        if self._is_shown:
+            with needs_extra("frames"), warnings.catch_warnings(action="ignore"):
+                from tqdm.auto import tqdm  # it warns if a notebook has no widgets
+            self._bar = tqdm(total=rows, unit="row", disable=False if self._is_forced else None)
+
+    def advance(self, outcome: Outcome) -> None:
+        if self._bar is not None:
+            self._bar.update()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
-def _dtype(question: Question[Any]) -> str:
-    if question.kind in ("noul", "box"):
-        return "boolean" if question.kind == "noul" else "object"
-    return "Int64" if type(question.options[0]) is int else "string"
+def _like(frame: Any, types: Columns, rows: list[list[Any]]) -> object:
+    import narwhals.stable.v1 as nw
+
+    library = nw.get_native_namespace(frame)
+    if frame.implementation.is_pandas_like():  # which has other types for what may be missing
+        index = nw.maybe_get_index(frame)
+        answers = library.DataFrame(rows, columns=list(types), index=index, dtype=object)
+        return answers.astype({name: _NULLABLE[kind] for name, kind in types.items()})
+    kinds = {
+        bool: nw.Boolean,
+        int: nw.Int64,
+        float: nw.Float64,
+        str: nw.String,
+        list: nw.List(nw.Float64),
+    }
+    series = [
+        nw.new_series(name, [row[place] for row in rows], cast(Any, kinds[kind]), backend=library)
+        for place, (name, kind) in enumerate(types.items())
+    ]
+    return nw.from_dict({each.name: each for each in series}).to_native()

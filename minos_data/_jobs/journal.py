@@ -70,7 +70,7 @@ class Journal:
         if known := load_response(self._store.get(key.hex()), request.questions):
             return known
         outcome = yield from inner(request)
-        if isinstance(outcome, DecisionResponse):
+        if isinstance(outcome, DecisionResponse) and _is_final(outcome):
             self._store.set(key.hex(), dump_response(outcome), math.inf)
             if not self._is_on_a_loop:
                 self._store.commit()
@@ -103,6 +103,11 @@ class Journal:
             error = failure
         if isinstance(error, sqlite3.Error):
             raise self._explained(error) from None
+
+
+def _is_final(response: DecisionResponse) -> bool:
+    """An unsure answer that could not be sent on is asked again next time."""
+    return all(source.reason != "not_escalated" for source in response.sources.values())
 
 
 def _is_damage(error: sqlite3.Error) -> bool:

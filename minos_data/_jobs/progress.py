@@ -1,6 +1,7 @@
 """How a job tells of its progress."""
 
 from minos_core import Outcome
+from minos_data._jobs.selection import Selection
 
 
 class Progress:
@@ -14,3 +15,9 @@ class Progress:
 
     def advance(self, outcome: Outcome) -> None:
         """One more row has its answers or its error. Rows come in order."""
+
+
+def begin(progress: Progress, selection: Selection, rows: int) -> None:
+    for note in (*selection.table.notes, selection.announcement()):
+        progress.note(note)
+    progress.start(rows, selection.table.row_count)

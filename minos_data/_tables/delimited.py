@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from minos_data._tables.header import Ambiguous, Header, Record, find_header
-from minos_data._tables.table import MAX_LINE, Layout, Table, TableError, format_of
+from minos_data._tables.header import Ambiguous, Header, Record, find_header, no_header
+from minos_data._tables.source import Source
+from minos_data._tables.table import MAX_LINE, FileTable, Layout, TableError, is_fence, unique
 
 _SAMPLE = 50
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
@@ -18,15 +18,19 @@ class _Unparsable(TableError):
     """The quoting is broken, at least under the delimiter that was tried."""
 
 
-class DelimitedTable(Table):
-    def __init__(self, path: Path, layout: Layout, wanted: Sequence[str]) -> None:
-        super().__init__(path, layout)
+class DelimitedTable(FileTable):
+    def __init__(self, source: Source, layout: Layout, wanted: Sequence[str]) -> None:
+        super().__init__(source, layout)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         self._is_padded = False
         self._head = head = self._find_header(wanted)
-        # "a, b" in the header means that the space after each delimiter is not data.
-        self._is_padded = len(head.cells) > 1 and all(cell[:1] == " " for cell in head.cells[1:])
-        self._head = head = head._replace(cells=next(self._records(head.delimiter, head.line))[1])
+        if layout.header_rows:
+            # "a, b" in the header means that the space after each delimiter is not data.
+            self._is_padded = len(head.cells) > 1 and all(
+                cell[:1] == " " for cell in head.cells[1:]
+            )
+            cells = next(self._records(head.delimiter, head.line))[1]
+            self._head = head = head._replace(cells=cells)
         used = {index for index, cell in enumerate(head.cells) if cell.strip()}
         self.row_count = 0
         for _, cells in self._body():
@@ -35,7 +39,7 @@ class DelimitedTable(Table):
                 used.update(index for index, cell in enumerate(cells) if cell.strip())
         self._used = sorted(used)  # without the nameless, empty columns that spreadsheets leave
         self.header = [head.cells[index] for index in self._used]
-        self.keys = _unique(self.header)
+        self.keys = unique(self.header)
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         columns = list(zip(self.keys, self._used, strict=True))
@@ -50,7 +54,7 @@ class DelimitedTable(Table):
             raise self._error(None, f"the delimiter must be one character, not {given!r}")
         start = layout.header_line or (2 if declared else 1)
         samples, faults = {}, []
-        for delimiter in given or ("\t,;|" if format_of(self.path) == "tsv" else ",;\t|"):
+        for delimiter in given or ("\t,;|" if self._source.kind == "tsv" else ",;\t|"):
             records = samples[delimiter] = list[Record]()
             try:
                 size = 1 if layout.header_line else _SAMPLE
@@ -60,7 +64,7 @@ class DelimitedTable(Table):
         if not any(samples.values()):
             raise faults[0] if faults else self._error(None, "the file has no header and no rows")
         try:
-            header = find_header(samples, wanted)
+            header = find_header(samples, wanted) if layout.header_rows else no_header(samples)
         except Ambiguous as doubt:
             raise self._error(*doubt.args) from None
         if header.line > min(records[0][0] for records in samples.values() if records):
@@ -69,8 +73,13 @@ class DelimitedTable(Table):
 
     def _records(self, delimiter: str, start: int) -> Iterator[Record]:
         lines = islice(self._lines(), start - 1, None)
+        is_plain = self._layout.quoting == "none"
         reader = csv.reader(
-            lines, delimiter=delimiter, strict=True, skipinitialspace=self._is_padded
+            lines,
+            delimiter=delimiter,
+            strict=True,
+            skipinitialspace=self._is_padded,
+            quoting=csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL,
         )
         line = start
         try:
@@ -80,12 +89,22 @@ class DelimitedTable(Table):
                 line = start + reader.line_num
         except csv.Error as error:
             problem = f'a quoted cell does not end properly ({error}); write "" for a quote in one'
-            raise _Unparsable(self._error(line, problem).problem) from None
+            cure = ", or say that the file has no quoting"
+            raise _Unparsable(
+                self._error(line, problem + cure).problem, "quoting", "none"
+            ) from None
 
     def _body(self) -> Iterator[Record]:
         head = self._head
         width = len(head.cells)
-        for line, cells in islice(self._records(head.delimiter, head.line), 1, None):
+        may_be_plain = head.delimiter == "\t" and self._layout.quoting is None
+        records = self._records(head.delimiter, head.line)
+        for line, cells in islice(records, self._layout.header_rows, None):
+            if is_fence(cells[0]) and not any(cells[1:]):
+                continue
+            if may_be_plain and _hides_rows(cells, width):
+                problem = "a quote here joins lines that each look like a row; say how it is quoted"
+                raise self._error(line, problem, "quoting", "none")
             if len(cells) != width:
                 if any(map(str.strip, cells[width:])):
                     problem = f"{len(cells)} cells under a header of {width} (line {head.line})"
@@ -95,11 +114,7 @@ class DelimitedTable(Table):
             yield line, cells
 
 
-def _unique(header: list[str]) -> list[str]:
-    keys: dict[str, None] = {}
-    for number, name in enumerate(header, 1):
-        key = name.strip() or f"column {number}"
-        while key in keys:
-            key = f"{key} ({number})"
-        keys[key] = None
-    return list(keys)
+def _hides_rows(cells: list[str], width: int) -> bool:
+    """Most programs write TSV with no quoting, so a text that starts with a quote is only that."""
+    lines = "\t".join(cells).split("\n")
+    return len(lines) > 1 and sum(line.count("\t") == width - 1 for line in lines) > 1

@@ -27,6 +27,17 @@ def find_header(samples: Mapping[str, list[Record]], wanted: Sequence[str]) -> H
     return header or _by_shape(samples)
 
 
+def no_header(samples: Mapping[str, list[Record]]) -> Header:
+    """Numbers for names. A delimiter counts only if it splits every record."""
+    delimiter, records = max(
+        samples.items(), key=lambda pair: min((len(c) for _, c in pair[1]), default=0)
+    )
+    width = max(len(cells) for _, cells in records)
+    if min(len(cells) for _, cells in records) == 1 and len(samples) > 1:
+        delimiter, width = NO_DELIMITER, 1
+    return Header(delimiter, records[0][0], [str(number) for number in range(1, width + 1)])
+
+
 def _by_names(samples: Mapping[str, list[Record]], wanted: Sequence[str]) -> Header | None:
     """The first record with every wanted column. A wide one beats a title of the same word."""
     names = {loosely(name) for name in wanted}

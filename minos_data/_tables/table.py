@@ -1,15 +1,18 @@
 """What the readers of every format have in common."""
 
+import codecs
+import io
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, TextIO, TypedDict
 
 from msgspec import Struct
 
-Format = Literal["csv", "tsv", "jsonl"]
-_FORMATS: dict[str, Format] = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+from minos_data._tables.source import Source
+
 MAX_LINE = 16 * 1024 * 1024
 
 
@@ -33,20 +36,37 @@ class TableError(ValueError):
         return f"{self.problem}, {cure.format(self.setting, self.example)}"
 
 
-class Layout(Struct, frozen=True, kw_only=True):
-    """How a file is written. A delimiter or a header line that is not given is worked out."""
+class TableOptions(TypedDict, total=False):
+    """How a file is written. What is not given is worked out.
 
+    `format` is for a name that does not tell it, such as `-` for standard input. `header_rows` is
+    0 if there is no header, and the columns are then called 1, 2 and so on. With `quoting="none"` a
+    quote is only a character.
+    """
+
+    format: str | None
+    encoding: str
+    delimiter: str | None
+    header_line: int | None
+    header_rows: int
+    quoting: Literal["none", "double"] | None
+    sheet: str | None
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    format: str | None = None
     encoding: str = "utf-8-sig"
     delimiter: str | None = None
     header_line: int | None = None
+    header_rows: int = 1
+    quoting: str | None = None
+    sheet: str | None = None
 
-
-def format_of(path: Path) -> Format:
-    if path.suffix.lower() not in _FORMATS:
-        raise TableError(
-            f"{path}: the name must end in .csv, .tsv or .jsonl; a spreadsheet can save CSV"
-        )
-    return _FORMATS[path.suffix.lower()]
+    def __post_init__(self) -> None:
+        if self.quoting not in (None, "none", "double"):
+            raise ValueError(f"quoting must be 'none' or 'double', not {self.quoting!r}")
+        if type(self.header_rows) is not int or self.header_rows < 0:
+            raise ValueError(f"header_rows must be 0 or more, not {self.header_rows!r}")
 
 
 def loosely(name: str) -> str:
@@ -55,17 +75,18 @@ def loosely(name: str) -> str:
 
 
 class Table(ABC):
-    """A file of rows. Opening it reads it through once, so a fault shows before any request."""
+    """Rows that can be read many times. Opening one checks it, so a fault costs no request."""
 
-    #: The columns as the file names them, and as the unique keys of each row.
+    #: The columns as the source names them, and as the unique keys of each row.
     header: list[str]
     keys: list[str]
     row_count: int
+    #: The columns' Arrow types, if the source has them.
+    schema: Any = None
 
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self.path = path
+    def __init__(self, name: object) -> None:
+        self.name = str(name)
         self.notes: list[str] = []
-        self._layout = layout
 
     @abstractmethod
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -85,12 +106,34 @@ class Table(ABC):
 
     def _error(self, line: int | None, problem: str, *cure: Any) -> TableError:
         where = "" if line is None else f", line {line}"
-        return TableError(f"{self.path}{where}: {problem}", *cure)
+        return TableError(f"{self.name}{where}: {problem}", *cure)
+
+    def check_unchanged(self) -> None:  # noqa: B027 (only a file can change)
+        """Raises if the source is no longer what was opened."""
+
+
+class FileTable(Table):
+    def __init__(self, source: Source, layout: Layout) -> None:
+        super().__init__(source.name)
+        self._source = source
+        self._layout = layout
+        self._stamp = self._stamped()
+
+    def _stamped(self) -> tuple[int, int]:
+        try:
+            status = self._source.path.stat()
+        except OSError as error:
+            raise self._error(None, error.strerror or str(error)) from None
+        return status.st_size, status.st_mtime_ns
+
+    def check_unchanged(self) -> None:
+        if self._stamped() != self._stamp:
+            raise self._error(None, "it was saved again while it was being read, so start again")
 
     def _lines(self) -> Iterator[str]:
         encoding = self._layout.encoding
         try:
-            with self.path.open(encoding=encoding, newline="") as file:
+            with self._text("strict") as file:
                 for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                     if len(line) > MAX_LINE:
                         raise self._error(number, f"longer than {MAX_LINE:,} characters")
@@ -101,22 +144,39 @@ class Table(ABC):
         except LookupError:
             raise self._error(None, f"unknown encoding {encoding!r}") from None
         except UnicodeError:
-            problem = f"not {encoding.removesuffix('-sig')} text; {_NAME_THE_ENCODING}"
-            raise self._error(
-                self._first_undecodable_line(), problem, "encoding", "cp1252"
-            ) from None
-        except OSError as error:
-            raise self._error(None, error.strerror or str(error)) from None
+            raise self._undecodable() from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise self._error(None, getattr(error, "strerror", None) or str(error)) from None
 
-    def _first_undecodable_line(self) -> int:
-        with self.path.open(encoding=self._layout.encoding, errors="replace") as file:
-            try:
-                return next((n for n, line in enumerate(file, 1) if "\ufffd" in line), 1)
-            except UnicodeError:
-                return 1
+    def _text(self, errors: str) -> TextIO:
+        encoding = self._layout.encoding
+        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        return io.TextIOWrapper(self._source.open(), encoding, errors, newline="")
+
+    def _undecodable(self) -> TableError:
+        line = 1
+        with self._text("replace") as file, suppress(UnicodeError):
+            line = next((n for n, text in enumerate(file, 1) if "\ufffd" in text), 1)
+        problem = f"not {self._layout.encoding.removesuffix('-sig')} text; {_NAME_THE_ENCODING}"
+        return self._error(line, problem, "encoding", "cp1252")
 
 
 _NAME_THE_ENCODING = "save it as UTF-8, or name its encoding"
+
+
+def is_fence(line: str) -> bool:
+    """A chat assistant's Markdown, saved with the table inside it."""
+    return "```" in line and re.fullmatch(r"```\w*", line.strip()) is not None
+
+
+def unique(header: list[str]) -> list[str]:
+    keys: dict[str, None] = {}
+    for number, name in enumerate(header, 1):
+        key = name.strip() or f"column {number}"
+        while key in keys:
+            key = f"{key} ({number})"
+        keys[key] = None
+    return list(keys)
 
 
 def _listed(names: Sequence[str], most: int = 20) -> str:

@@ -1,46 +1,112 @@
 """Writes a file of rows, which takes its name only once it is whole."""
 
+import codecs
 import csv
+import gzip
+import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TextIO
 
-import msgspec
+from minos_data._tables.cells import Columns, WriteRow, as_json, as_text
+from minos_data._tables.source import STANDARD, format_of, is_gzipped
+from minos_data._tables.table import Table
 
-from minos_data._tables.table import Table, format_of
-
-WriteRow = Callable[[dict[str, Any], list[Any]], object]
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r" *[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%? *")
-_encode = msgspec.json.Encoder().encode
+_BINARY_WRITERS = {"parquet": "minos_data._tables.parquet", "xlsx": "minos_data._tables.excel"}
 
 
 def partial_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.minos-partial")
 
 
-@contextmanager
-def write_table(path: Path, source: Table, added: Sequence[str]) -> Iterator[WriteRow]:
-    """Gives a function that writes one of `source`'s rows, with its cells for `added`."""
-    draft = partial_path(path)
+def check_output(path: Path, kind: str | None = None, encoding: str = "utf-8") -> str:
+    """Gives the format. Call it first, so that nothing is paid for what cannot be written."""
+    kind = format_of(path, kind)
+    if kind == "txt":
+        raise ValueError(f"{path}: plain text has no columns, so choose another format to write")
+    if str(path) != STANDARD and (path.is_dir() or not path.parent.is_dir()):
+        raise ValueError(f"{path}: the output must be a file in a folder that exists")
+    if kind in _BINARY_WRITERS:
+        import_module(_BINARY_WRITERS[kind])
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            yield _row_writer(file, format_of(path), source, added)
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"unknown encoding {encoding!r}") from None
+    return kind
+
+
+def create_like(path: Path, model: Path) -> None:
+    """Make sure that `path` exists and, if `model` does, that no more people can read it."""
+    if model.is_file():
+        mode = stat.S_IMODE(model.stat().st_mode)
+        if not path.exists():
+            path.touch(mode | 0o600)
+        path.chmod(mode | 0o600)
+
+
+@contextmanager
+def write_table(
+    path: Path, source: Table, added: Columns, kind: str | None = None, encoding: str = "utf-8"
+) -> Iterator[WriteRow]:
+    """Gives a function that writes one of `source`'s rows, with its cells for `added`."""
+    kind = check_output(path, kind, encoding)
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(_opened(path))
+        if kind in _BINARY_WRITERS:
+            yield stack.enter_context(
+                import_module(_BINARY_WRITERS[kind]).writer(file, source, added)
+            )
+            return
+        if is_gzipped(path):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        # In UTF-8 only half an emoji cannot be written. In another encoding that must be an error.
+        is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
+        text = io.TextIOWrapper(file, encoding, "backslashreplace" if is_utf8 else "strict", "")
+        stack.callback(text.detach)
+        yield _row_writer(text, kind, source, added)
+        text.write("\n]\n" * (kind == "json"))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if str(path) == STANDARD:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    target = path.resolve()  # so that a symbolic link stays one
+    if target.exists() and not target.is_file():  # a pipe or a device is written to, not replaced
+        with target.open("wb") as file:
+            yield file
+        return
+    draft = partial_path(target)
+    try:
+        create_like(draft, target)
+        with draft.open("wb") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
     finally:
         with suppress(OSError):
             draft.unlink()
 
 
-def _row_writer(file: TextIO, kind: str, source: Table, added: Sequence[str]) -> WriteRow:
-    if kind == "jsonl":
+def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> WriteRow:
+    if kind in ("jsonl", "json"):
+        file.write("[" * (kind == "json"))
+        before = chain(["\n"], repeat(",\n")) if kind == "json" else repeat("")
+        after = "\n" * (kind == "jsonl")
         return lambda row, cells: file.write(
-            _encode(row | dict(zip(added, cells, strict=True))).decode() + "\n"
+            next(before) + as_json(row | dict(zip(added, cells, strict=True))) + after
         )
     writer = csv.writer(file, delimiter="\t" if kind == "tsv" else ",")
     writer.writerow(map(_cell, [*source.header, *added]))
@@ -49,6 +115,17 @@ def _row_writer(file: TextIO, kind: str, source: Table, added: Sequence[str]) ->
 
 def _cell(value: object) -> str:
     if not isinstance(value, str):
-        return "" if value is None else _encode(value).decode()
+        return as_text(value)
     # An apostrophe makes a spreadsheet show the text, where it would have run it as a formula.
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+
+
+def unguarded(text: str) -> str:
+    """Without the apostrophe that was put there for a spreadsheet."""
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text, 1) else text
+
+
+def write_whole(path: Path, table: Table, kind: str | None = None) -> None:
+    with write_table(path, table, {}, kind) as write:
+        for _, row in table.rows():
+            write(row, [])

@@ -13,4 +13,5 @@ def minos(hosted, tmp_path):
         assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
         return done
 
+    run.write = lambda name, text: (tmp_path / name).write_text(text, encoding="utf-8")
     return run

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.programs import QUESTIONS
+from tests.support.server import echo
 
 EVAL = "eval", QUESTIONS, "in.csv", "--column", "text"
 LABELS = "--label", "team=Team", "--label", "is_urgent=urgent"
@@ -42,3 +43,34 @@ def test_the_table_and_the_plot(minos, tmp_path):
 def test_wrong_input_costs_nothing(minos, server, arguments, words):
     assert words in minos(*EVAL, *arguments, status=2).stderr
     assert server.requests == []
+
+
+def test_a_finished_run_is_scored_gated_and_compared(minos, server, tmp_path):
+    minos.write("in.csv", (tmp_path / "in.csv").read_text().replace(";team;", ";want;"))
+    minos("run", *EVAL[1:], "-o", "a.xlsx")
+    server.default = lambda request: echo(request).replace(b'"noul": 0.9', b'"noul": 0.1')
+    minos("run", *EVAL[1:], "-o", "b.csv")
+    server.requests.clear()
+    labels = "--label", "team=want", "--label", "is_urgent=urgent"
+    scored = "eval", QUESTIONS, "a.xlsx", "--answered", "--column", "text", *labels
+    files = "--mistakes", "wrong.jsonl", "--html", "report.html"
+    printed = minos(*scored, *files, "--target-recall", 0.9, "--fail-under", 0.75).stdout
+    assert printed.startswith("Warning: team: It is no better than the majority")
+    assert "act at a probability of yes of 0.9" in printed
+    wrong = [json.loads(line) for line in (tmp_path / "wrong.jsonl").read_text().splitlines()]
+    assert (len(wrong), wrong[0]["state"], wrong[0]["label"]) == (25, "row 0", "sales")
+    assert "row 24" in (tmp_path / "report.html").read_text()
+    done = minos(*scored, "--fail-under", 0.8, "--json", "--target-recall", 0.9, status=3)
+    figures = json.loads(done.stdout)["questions"]["is_urgent"]
+    assert figures["cutoff"] == {"probability": 0.9, "recall": 1, "precision": 1}
+    assert (figures["classes"]["yes"]["support"], "team is 75.0%" in done.stderr) == (100, True)
+    both = "compare", QUESTIONS, "a.xlsx", "b.csv", *labels
+    assert "is_urgent: A is better than B, by 100.0 points." in minos(*both).stdout
+    assert json.loads(minos(*both, "--json").stdout)["questions"]["team"]["agreement"] == 1
+    assert server.requests == []
+
+
+def test_a_dry_run_and_a_cap(minos, server):
+    assert "100 to ask" in minos(*EVAL, *LABELS, "--dry-run").stdout
+    assert "20 answered, 80 failed" in minos(*EVAL, *LABELS, "--max-cost", 0.02, status=3).stdout
+    assert len(server.requests) == 20

@@ -7,12 +7,19 @@ from sklearn.calibration import calibration_curve
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, confusion_matrix
 
-from minos_data._evaluation.question_report import summarise
+from minos_core import choice
+from minos_data._evaluation import question_report
 from minos_data._evaluation.statistics import quantile
 
 
 def wilson(is_right):
     return tuple(binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson"))
+
+
+def summarise(answers, labelled, rows):
+    question = choice("?", sorted({str(value) for each in answers for value in each[:2]} | {"-"}))
+    examples = [question_report.Example(0, "q", str(a), str(b), c, None) for a, b, c in answers]
+    return question_report.summarise(question, examples, labelled, rows)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,11 +3,16 @@ import signal
 
 import dask.dataframe as dd
 import distributed
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from minos_client import Client, evaluate_frame
+from minos_core import Budget, standard_stages
+from minos_data import Progress
 from tests.support.server import busiest_second, echo, wait_for
 from tests.support.tickets import KEY, Ticket
 
@@ -61,3 +66,57 @@ def test_a_cluster_loses_a_worker_and_holds_one_rate(server, redis, tmp_path):
     assert (list(result.index), set(result["team"])) == (list(range(300)), {"billing"})
     assert 300 <= len(server.requests) <= 316  # the shared cache kept the lost partitions' answers
     assert busiest_second(server.requests) <= 65
+
+
+@pytest.mark.parametrize("make_frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("rows", [0, 2])
+def test_each_kind_of_frame_gets_its_own_kind_back(server, make_frame, rows):
+    frame = make_frame({"a": ["x", None][:rows], "b": [1, None][:rows], "private": ["p"] * rows})
+    client = Client(server.provider())
+    answers = evaluate_frame(frame, Ticket, client, column=["a", "b"], probabilities=True)
+    assert (type(answers), len(answers)) == (type(frame), rows)
+    assert [request.json["state"] for request in server.requests] == [{"a": "x", "b": 1}][:rows]
+    assert nw.from_native(answers)["team_p_sales"].to_list()[:1] == [0.04][:rows]
+
+
+def test_pandas_own_types_are_sent_as_plain_values(server):
+    frame = pd.DataFrame(
+        {"month": pd.period_range("2026-01", periods=1, freq="M"), 7: pd.array([3], "Int64")}
+    )
+    frame["band"] = pd.cut([5], [0, 10])
+    for column in (None, 7):
+        evaluate_frame(frame, Ticket, Client(server.provider()), column=column)
+    sent = [request.json["state"] for request in server.requests]
+    assert sent == [{"month": "2026-01", "7": 3, "band": "(0, 10]"}, "3"]
+
+
+def test_the_docs_recipe_holds_on_a_repeated_index(server):
+    frame = pd.DataFrame({"text": ["a", "", "c", ""]}, index=[0, 0, 1, 1])
+    both = pd.concat([frame, evaluate_frame(frame, Ticket, Client(server.provider()))], axis=1)
+    assert list(zip(both["text"], both["error"].notna(), strict=True)) == [
+        ("a", False),
+        ("", True),
+        ("c", False),
+        ("", True),
+    ]
+
+
+def test_an_interrupted_frame_pays_for_nothing_twice(server, tmp_path, capsys):
+    class Interrupts(Progress):
+        def advance(self, outcome):
+            if len(server.requests) >= 30:
+                raise KeyboardInterrupt
+
+    frame, client = pl.DataFrame({"text": [str(n) for n in range(50)]}), Client(server.provider())
+    options = {"checkpoint": tmp_path / "kept", "concurrency": 1}
+    with pytest.raises(KeyboardInterrupt):
+        evaluate_frame(frame, Ticket, client, progress=Interrupts(), **options)
+    assert evaluate_frame(frame, Ticket, client, progress=True, **options)["team"].count() == 50
+    assert (50 <= len(server.requests) <= 51, "50/50" in capsys.readouterr().err) == (True, True)
+
+
+def test_a_spent_budget_leaves_the_paid_rows(server):
+    server.default = echo
+    client = Client(server.provider(), stages=standard_stages(budget=Budget(0.01)))
+    answers = evaluate_frame(pd.DataFrame({"text": list("abcdefghijklmnop")}), Ticket, client)
+    assert (answers["team"].count(), answers["error"].str.contains("budget").sum()) == (10, 6)

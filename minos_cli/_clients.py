@@ -1,0 +1,104 @@
+"""The client that a command's options and settings file ask for."""
+
+import json
+import math
+import os
+import sqlite3
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from minos_cli._options import Options
+from minos_cli._terminal import notice
+from minos_client import AsyncClient, Client, SqliteStore
+from minos_core import Cache
+from minos_local import Local
+
+C = TypeVar("C", Client, AsyncClient)
+_WEEK = 7 * 24 * 3600.0
+_NEED_A_URL = ("custom", "vllm-sr", "chat")
+_CONNECTING = ("provider", "base_url", "model", "api_key", "api_key_env", "path", "headers", "mode")
+
+
+def make_client(kind: type[C], options: Options) -> C:
+    return _build(kind, _settings(options), options)
+
+
+def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
+    """A client for a whole file, which keeps `remembered` answers in memory and counts its cost."""
+    settings = _settings(options)
+    cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
+    _merge(settings, "cache", {"ttl": _WEEK, "max_entries": remembered}, cache)
+    budget = {"max_cost": options["max_cost"], "price": options["price"]}
+    _merge(settings, "budget", {"max_cost": math.inf}, budget)
+    _merge(settings, "limits", {}, {"max_connections": options["concurrency"]})
+    if rate := options["rate"]:
+        # A tenth of a second's burst makes up for the granularity of timers.
+        burst = max(1, math.floor(min(rate, 1e9) / 10))
+        settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
+    client = _build(kind, settings, options)
+    if isinstance(store := client.require(Cache).store, SqliteStore):
+        try:
+            store.open()
+        except (OSError, sqlite3.Error) as error:
+            raise ValueError(f"--cache {settings['cache']['store']}: {error}") from None
+    return client
+
+
+def concurrency_for(client: Client | AsyncClient, options: Options) -> int | None:
+    return options["concurrency"] or (1 if isinstance(client.provider, Local) else None)
+
+
+def _settings(options: Options) -> Options:
+    """The file's, beneath the flags'."""
+    settings = {} if options["config"] is None else _read(Path(options["config"]))
+    if options["provider"] and options["provider"] != settings.get("provider", "typesafe"):
+        # One provider's key and address must never go to another.
+        settings = {name: value for name, value in settings.items() if name not in _CONNECTING}
+    flags = ("provider", "base_url", "model", "timeout")
+    return settings | {name: options[name] for name in flags if options[name] is not None}
+
+
+def _read(path: Path) -> Options:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"--config {path}: {getattr(error, 'strerror', None) or error}") from None
+    if not isinstance(settings, dict):
+        raise ValueError(f"--config {path}: it must hold one object of settings")
+    return settings
+
+
+def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> None:
+    given = settings.get(name, {})
+    if not isinstance(given, dict):
+        raise ValueError(f"settings: {name} must be a table")
+    settings[name] = defaults | given | {k: v for k, v in flags.items() if v is not None}
+
+
+def _build(kind: type[C], settings: Options, options: Options) -> C:
+    has_key = (
+        settings.keys() & {"api_key", "api_key_env"}
+        or os.environ.get("TYPESAFE_API_KEY", "").strip()
+    )
+    name, overrides = settings.get("provider", "typesafe" if has_key else "local"), dict[str, Any]()
+    if name == "local":
+        if "base_url" in settings:
+            raise ValueError("--base-url needs a provider that has one, such as --provider custom")
+        overrides["provider"] = local = Local(settings.get("model"))
+        if "provider" not in settings:
+            notice(
+                f"TYPESAFE_API_KEY is not set, so the local model answers: {local.metadata.model}"
+            )
+    elif name in _NEED_A_URL:
+        if "base_url" not in settings:
+            raise ValueError(f"--provider {name} needs --base-url")
+        if "api_key_env" not in settings:
+            settings.setdefault("api_key", os.environ.get("MINOS_API_KEY", "").strip() or None)
+    elif options.get("dry_run") and "api_key_env" not in settings:
+        settings.setdefault("api_key", "unused")
+    try:
+        return kind.from_config(settings, **overrides)
+    except ValueError as error:
+        raise ValueError(str(error).removesuffix(", or pass api_key")) from None

@@ -1,0 +1,54 @@
+"""`minos compare`: which of two runs is better."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import minos_data
+from minos_cli._options import json_option, label_option, table_arguments, table_options
+from minos_cli._questions import load_questions
+from minos_cli._terminal import console, print_json
+
+_ROWS_SHOWN = 10
+
+
+@click.command(
+    epilog="Example: minos compare ticket.toml old.csv new.csv --key id --label team=want"
+)
+@click.argument("questions")
+@click.argument("a", type=click.Path(path_type=Path))
+@click.argument("b", type=click.Path(path_type=Path))
+@label_option(required=False)
+@click.option("--key", metavar="COLUMN", help="What pairs the rows. Default: their position.")
+@json_option
+@table_options
+def compare(
+    questions: str, a: Path, b: Path, labels: dict[str, str], key: str | None, **options: Any
+) -> None:
+    """Compare two answered tables, A and B. Nothing is sent."""
+    found = minos_data.compare(
+        load_questions(questions), a, b, labels, key, **table_arguments(options)
+    )
+    if options["as_json"]:
+        print_json(found.to_dict())
+        return
+    alone = f"{found.only_a:,} only in A, {found.only_b:,} only in B"
+    lines = [f"A is {a}, B is {b}.", f"{found.rows:,} rows are in both, {alone}."]
+    for name, each in found.questions.items():
+        lines += ["", f"{name}: {each.verdict}"]
+        lines.append(f"  Both answered {each.rows:,} rows, and agree on {each.agreement or 0:.1%}")
+        if each.interval is not None:
+            lines += [
+                f"  On {each.labelled:,} with a label: A {each.accuracy_a:.1%}, B {each.accuracy_b:.1%}",
+                f"  B less A {each.difference:+.1%} (95% interval {each.interval[0]:+.1%} to "
+                f"{each.interval[1]:+.1%}), McNemar's p {each.p_value:.2g}",
+                f"  B fixed {_listed(each.fixed)}",
+                f"  B broke {_listed(each.broken)}",
+            ]
+    console().print("\n".join(lines), soft_wrap=True)
+
+
+def _listed(rows: list[Any]) -> str:
+    shown = ", ".join(map(str, rows[:_ROWS_SHOWN])) + ", ..." * (len(rows) > _ROWS_SHOWN)
+    return f"{len(rows):,}" + f": {shown}" * bool(rows)

@@ -1,0 +1,73 @@
+"""Thresholds that hold with 95% confidence, allowing for the search that found them.
+
+Each candidate gets an exact binomial test, in an order that is fixed beforehand, and the search
+stops at the first that fails. So the risk is that of one test ("learn then test", Angelopoulos and
+others, 2021).
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from minos_data._evaluation.statistics import Threshold, binomial_tail
+
+RISK = 0.05
+# The very surest rows are too few to pass, so the search starts with this many, or half of all.
+# A strict target needs more: enough that this many errors would be on target.
+_FIRST_ROWS, _FIRST_ERRORS = 200, 10
+_ONE_SIDED_Z = 1.645
+
+
+class Cutoff(Struct, frozen=True):
+    """What acting at this probability of yes, or above, would give."""
+
+    probability: float
+    recall: float
+    precision: float
+
+
+def check_target(name: str, target: float) -> None:
+    if not 0 < target <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, not {target}")
+
+
+def fewest_to_pass(target: float) -> float:
+    """With fewer rows than this, not even a faultless run would be enough."""
+    return math.inf if target == 1 else math.ceil(math.log(RISK) / math.log(target))
+
+
+def _passes(share: float, count: int, target: float) -> bool:
+    return binomial_tail(round(share * count), count, target) <= RISK
+
+
+def guaranteed_threshold(curve: Sequence[Threshold], target: float) -> Threshold | None:
+    """`curve` runs from the lowest threshold up."""
+    if not curve or target == 1:
+        return None
+    wanted = max(_FIRST_ROWS, round(_FIRST_ERRORS / (1 - target)))
+    least = max(min(curve[0].count / 2, wanted), fewest_to_pass(target))
+    candidates = [point for point in reversed(curve) if point.count >= least]
+    passed = list(takewhile(lambda each: _passes(each.accuracy, each.count, target), candidates))
+    return passed[-1] if passed else None
+
+
+def labels_lacking(curve: Sequence[Threshold], target: float) -> int | None:
+    """About how many more labels would give a threshold, if accuracy stayed as it was seen."""
+    rows = curve[0].count if curve else 0
+    needs = []
+    for point in curve:
+        if point.accuracy > target and point.count >= rows / 10:
+            gap = point.accuracy - target
+            count = max((_ONE_SIDED_Z / gap) ** 2 * target * (1 - target), fewest_to_pass(target))
+            if point.count < rows / 2:  # the search would not start there without this many
+                count = max(count, _FIRST_ROWS)
+            needs.append(count * rows / point.count)
+    return max(math.ceil(min(needs)) - rows, math.ceil(rows / 4)) if needs else None
+
+
+def guaranteed_cutoff(curve: Sequence[Cutoff], positives: int, target: float) -> Cutoff | None:
+    """`curve` runs from the lowest probability up."""
+    passed = list(takewhile(lambda each: _passes(each.recall, positives, target), curve))
+    return passed[-1] if passed else None

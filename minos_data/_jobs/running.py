@@ -1,0 +1,60 @@
+"""Puts a table's rows through a client."""
+
+import asyncio
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
+from itertools import tee
+from pathlib import Path
+from typing import Any, TypeVar
+
+import minos_client
+from minos_core import DecisionError, Outcome, QuestionSet
+from minos_data._jobs.journal import Journal
+
+T = TypeVar("T")
+# A table can be read again, so reading far ahead of a slow row is harmless.
+_READ_AHEAD = 10_000
+
+
+def run_rows(
+    client: Any,
+    questions: QuestionSet,
+    rows: Iterable[T],
+    state_of: Callable[[T], object],
+    take: Callable[[T, Outcome], None],
+    *,
+    concurrency: int | None,
+    journal: Path | None = None,
+    fresh: bool = False,
+    outlives_the_budget: bool = False,
+) -> None:
+    """Call `take` for each row, in order. An async client is run on an event loop of its own.
+
+    If it `outlives_the_budget`, the rows that a spent budget leaves get that error, so that a
+    result which is only in memory is not lost with an exception.
+    """
+    behind, ahead = tee(rows)
+    is_blocking = isinstance(client, minos_client.Client)
+    with ExitStack() as stack:
+        if journal is not None:
+            stage = stack.enter_context(Journal(journal, fresh=fresh, is_on_a_loop=not is_blocking))
+            client = client.with_options(stages=[stage, *client.stages])
+        states = map(state_of, ahead)
+        batch = client.evaluate_many(questions, states, concurrency, read_ahead=_READ_AHEAD)
+        try:
+            if isinstance(batch, Generator):
+                for outcome in stack.enter_context(closing(batch)):
+                    take(next(behind), outcome)
+            else:
+                asyncio.run(_drain(batch, lambda outcome: take(next(behind), outcome)))
+        except DecisionError as error:
+            if not outlives_the_budget or error.code not in ("budget_exceeded", "no_price"):
+                raise
+            for row in behind:
+                take(row, error)
+
+
+async def _drain(batch: Any, take: Callable[[Outcome], None]) -> None:
+    async with batch:
+        async for outcome in batch:
+            take(outcome)

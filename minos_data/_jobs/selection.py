@@ -1,0 +1,89 @@
+"""Which of a table's rows are asked about, and what is sent for each."""
+
+import random
+from collections.abc import Collection, Iterator, Sequence
+from datetime import date, time
+from decimal import Decimal
+from itertools import islice, pairwise
+from typing import Any
+
+from minos_core import ValidationError
+from minos_data._tables.cells import as_text, plain
+from minos_data._tables.table import Table
+
+Column = str | Sequence[str] | None
+BLANK = "empty_state"
+_NAMES_SHOWN = 12
+
+
+def names_of(column: Column) -> list[str]:
+    return [] if column is None else [column] if isinstance(column, str) else list(column)
+
+
+class Selection:
+    """With no `column`, the state is the whole row but for the keys in `hidden`."""
+
+    def __init__(
+        self,
+        table: Table,
+        column: Column,
+        limit: int | None = None,
+        sample: int | None = None,
+        hidden: Collection[str] = (),
+    ) -> None:
+        for name, value in (("limit", limit), ("sample", sample)):
+            if value is not None and (type(value) is not int or value < 0):
+                raise ValueError(f"{name} must be a whole number, not {value!r}")
+        self.table = table
+        self._named = list(dict.fromkeys(table.key_for(n) for n in names_of(column) if table.keys))
+        self._hidden = hidden
+        self._limit = limit
+        self.count = table.row_count if limit is None else min(limit, table.row_count)
+        self._places: set[int] | None = None
+        if sample is not None and sample < self.count:
+            # One from each equal stretch, so that a sorted file gives some of everything.
+            draw, edges = (
+                random.Random(0),
+                [self.count * n // max(sample, 1) for n in range(sample + 1)],
+            )
+            self._places, self.count = {draw.randrange(*ends) for ends in pairwise(edges)}, sample
+
+    def announcement(self) -> str:
+        names = self._named or [key for key in self.table.keys if key not in self._hidden]
+        listed = ", ".join(map(repr, names[:_NAMES_SHOWN]))
+        more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        which = "the column" + "s" * (len(names) != 1) if self._named else "every column:"
+        return f"Sending {which} {listed}{more}."
+
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        try:
+            for place, numbered in enumerate(islice(self.table.rows(), self._limit)):
+                if self._places is None or place in self._places:
+                    yield numbered
+        except ValueError:
+            self.table.check_unchanged()  # the likelier cause, since it was checked once
+            raise
+        self.table.check_unchanged()
+
+    def sent(self, row: dict[str, Any]) -> object:
+        if len(self._named) == 1:
+            return row.get(self._named[0])
+        if self._named:
+            return {key: row.get(key) for key in self._named}
+        return {key: cell for key, cell in row.items() if key not in self._hidden}
+
+    def state(self, row: dict[str, Any]) -> object:
+        """As a batch takes it. An empty one is an error, and costs no request."""
+        cell = plain(self.sent(row))
+        if is_blank(cell) or (isinstance(cell, dict) and all(map(is_blank, cell.values()))):
+            return ValidationError("the state is empty", code=BLANK)
+        # A column of text may hold a bare number, which providers refuse as a state.
+        if isinstance(cell, int | float | Decimal):
+            return str(cell)
+        return as_text(cell) if isinstance(cell, date | time) else cell
+
+
+def is_blank(cell: object) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, list | dict) and not cell)
