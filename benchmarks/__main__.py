@@ -19,6 +19,8 @@ PARTS = (
     "growth",
     "memory",
     "files",
+    "records",
+    "learning",
 )
 _PACKAGES = ("typesafe-sdk", "httpx", "aiohttp", "requests", "anyio", "h11", "httptools", "msgspec")
 

@@ -1,5 +1,6 @@
-"""uvicorn fastapi_app:app: one client for the app's life, with tenants, a fallback and a budget."""
+"""uvicorn fastapi_app:app: a service with tenants, a fallback, a budget, records and a shadow."""
 
+import re
 import tomllib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,7 +10,17 @@ from typing import Annotated, Any
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
 
 from minos_client import AsyncClient, AsyncDecisionClient
-from minos_core import Budget, CircuitBreaker, DecisionError, ErrorKind, TokenBucket
+from minos_core import (
+    Budget,
+    CircuitBreaker,
+    DecisionError,
+    ErrorKind,
+    Record,
+    Shadow,
+    TokenBucket,
+    TypeSafe,
+)
+from minos_data import Records
 from triage import Ticket
 
 SETTINGS = """
@@ -23,16 +34,23 @@ fallback_cooldown = 5
 """
 
 
+def without_cards(text: str) -> str:
+    return re.sub(r"\d{12,19}", "[card]", text)
+
+
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-    async with AsyncClient.from_config(tomllib.loads(SETTINGS)) as client:
+    records = Records("decisions.db")
+    shadow = Shadow(TypeSafe(model="jev-preview"), sample=0.1, max_per_day=1000)
+    record = Record(records, redact=without_cards, shadow=shadow)
+    async with AsyncClient.from_config(tomllib.loads(SETTINGS), record=record) as client:
 
         @lru_cache(maxsize=1000)
         def view_for(tenant: str) -> AsyncClient:
             """Each tenant has a rate of its own. Add `api_key=` if each has its own account."""
             return client.with_options(limiter=TokenBucket(rate=50))
 
-        yield {"client": client, "view_for": view_for}
+        yield {"client": client, "view_for": view_for, "records": records}
 
 
 async def decisions(
@@ -49,13 +67,25 @@ app = FastAPI(lifespan=lifespan)
 async def route_ticket(
     text: Annotated[str, Body(embed=True)],
     client: Annotated[AsyncDecisionClient, Depends(decisions)],
+    id: Annotated[str | None, Body()] = None,
+    customer: Annotated[str | None, Body()] = None,
 ) -> dict[str, Any]:
-    ticket = await client.try_evaluate(Ticket, text, deadline=10)
+    context = {"id": id, "subject": customer}
+    ticket = await client.try_evaluate(Ticket, text, deadline=10, context=context)
     if isinstance(ticket, DecisionError):
         status = {ErrorKind.Validation: 422, ErrorKind.RateLimited: 429}.get(ticket.kind, 502)
         raise HTTPException(status, ticket.kind)
     team = ticket.team.if_sure(0.7)
     return {"urgent": ticket.is_urgent.value, "queue": team.name.lower() if team else "manual"}
+
+
+@app.post("/tickets/{id}/correction", status_code=204)
+def correct(id: str, answers: dict[str, Any], request: Request) -> None:
+    """An agent says what was right, such as {"team": "sales"}. It blocks, so it is not async."""
+    try:
+        request.state.records.confirm(id, answers)
+    except ValueError as error:
+        raise HTTPException(422, str(error)) from None
 
 
 @app.get("/health")

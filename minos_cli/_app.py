@@ -10,7 +10,9 @@ import click
 from minos_cli._commands.ask import ask
 from minos_cli._commands.compare import compare
 from minos_cli._commands.eval import evaluate
+from minos_cli._commands.learn import learn
 from minos_cli._commands.models import models
+from minos_cli._commands.records import records
 from minos_cli._commands.run import run
 from minos_cli._commands.serve import serve
 from minos_cli._interrupts import INTERRUPTED
@@ -47,7 +49,7 @@ class _App(click.Group):
 
 @click.group(
     cls=_App,
-    commands=[ask, run, evaluate, compare, serve, models],
+    commands=[ask, run, evaluate, compare, learn, records, serve, models],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="minos")

@@ -5,14 +5,14 @@ import math
 import os
 import sqlite3
 import tomllib
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
 from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
-from minos_core import Cache
-from minos_local import Local
+from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
 _WEEK = 7 * 24 * 3600.0
@@ -37,11 +37,12 @@ def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
         burst = max(1, math.floor(min(rate, 1e9) / 10))
         settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
     client = _build(kind, settings, options)
-    if isinstance(store := client.require(Cache).store, SqliteStore):
+    if (store := settings["cache"].get("store")) and "://" not in store:
         try:
-            store.open()
+            with closing(SqliteStore(store)) as opened:
+                opened.open()
         except (OSError, sqlite3.Error) as error:
-            raise ValueError(f"--cache {settings['cache']['store']}: {error}") from None
+            raise ValueError(f"--cache {store}: {error}") from None
     return client
 
 
@@ -83,11 +84,17 @@ def _build(kind: type[C], settings: Options, options: Options) -> C:
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
     )
     name, overrides = settings.get("provider", "typesafe" if has_key else "local"), dict[str, Any]()
-    if name == "local":
+    is_chosen = "provider" in settings
+    if name == "learned":
+        if "model" not in settings:
+            raise ValueError("--provider learned needs --model FOLDER")
+        overrides["provider"] = Learned(settings["model"])
+    elif name == "local":
         if "base_url" in settings:
             raise ValueError("--base-url needs a provider that has one, such as --provider custom")
-        overrides["provider"] = local = Local(settings.get("model"))
-        if "provider" not in settings:
+        local = Local(settings.get("model"))
+        settings["provider"], overrides = "local", {"provider": local}
+        if not is_chosen:
             notice(
                 f"TYPESAFE_API_KEY is not set, so the local model answers: {local.metadata.model}"
             )
@@ -98,7 +105,21 @@ def _build(kind: type[C], settings: Options, options: Options) -> C:
             settings.setdefault("api_key", os.environ.get("MINOS_API_KEY", "").strip() or None)
     elif options.get("dry_run") and "api_key_env" not in settings:
         settings.setdefault("api_key", "unused")
+    if options["local_first"] is not None:
+        overrides = {"provider": (first := Learned(options["local_first"]))}
+        settings = _behind(first, settings)
     try:
         return kind.from_config(settings, **overrides)
     except ValueError as error:
         raise ValueError(str(error).removesuffix(", or pass api_key")) from None
+
+
+def _behind(first: Learned, settings: Options) -> Options:
+    """The settings in which the provider gets only what `first` is not sure of."""
+    if settings.keys() & {"fallback", "escalate"}:
+        raise ValueError("--local-first cannot be combined with a fallback or an escalation")
+    if not first.thresholds:
+        notice("The learned model has no threshold, so every row is sent on.")
+    manner = {"threshold": dict(first.thresholds), "send_on_rest": True, "require_sure": True}
+    shared = {name: settings.pop(name) for name in ("budget", "limits") if name in settings}
+    return shared | {"cache": {"max_entries": 0}, "escalate": settings | manner}

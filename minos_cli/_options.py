@@ -9,7 +9,7 @@ from minos_cli._terminal import notice
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = dict[str, Any]
-_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "chat", "local")
+_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "chat", "local", "learned")
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _MAX_CONCURRENCY = 10_000
 POSITIVE = click.FloatRange(0, min_open=True)
@@ -66,27 +66,30 @@ provider_options = together(
         metavar="NAME",
         multiple=True,
         callback=_last_model,
-        help="For local: a hub name or a folder.",
+        help="For local or learned, it may be a folder.",
     ),
     click.option("--timeout", type=POSITIVE, help="Seconds per attempt. Default: 60."),
+    click.option("--local-first", metavar="FOLDER", help="Ask this learned model first."),
     click.option("--config", metavar="FILE", help="A client's settings, in TOML or JSON."),
 )
+column_option = click.option(
+    "--column",
+    metavar="NAME",
+    multiple=True,
+    help="What to send. May be repeated. Default: the whole row.",
+)
 selection_options = together(
-    click.option(
-        "--column",
-        metavar="NAME",
-        multiple=True,
-        help="What to send. May be repeated. Default: the whole row.",
-    ),
+    column_option,
     click.option("--limit", type=click.IntRange(1), help="Use only the first rows."),
     click.option(
         "--sample", type=click.IntRange(1), help="Use so many rows from all over the file."
     ),
 )
+format_option = click.option(
+    "--format", type=click.Choice(_FORMATS), help="For - or a name that does not say."
+)
 table_options = together(
-    click.option(
-        "--format", type=click.Choice(_FORMATS), help="For - or a name that does not say."
-    ),
+    format_option,
     click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the first."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8."),
     click.option("--delimiter", metavar="CHAR", help="Default: worked out from the file."),

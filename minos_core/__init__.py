@@ -42,6 +42,8 @@ from minos_core._questions.content import Criterion
 from minos_core._questions.kinds import Box, Choice, Noul, Score
 from minos_core._questions.question import Question, box, choice, noul, score
 from minos_core._questions.question_set import QuestionSet, QuestionWarning
+from minos_core._recording.record import Record
+from minos_core._recording.shadow import Shadow
 from minos_core._request import DecisionRequest
 from minos_core._routing.escalate import Escalate
 from minos_core._routing.fallback import Fallback
@@ -113,6 +115,7 @@ __all__ = [
     "Questions",
     "RateLimit",
     "RateLimitedError",
+    "Record",
     "RefusedError",
     "ReplyReader",
     "Retries",
@@ -120,6 +123,7 @@ __all__ = [
     "Score",
     "Send",
     "ServerError",
+    "Shadow",
     "Signal",
     "Sleep",
     "SlidingWindow",

@@ -23,6 +23,8 @@ _EVENTS = {
     "CircuitOpened": (1104, WARNING),
     "CircuitClosed": (1105, INFO),
     "CostUnknown": (1106, WARNING),
+    "RecordsDropped": (1107, WARNING),
+    "RecordWriteFailed": (1108, WARNING),
 }
 
 

@@ -10,17 +10,20 @@ from minos_core._pacing.pacer import Pacer
 from minos_core._pipeline import ViewOptions
 from minos_core._questions.content import as_text
 from minos_core._questions.options import key_of
+from minos_core._recording.decision import Decision, Sink
 from minos_core._request import ServiceRequest
 from minos_core._routing.route import Route
 from minos_core._stages.cache.entry import dump_response, load_response
 from minos_core._stages.cache.key import cache_key
 
 __all__ = [
+    "Decision",
     "Pacer",
     "ResponseParser",
     "Route",
     "ServiceRequest",
     "SharedBucket",
+    "Sink",
     "ViewOptions",
     "affects_every_call",
     "as_text",

@@ -1,6 +1,10 @@
 """Tables, data frames and evaluation: a whole data set through a Minos client."""
 
+from typing import TYPE_CHECKING
+
+from minos_core.authoring import needs_extra
 from minos_data._evaluation.compare import Comparison, compare
+from minos_data._evaluation.labelled import read_labelled
 from minos_data._evaluation.measure import assess, measure
 from minos_data._evaluation.question_report import QuestionReport
 from minos_data._evaluation.report import Report
@@ -10,10 +14,23 @@ from minos_data._jobs.plan import plan
 from minos_data._jobs.progress import Progress
 from minos_data._tables.table import TableError, TableOptions
 
+if TYPE_CHECKING:
+    from minos_data._records.records import Records
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "Records":  # which needs an extra, and so is imported on first use
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with needs_extra("records"):
+            from minos_data._records.records import Records
+        return Records
+
+
 __all__ = [
     "Comparison",
     "Progress",
     "QuestionReport",
+    "Records",
     "Report",
     "TableError",
     "TableOptions",
@@ -23,4 +40,5 @@ __all__ = [
     "evaluate_frame",
     "measure",
     "plan",
+    "read_labelled",
 ]

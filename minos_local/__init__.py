@@ -1,5 +1,7 @@
-"""A provider that needs no account: a small zero-shot model in this process."""
+"""Models that run in this process: one that needs no labels, and one that learns from yours."""
 
+from minos_local._learned.learn import learn
+from minos_local._learned.provider import Learned
 from minos_local._provider import Local
 
-__all__ = ["Local"]
+__all__ = ["Learned", "Local", "learn"]

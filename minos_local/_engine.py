@@ -1,6 +1,5 @@
 """A System One server without the socket: the bytes of a request in, a reply out."""
 
-import re
 import threading
 from functools import cache
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal, UnsupportedError
+from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal
 from minos_core.authoring import now_and_after_fork
 from minos_local._deberta import Array, softmax
 from minos_local._entailment import Entailment, TooLong
+from minos_local._hub import unavailable
 from minos_local._hypotheses import hypotheses, wire_answers
 
 _MAX_HYPOTHESES = 2000  # minutes of work already
@@ -45,13 +45,8 @@ class Engine:
             try:
                 self._entailment = self._entailment or Entailment(self.model)
             except Exception as error:  # the hub, the tokenizer and safetensors share no base
-                reason = re.split(r"\n|\. ", str(error).strip())[0][:200] or type(error).__name__
-                raise UnsupportedError(
-                    f"cannot load the model {self.model!r}: {reason.rstrip('.')}. Check its name "
-                    "and that huggingface.co can be reached, or name a folder that holds "
-                    "config.json, tokenizer.json and model.safetensors.",
-                    code="model_unavailable",
-                ) from error
+                files = "config.json, tokenizer.json and model.safetensors"
+                raise unavailable(self.model, error, files) from error
             return self._entailment
 
     def decide(self, body: bytes, abandoned: Signal) -> HttpResponse:

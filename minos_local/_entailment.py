@@ -1,15 +1,13 @@
 """Loads a natural-language-inference model, and scores hypotheses against a text."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 from minos_local._deberta import Array, Deberta
+from minos_local._hub import fetch, open_tokenizer
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 # Far more than 512 tokens can hold, so that a huge text is refused without tokenizing it.
@@ -22,14 +20,14 @@ class TooLong(Exception):
 
 class Entailment:
     def __init__(self, model: str) -> None:
-        config_file, tokenizer_file, weights_file = (_fetch(model, name) for name in _FILES)
+        config_file, tokenizer_file, weights_file = (fetch(model, name) for name in _FILES)
         config = msgspec.json.decode(config_file.read_bytes())
         labels = {name.lower(): int(index) for index, name in config.get("id2label", {}).items()}
         if "entailment" not in labels:
             raise ValueError("it has no 'entailment' label, so it is not an NLI model")
         self._entailed = labels["entailment"]
         self._network = Deberta(config, load_file(weights_file))
-        self._encode = _encoder(Tokenizer.from_file(str(tokenizer_file)))
+        self._encode = open_tokenizer(tokenizer_file)
 
     def tokenize(self, text: str, hypotheses: Sequence[str]) -> list[list[int]]:
         most = self._network.max_tokens
@@ -48,25 +46,3 @@ class Entailment:
         logits = self._network.logits(sequences).astype(np.float64)
         others = np.logaddexp.reduce(np.delete(logits, self._entailed, axis=1), axis=1)
         return np.asarray(logits[:, self._entailed] - others)
-
-
-def _encoder(tokenizer: Any) -> Callable[[str, str], Any]:
-    """With encode_special_tokens, a "[SEP]" in the text is only text."""
-    if hasattr(tokenizer, "compile"):  # tokenizers 1; transformers 5 still needs an earlier one
-        encode = tokenizer.compile().encode
-        return lambda *pair: encode(pair, encode_special_tokens=True, padding=None, truncation=None)
-    tokenizer.encode_special_tokens = True
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return lambda *pair: tokenizer.encode(*pair)
-
-
-def _fetch(model: str, name: str) -> Path:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        return folder / name
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    # A file that is already here needs no network, and so no wait when there is none.
-    cached = try_to_load_from_cache(model, name)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))

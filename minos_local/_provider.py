@@ -37,7 +37,8 @@ class Local(Provider):
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         with needs_extra("local"):
-            import huggingface_hub  # noqa: F401 (so that its absence shows now)
+            import huggingface_hub  # noqa: F401 (so that their absence shows now)
+            import tokenizers  # noqa: F401
 
             from minos_local._engine import engine_for
         name = DEFAULT_MODEL if model is None else os.fspath(model)

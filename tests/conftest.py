@@ -3,6 +3,7 @@ import logging
 import os
 import pkgutil
 import ssl
+import sys
 
 import pytest
 import trustme
@@ -130,3 +131,18 @@ def small_model():
             raise
         pytest.skip(f"the hub refused {SMALL_MODEL}: {error.__cause__}")
     return SMALL_MODEL
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+    from minos_local._learned.encoder import encoder_for
+    from minos_local._learned.learn import DEFAULT_ENCODER
+
+    try:
+        return encoder_for(DEFAULT_ENCODER)
+    except UnsupportedError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        pytest.skip(f"the hub refused {DEFAULT_ENCODER}: {error.__cause__}")

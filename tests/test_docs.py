@@ -26,21 +26,27 @@ def folder(hosted, tmp_path, monkeypatch):
     return tmp_path
 
 
-@each([page for page in PAGES if blocks(page, "python")])
-def test_the_python_examples_run(page, folder, request, monkeypatch):
-    program = "\n".join(blocks(page, "python"))
+@each([page for page in PAGES if blocks(page, "python") or commands(page)])
+def test_the_examples_run_in_order(page, folder, request, monkeypatch):
+    program, text = "\n".join(blocks(page, "python")), page.read_text("utf-8")
     if "REDIS_URL" in program:
         monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
-    if "Local(" in program:
+    if "Local(" in program or "--provider local" in "".join(commands(page)):
         request.getfixturevalue("small_model")
-    done = python("-c", program, cwd=folder, check=False)
-    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    if "minos learn" in "".join(blocks(page, "sh")):
+        request.getfixturevalue("encoder")
 
+    def run_program():
+        done = python("-c", program, cwd=folder, check=False)
+        assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
 
-@each([page for page in PAGES if commands(page)])
-def test_the_commands_run(page, folder):
-    for command in commands(page):
-        assert python("-m", "minos_cli", *shlex.split(command), cwd=folder).stdout
+    def run_commands():
+        for command in commands(page):
+            assert python("-m", "minos_cli", *shlex.split(command), cwd=folder).stdout
+
+    is_program_first = text.find("```python") < text.find("```sh")
+    for step in (run_program, run_commands)[:: 1 if is_program_first else -1]:
+        step()
 
 
 @each(PAGES)

@@ -21,12 +21,13 @@ EXPORTS = {
         Retries Runtime Score Send ServerError Signal Sleep SlidingWindow Source Stage Store
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
-        standard_stages Spawn Task gather Adaptive Budget CircuitBreaker Hedge Price Chat
+        standard_stages Spawn Task gather
+        Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow
     """,
     "minos_core.authoring": """
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
-        Pacer
+        Pacer Decision Sink
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """
@@ -37,13 +38,13 @@ EXPORTS = {
     "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
     "minos_data": """
         Comparison Progress QuestionReport Report TableError TableOptions assess compare
-        evaluate_file evaluate_frame measure plan
+        evaluate_file evaluate_frame measure plan Records read_labelled
     """,
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",
     "minos_aiohttp": "AsyncClient",
     "minos_requests": "Client",
-    "minos_local": "Local",
+    "minos_local": "Learned Local learn",
     "minos_cli": "main",
 }
 

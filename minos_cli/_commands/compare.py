@@ -40,7 +40,7 @@ def compare(
         lines.append(f"  Both answered {each.rows:,} rows, and agree on {each.agreement or 0:.1%}")
         if each.interval is not None:
             lines += [
-                f"  On {each.labelled:,} with a label: A {each.accuracy_a:.1%}, B {each.accuracy_b:.1%}",
+                f"  {each.labelled:,} labelled: A {each.accuracy_a:.1%}, B {each.accuracy_b:.1%}",
                 f"  B less A {each.difference:+.1%} (95% interval {each.interval[0]:+.1%} to "
                 f"{each.interval[1]:+.1%}), McNemar's p {each.p_value:.2g}",
                 f"  B fixed {_listed(each.fixed)}",

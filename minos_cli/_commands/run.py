@@ -27,6 +27,7 @@ from minos_cli._terminal import (
     Stop,
     bar,
     console,
+    dollars,
     label,
     show_plan,
 )
@@ -66,7 +67,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     is_piped = str(output) == "-"
     client = make_job_client(AsyncClient, options, remembered=10_000 if is_piped else 0)
     goes_on = "" if is_piped else f"; {_GOES_ON}"
-    tally = _RunTally(asked, client.require(Budget))
+    tally = _RunTally(asked, client.require(Budget), options["local_first"] is not None)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         if options["dry_run"]:
@@ -108,16 +109,28 @@ def _check_output(output: Path, questions: Path, cache: str | None) -> None:
 
 
 class _RunTally(Tally):
-    def __init__(self, questions: QuestionSet, budget: Budget) -> None:
+    def __init__(self, questions: QuestionSet, budget: Budget, is_local_first: bool) -> None:
         super().__init__(budget)
         self._questions = questions
+        self._is_local_first = is_local_first
+        self._local = self._paid = 0
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
 
     def advance(self, outcome: Outcome) -> None:
         super().advance(outcome)
         if isinstance(outcome, DecisionResponse):
+            if self._is_local_first:
+                is_local = all(each.reason == "first" for each in outcome.sources.values())
+                self._local += is_local
+                self._paid += not is_local and not outcome.is_cached
             for name, counts in self._values.items():
                 counts[outcome[name].value] += 1
+
+    def _savings(self) -> str:
+        saved = f"{self._local:,} requests"
+        if self._paid and self.budget.spent:
+            saved += f", or about {dollars(self._local * self.budget.spent / self._paid)}"
+        return f"{self._local:,} of {self.rows:,} rows stayed local, which saved {saved}"
 
     def summarise(self, output: Path) -> None:
         out = console(stderr=str(output) == "-")
@@ -125,6 +138,8 @@ class _RunTally(Tally):
         noun = "row" if self.rows_in_file == 1 else "rows"
         out.print(f"Wrote {self.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
         out.print(f"{self.reused:,} reused at no cost, {self.figures()}", soft_wrap=True)
+        if self._is_local_first:
+            out.print(self._savings(), soft_wrap=True)
         for name, counts in self._values.items():
             if counts:
                 out.print(f"\n{name}", style="bold")

@@ -7,7 +7,7 @@ import click
 
 from minos_cli._terminal import notice
 from minos_core.authoring import needs_extra
-from minos_local import Local
+from minos_local import Learned, Local
 
 
 @click.command()
@@ -19,12 +19,14 @@ from minos_local import Local
     help="0: any free one.",
 )
 @click.option("--model", metavar="NAME", help="A hub name or a folder.")
-@click.option("--provider", type=click.Choice(["local"]), hidden=True, expose_value=False)
-def serve(port: int, model: str | None) -> None:
-    """Serve the local model as a System One API on 127.0.0.1. It needs no key."""
+@click.option("--provider", type=click.Choice(["local", "learned"]), default="local")
+def serve(port: int, model: str | None, provider: str) -> None:
+    """Serve a local model as a System One API on 127.0.0.1. It needs no key."""
     with needs_extra("cli"):
         from minos_cli._server import run_server
-    local = Local(model)
+    if provider == "learned" and model is None:
+        raise ValueError("--provider learned needs --model FOLDER")
+    local = Learned(model) if provider == "learned" and model else Local(model)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -116,6 +116,8 @@ class _Routed(_Section):
 
 class _Escalate(_Routed, kw_only=True):
     threshold: float | dict[str, float]
+    send_on_rest: bool = False
+    require_sure: bool = False
 
 
 class _Client(_Routed):
@@ -124,7 +126,7 @@ class _Client(_Routed):
     escalate: _Escalate | None = None
 
 
-_STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget")
+_STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record")
 _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
 _NOT_THE_PROVIDERS = (
     "provider",
@@ -133,6 +135,8 @@ _NOT_THE_PROVIDERS = (
     "fallback_cooldown",
     "escalate",
     "threshold",
+    "send_on_rest",
+    "require_sure",
 )
 
 
@@ -147,13 +151,14 @@ def read_settings(
     routing: list[core.Stage] = list(options.pop("routing", ()))
     if config.escalate is not None:
         stronger = _route(config.escalate, options, owned)
-        routing.append(core.Escalate(stronger, config.escalate.threshold))
+        manner = {name: getattr(config.escalate, name) for name in ("send_on_rest", "require_sure")}
+        routing.append(core.Escalate(stronger, config.escalate.threshold, **manner))
     if config.fallback:
         sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
         seconds = config.fallback_cooldown
         cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
         routing.append(core.Fallback(*(_route(s, options, owned) for s in sections), **cooldown))
-    if routing or options.keys() & {"breaker", "hedge", "budget"}:
+    if routing or options.keys() & {"breaker", "hedge", "budget", "record"}:
         if "stages" in overrides:
             raise ValueError("stages= replaces the stages that the settings ask for; give only one")
         options["stages"] = _stages(options, routing)

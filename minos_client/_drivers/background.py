@@ -1,11 +1,12 @@
 """Work that outlives its call (a cache write, a detached flow) and the flush that waits for it."""
 
 import atexit
+import os
 import sys
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from minos_client._waiting.workers import Workers, block_until
@@ -41,10 +42,13 @@ class Background:
     def grace(self) -> float:
         """How long a call waits for its background work.
 
-        Not at all, except in a worker of `multiprocessing`, which is ended with no chance to flush.
+        Not at all, except in a worker of a `multiprocessing` pool, which is killed at its end.
         """
         multiprocessing = sys.modules.get("multiprocessing")
-        return _IN_A_WORKER if multiprocessing and multiprocessing.parent_process() else 0.0
+        if not (multiprocessing and multiprocessing.parent_process()):
+            return 0.0
+        _flush_at_this_workers_end(os.getpid())
+        return _IN_A_WORKER if multiprocessing.current_process().daemon else 0.0
 
     def adopt(self, task: Task[Any]) -> None:
         self._detached.add(task)
@@ -90,3 +94,11 @@ def _flush_unclosed_clients() -> None:
         for wait in background.flush():
             if isinstance(wait, Wait):
                 block_until([wait.signal], wait.timeout)
+
+
+@cache
+def _flush_at_this_workers_end(process_id: int) -> None:
+    """A forked worker ends without running `atexit`."""
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _flush_unclosed_clients, exitpriority=0)

@@ -88,7 +88,7 @@ def read_failure(
 
 
 def is_too_large(error: errors.DecisionError) -> bool:
-    return error.message.startswith(_TOO_LARGE)
+    return error.code in _TOO_LARGE_CODES or error.message.startswith(_TOO_LARGE)
 
 
 def _not_answers(

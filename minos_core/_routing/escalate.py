@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Any
 
 from msgspec import structs
 
@@ -10,10 +11,20 @@ from minos_core._answers.response import DecisionResponse, Outcome, assemble, wi
 from minos_core._chain import Inner
 from minos_core._content.plain import encode
 from minos_core._effects import Flow
-from minos_core._errors import BUDGET_CODES, DecisionError, ErrorKind
+from minos_core._errors import (
+    BUDGET_CODES,
+    LASTING_CODES,
+    NOT_SENT,
+    DecisionError,
+    DecisionTimeoutError,
+    ErrorKind,
+    UnsupportedError,
+)
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
+from minos_core._providers.failures import is_too_large
+from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest
 from minos_core._routing.route import Route
@@ -22,16 +33,26 @@ from minos_core._signals import counts
 from minos_core._usage import NO_USAGE
 
 
-class Escalate(Frozen, fixed="threshold identity routes"):
+class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity routes"):
     """Asks `provider`, in one request, the questions whose certainty is under `threshold`.
 
-    `threshold` is one number, or one per question name; a question that is left out is never
-    escalated. If the second request fails or no time is left, the first answers stand.
+    `threshold` is one number, or one per question name. By default a question that is left out is
+    never escalated, and if the second request fails or no time is left, the first answers stand.
+
+    With `send_on_rest`, questions that are left out, or that the first provider cannot take, go to
+    `provider` too. With `require_sure`, a failed second request fails the call, and its error holds
+    the answers that were sure. A wrong setting raises `ValueError`.
     """
 
     def __init__(
-        self, provider: Provider | Pipeline, threshold: float | Mapping[str, float]
+        self,
+        provider: Provider | Pipeline,
+        threshold: float | Mapping[str, float],
+        *,
+        send_on_rest: bool = False,
+        require_sure: bool = False,
     ) -> None:
+        self.send_on_rest, self.require_sure = send_on_rest, require_sure
         each = dict(threshold) if isinstance(threshold, Mapping) else {"": threshold}
         if not all(isinstance(name, str) for name in each):
             raise ValueError("thresholds are by the question's name, which is a string")
@@ -41,39 +62,65 @@ class Escalate(Frozen, fixed="threshold identity routes"):
         self.threshold = MappingProxyType(each) if isinstance(threshold, Mapping) else threshold
         self._route = Route(provider)
         self.routes = (self._route,)
-        self.identity = self._route.identity + encode(sorted(each.items()))
+        manner = b" rest" * send_on_rest + b" sure" * require_sure
+        self.identity = self._route.identity + encode(sorted(each.items())) + manner
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        first = yield from (self._ask_what_fits if self.send_on_rest else self._ask_all)(
+            request, inner
+        )
+        if isinstance(first, DecisionError):
+            return first
+        unsure = {
+            name: question
+            for name, question in request.questions.items()
+            if first is None or name not in first or self._is_unsure(name, first)
+        }
+        second: Outcome | None = None
+        if unsure and request.deadline is not None and inner.clock.now() >= request.deadline:
+            second = DecisionTimeoutError("no time was left to escalate", code=NOT_SENT)
+        elif unsure:
+            counts.add("escalations", len(unsure), request, inner)
+            second = yield from self._route.ask(_only(unsure, request), inner)
+            if isinstance(second, DecisionError):
+                name = self._route.metadata.provider
+                emit("EscalationFailed", provider=name, error_kind=str(second.kind))
+        escalated = len(unsure) if isinstance(second, DecisionResponse) else 0
+        skipped = len(unsure) - escalated
+        counts.annotate_span(
+            {"minos.escalation.escalated": escalated, "minos.escalation.skipped": skipped}
+        )
+        if not isinstance(second, DecisionError):
+            return _merge(request.questions, first, second)
+        is_whole = first is not None and len(first) == len(request.questions)
+        if first is None or not is_whole or self.require_sure or second.code in BUDGET_CODES:
+            return _with_sure_answers(second, first, unsure)
+        return with_extra_usage(_left_standing(first, unsure, second.kind), second.usage)
+
+    def _ask_all(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
         named = self.threshold
         if isinstance(named, Mapping) and named and named.keys().isdisjoint(request.questions):
             problem = f"Escalate has thresholds for {', '.join(named)}, but none of them was asked"
             warnings.warn(problem, stacklevel=1)
-        first = yield from inner(request)
-        if isinstance(first, DecisionError):
-            return first
-        unsure = {name: request.questions[name] for name in first if self._is_unsure(name, first)}
-        escalated = 0
-        if unsure and request.deadline is not None and inner.clock.now() >= request.deadline:
-            first = _left_standing(first, unsure, ErrorKind.Timeout)
-        elif unsure:
-            counts.add("escalations", len(unsure), request, inner)
-            subset = request.replace(questions=QuestionSet._trusted(unsure))
-            second = yield from self._route.ask(subset, inner)
-            if isinstance(second, DecisionError) and second.code in BUDGET_CODES:
-                return _with_sure_answers(second, first, unsure)
-            if isinstance(second, DecisionError):
-                name = self._route.metadata.provider
-                emit("EscalationFailed", provider=name, error_kind=str(second.kind))
-                first = with_extra_usage(_left_standing(first, unsure, second.kind), second.usage)
-            else:
-                first, escalated = _merge(first, second), len(unsure)
-        counts.annotate_span(
-            {
-                "minos.escalation.escalated": escalated,
-                "minos.escalation.skipped": len(unsure) - escalated,
-            }
-        )
-        return first
+        return inner(request)
+
+    def _ask_what_fits(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
+        """The first provider's answers to some of the questions, or None if it can take none."""
+        named = self.threshold if isinstance(self.threshold, Mapping) else request.questions
+        fitting = {name: each for name, each in request.questions.items() if name in named}
+        while fitting:
+            outcome = yield from inner(_only(fitting, request))
+            if not isinstance(outcome, DecisionError):
+                return outcome
+            if not isinstance(outcome, UnsupportedError) and not is_too_large(outcome):
+                return outcome
+            if outcome.code in LASTING_CODES:  # it is set up wrongly, which must not go unnoticed
+                return outcome
+            unfit = fitting.keys() & {failure.question for failure in outcome.failures} or set(
+                fitting
+            )
+            fitting = {name: each for name, each in fitting.items() if name not in unfit}
+        return None
 
     def _is_unsure(self, name: str, response: DecisionResponse) -> bool:
         threshold = self.threshold
@@ -81,11 +128,18 @@ class Escalate(Frozen, fixed="threshold identity routes"):
         return bool((response[name].certainty or 0.0) < least)
 
 
+def _only(questions: Mapping[str, Question[Any]], request: DecisionRequest) -> DecisionRequest:
+    if len(questions) == len(request.questions):
+        return request
+    return request.replace(questions=QuestionSet._trusted(questions))
+
+
 def _with_sure_answers(
-    error: DecisionError, first: DecisionResponse, unsure: Mapping[str, object]
+    error: DecisionError, first: DecisionResponse | None, unsure: Mapping[str, object]
 ) -> DecisionError:
-    error.answers = {**{name: first[name] for name in first if name not in unsure}, **error.answers}
-    error.usage += NO_USAGE if first.is_cached else first.usage
+    if first is not None:
+        error.answers = {**{n: first[n] for n in first if n not in unsure}, **error.answers}
+        error.usage += NO_USAGE if first.is_cached else first.usage
     return error
 
 
@@ -99,16 +153,22 @@ def _left_standing(
     )
 
 
-def _merge(first: DecisionResponse, second: DecisionResponse) -> DecisionResponse:
-    answers, sources = {**first, **second}, dict(first.sources)
+def _merge(
+    questions: QuestionSet, first: DecisionResponse | None, second: DecisionResponse | None
+) -> DecisionResponse:
+    halves = [half for half in (first, second) if half is not None]
+    if second is None:
+        return halves[0]
+    answers = {**(first or {}), **second}
+    sources = {} if first is None else dict(first.sources)
     for name, source in second.sources.items():
         sources[name] = structs.replace(source, reason="escalated")
     # A cached half was paid for by another call, so it counts only if both halves are cached.
-    paid = [response.usage for response in (first, second) if not response.is_cached]
+    paid = [half.usage for half in halves if not half.is_cached]
     origin = structs.replace(
-        first._origin,
-        usage=sum(paid or [first.usage, second.usage], NO_USAGE),
-        sources=tuple(sources.values()),
+        halves[0]._origin,
+        usage=sum(paid or [half.usage for half in halves], NO_USAGE),
+        sources=tuple(sources[name] for name in questions),
         is_cached=not paid,
     )
-    return assemble(first._questions, tuple(answers.values()), origin)
+    return assemble(questions, tuple(answers[name] for name in questions), origin)

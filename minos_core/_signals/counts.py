@@ -20,7 +20,12 @@ def add(
 ) -> None:
     if meter_token() is not None:
         known = call_attributes(inner.metadata, request.operation, request.model)
-        _instruments().counters[counter].add(amount, known.common | (more or {}))
+        add_plain(counter, amount, known.common | (more or {}))
+
+
+def add_plain(counter: str, amount: int, attributes: Attributes) -> None:
+    if meter_token() is not None:
+        _instruments().counters[counter].add(amount, attributes)
 
 
 def waited(seconds: float, request: AnyRequest, inner: Inner) -> None:

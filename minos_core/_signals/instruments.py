@@ -22,6 +22,9 @@ _COUNTERS = {
     "retries": ("{attempt}", "attempts that were followed by another"),
     "fallbacks": ("{call}", "times that a call went on to another provider"),
     "hedges": ("{attempt}", "second attempts that were made because the first was slow"),
+    "records.dropped": ("{record}", "decisions that were not recorded"),
+    "records.write_failures": ("{batch}", "batches of records that the sink refused"),
+    "shadow.skipped": ("{call}", "sampled calls that the shadow had no room for"),
     "escalations": ("{question}", "questions sent to a stronger provider"),
 }
 

@@ -25,14 +25,15 @@ def standard_stages(
     breaker: CircuitBreaker | None = None,
     hedge: Hedge | None = None,
     budget: Budget | None = None,
+    record: Stage | None = None,
 ) -> list[Stage]:
     """The stages in their usual order, outermost first. One that is not given costs nothing.
 
-    That is Telemetry, Logging, `routing` (such as `Fallback`), `cache`, `retries`, `breaker`,
-    `hedge`, `budget` and `limiter`. So a cache hit is traced but takes no permit, and every retry
-    and hedge takes one. Raises `ValueError` for an argument of the wrong type.
+    That is Telemetry, Logging, `record`, `routing` (such as `Fallback`), `cache`, `retries`,
+    `breaker`, `hedge`, `budget` and `limiter`. So a cache hit is traced but takes no permit, and
+    every retry and hedge takes one. Raises `ValueError` for an argument of the wrong type.
     """
-    stages: list[Stage] = [Telemetry(), Logging(), *routing]
+    stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [record]), *routing]
     for name, stage, kind in (
         ("cache", cache, Cache),
         ("retries", retries, Retries),

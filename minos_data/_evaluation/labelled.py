@@ -1,13 +1,13 @@
 """A table's rows with their right answers, and with the answers that a run gave."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-from minos_core import QuestionSet
+from minos_core import DecisionError, Questions, QuestionSet
 from minos_data._evaluation.labels import Labels
 from minos_data._jobs.selection import Column, Selection, is_blank, names_of
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError
+from minos_data._tables.table import Layout, Table, TableError, TableOptions
 
 
 class LabelledRow(NamedTuple):
@@ -80,6 +80,23 @@ class LabelledTable:
             }
             if found:
                 yield LabelledRow(line, row, found)
+
+
+def read_labelled(
+    questions: QuestionSet | type[Questions],
+    table: Any,
+    labels: Mapping[str, str],
+    *,
+    column: Column = None,
+    **options: Unpack[TableOptions],
+) -> list[tuple[Any, dict[str, Any]]]:
+    """Each labelled row's state and right answers, read as `measure` reads them.
+
+    Rows with an empty state are left out. A fault in the table raises `ValueError`.
+    """
+    rows = LabelledTable(table, Layout(**options), QuestionSet.of(questions), labels, column)
+    pairs = ((rows.selection.state(row.cells), row.labels) for row in rows)
+    return [pair for pair in pairs if not isinstance(pair[0], DecisionError)]
 
 
 class AnswerReader:

@@ -9,9 +9,19 @@ from benchmarks import allocations
 
 def test_every_timed_part_runs(tmp_path):
     need("nginx")
-    parts = ["hedging", "calls", "layers", "startup", "in_memory", "growth", "memory", "files"]
+    parts = [
+        "records",
+        "hedging",
+        "calls",
+        "layers",
+        "startup",
+        "in_memory",
+        "growth",
+        "memory",
+        "files",
+    ]
     printed = python("-m", "benchmarks", *parts, "--quick", "--chart", tmp_path / "c.png").stdout
-    assert printed.count("\n## ") == 12
+    assert printed.count("\n## ") == 13
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 

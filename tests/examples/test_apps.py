@@ -12,6 +12,7 @@ import fastapi_app
 from minos_client import AsyncClient
 from minos_core import OverloadedError, ValidationError
 from minos_core.testing import FakeProvider
+from minos_data import Records
 from tests.support.programs import ROOT, python
 from tests.support.server import Server, echo, http, wait_for
 
@@ -74,11 +75,22 @@ def test_no_request_fails_while_the_first_provider_dies_and_revives(hosted, spar
         assert (list(statuses), web.get("/health").json()["spent"] > 0.2) == ([200], True)
 
 
+def test_the_fastapi_app_records_and_takes_corrections(hosted, spare):
+    with TestClient(fastapi_app.app) as web:
+        for number in range(150):
+            web.post("/tickets", json={"text": f"{number} 4111111111111111", "id": f"T-{number}"})
+        assert web.post("/tickets/T-0/correction", json={"team": "sales"}).status_code == 204
+        assert web.post("/tickets/T-0/correction", json={"team": "legal"}).status_code == 422
+    records = Records("decisions.db")
+    assert (records.get("T-0").state, records.get("T-0").labels) == ("0 [card]", {"team": "sales"})
+    assert 0 < sum(decision.shadow is not None for decision in records) < 50
+
+
 def test_the_fastapi_app_shares_one_client(hosted, spare):
     with TestClient(fastapi_app.app) as web:
         replies = [web.post("/tickets", json={"text": "Help!"}).json() for _ in range(2)]
     assert replies == [{"urgent": True, "queue": "billing"}] * 2
-    assert len(hosted.requests) == 1
+    assert [request.json["model"] for request in hosted.requests].count("jev-latest") == 1
 
 
 @pytest.mark.parametrize(("error", "status"), [(ValidationError, 422), (OverloadedError, 502)])

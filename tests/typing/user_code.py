@@ -38,6 +38,7 @@ from minos_core import (
     Score,
     Send,
     Sleep,
+    Spawn,
     Wait,
     box,
     choice,
@@ -109,5 +110,5 @@ def every_client_fits_a_protocol() -> tuple[list[DecisionClient], list[AsyncDeci
 
 
 def the_effects_are_closed(effect: Effect) -> None:
-    if not isinstance(effect, Send | Sleep | Wait | Invoke):
+    if not isinstance(effect, Send | Sleep | Wait | Invoke | Spawn):
         assert_never(effect)

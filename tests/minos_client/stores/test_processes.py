@@ -64,7 +64,7 @@ for number in range(6):
 os._exit(0)
 """
 WORKERS = """
-import asyncio, multiprocessing, sys, time
+import asyncio, concurrent.futures, multiprocessing, sys, time
 from minos_client import AsyncClient, Client, SqliteStore
 from minos_core import Cache, TypeSafe
 from tests.support.tickets import Ticket
@@ -80,8 +80,11 @@ blocking, on_a_loop = Client(provider, cache=cache), AsyncClient(provider, cache
 def ask(n):
     blocking.evaluate(Ticket, str(n)) if n % 2 else asyncio.run(on_a_loop.evaluate(Ticket, str(n)))
 
-with multiprocessing.get_context("fork").Pool(4, maxtasksperchild=1) as pool:
-    pool.map(ask, range(20), 1)
+forking = multiprocessing.get_context("fork")
+with forking.Pool(4) as pool:
+    pool.map(ask, range(10), 1)
+with concurrent.futures.ProcessPoolExecutor(4, forking) as pool:
+    list(pool.map(ask, range(10, 20)))
 """
 AS_NOBODY = """
 import os, sqlite3, sys

@@ -9,18 +9,23 @@ from minos_core import (
     DecisionTimeoutError,
     DisposedError,
     Escalate,
+    Failure,
     Fallback,
     OpenRouter,
     Pipeline,
     Send,
+    ServerError,
     Source,
     SystemOne,
     TokenBucket,
+    UnsupportedError,
     Usage,
+    ValidationError,
     standard_stages,
 )
+from minos_core.testing import FakeProvider
 from tests.support.driving import call, finish, pipeline
-from tests.support.tickets import KEY, TEXT, Mood, Team, Ticket, body_with, reply
+from tests.support.tickets import FAKE_ANSWERS, KEY, TEXT, Mood, Team, Ticket, body_with, reply
 
 SECOND = OpenRouter(api_key="second-key", model="strong")
 THIRD = SystemOne(base_url="http://third.test")
@@ -199,3 +204,44 @@ def test_thresholds_that_name_no_question_are_pointed_out():
         call(routed(Escalate(SECOND, {"teem": 0.99})), reply())
     with pytest.raises(ValueError, match="question's name"):
         Escalate(SECOND, {Ticket.team: 0.7})
+
+
+def in_tiers(first, second, threshold, **options):
+    stage = Escalate(pipeline(second, retries=None), threshold, **options)
+    return call(pipeline(first, stages=[stage]))[0]
+
+
+def test_the_rest_is_sent_on_and_only_what_fits_is_asked_first():
+    unfit = UnsupportedError(failures=[Failure("untaught", "mood", "it has changed")])
+    first, second = FakeProvider(unfit, team=Team.SALES), FakeProvider(**FAKE_ANSWERS)
+    ticket = in_tiers(first, second, {"team": 0.5, "mood": 0.5}, send_on_rest=True)
+    assert [list(r.questions) for r in first.requests] == [["team", "mood"], ["team"]]
+    assert [source.reason for source in ticket.response.sources.values()] == [
+        "escalated",
+        "first",
+        "escalated",
+    ]
+    assert (ticket.team.value, ticket.mood.value) == (Team.SALES, FAKE_ANSWERS["mood"])
+
+
+@pytest.mark.parametrize(
+    ("error", "goes_on"),
+    [
+        (UnsupportedError("no images"), True),
+        (ValidationError("too long", code="max_tokens_exceeded"), True),
+        (ValidationError("wrong"), False),
+        (UnsupportedError("cannot load", code="model_unavailable"), False),
+    ],
+)
+def test_what_the_first_cannot_take_at_all(error, goes_on):
+    outcome = in_tiers(FakeProvider(error), FakeProvider(**FAKE_ANSWERS), 0.5, send_on_rest=True)
+    assert isinstance(outcome, Ticket) is goes_on
+    failed = in_tiers(FakeProvider(error), FakeProvider(ServerError()), 0.5, send_on_rest=True)
+    assert (failed.kind == "Server", failed.answers) == (goes_on, {})
+
+
+def test_an_unsure_answer_may_not_stand():
+    error = in_tiers(
+        FakeProvider(**FAKE_ANSWERS), FakeProvider(ServerError()), 0.95, require_sure=True
+    )
+    assert (error.kind, list(error.answers)) == ("Server", ["team", "mood"])

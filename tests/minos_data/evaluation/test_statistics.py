@@ -45,7 +45,7 @@ def test_a_report_agrees_with_the_libraries(seed):
     )
 
     matrix = confusion_matrix(labels, answers, labels=range(4)) * (1 - np.eye(4))
-    assert all(matrix[each.label, each.answer] == each.count for each in report.confusions)
+    assert all(matrix[int(each.label), int(each.answer)] == each.count for each in report.confusions)
     assert report.confusions[0].count == matrix.max()
 
     for point in report.thresholds[::9]:
@@ -60,9 +60,9 @@ def test_a_certainty_on_an_edge_belongs_to_the_lower_bin():
     assert [each.high for each in report.bins] == [0.1, 0.3, 0.7, 1]
 
 
-def test_the_recommended_threshold_rests_on_the_lower_bound():
-    unsure = [("a", "b", 0.6)] * 20
-    assert (
-        summarise([*unsure, *[("a", "a", 0.9)] * 73], 93, 93).threshold_for(0.95).threshold == 0.61
-    )
-    assert summarise([*unsure, *[("a", "a", 0.9)] * 72], 92, 92).threshold_for(0.95) is None
+def test_the_recommended_threshold_rests_on_an_exact_test():
+    def found(right):
+        rows = [("a", "b", 0.6)] * 20 + [("a", "a", 0.9)] * right
+        return summarise(rows, len(rows), len(rows)).threshold_for(0.95)
+
+    assert (found(59).threshold, found(58)) == (0.61, None)  # 0.95 ** 59 is just under 5%

@@ -1,0 +1,59 @@
+"""`minos records`: decisions that a service has kept."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+import minos_data
+from minos_cli._options import format_option
+from minos_cli._terminal import console
+
+
+@click.group()
+def records() -> None:
+    """Export or erase recorded decisions. STORE is a SQLite file or a PostgreSQL URL."""
+
+
+def _open(store: str) -> "minos_data.Records":
+    if "://" not in store and not Path(store).is_file():
+        raise ValueError(f"{store}: no such file")
+    return minos_data.Records(store)
+
+
+@records.command(epilog="Example: minos records export decisions.db -o live.csv")
+@click.argument("store")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A table, or -."
+)
+@click.option("--shadow", is_flag=True, help="The shadow's answers, for the rows that have them.")
+@format_option
+def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
+    """Write the decisions as a table for eval --answered and compare --key id."""
+    if output.exists() and Path(store).exists() and output.samefile(store):
+        raise ValueError(f"{output}: the output would overwrite the records; choose another name")
+    with _open(store) as opened:
+        try:
+            count = opened.export(output, shadow=shadow, format=format)
+        except OSError as error:
+            raise ValueError(f"cannot write {output}: {error.strerror}") from None
+    console(stderr=str(output) == "-").print(f"Wrote {count:,} rows to {output}", soft_wrap=True)
+
+
+@records.command(epilog="Example: minos records erase decisions.db --subject customer-9")
+@click.argument("store")
+@click.option("--subject", help="All of one subject's decisions.")
+@click.option("--id", "id_", metavar="ID", help="One decision.")
+@click.option("--before", metavar="DATE", help="All before this, such as 2026-01-31 (UTC).")
+def erase(store: str, subject: str | None, id_: str | None, before: str | None) -> None:
+    """Delete decisions and their outcomes for good."""
+    if [subject, id_, before].count(None) != 2:
+        raise ValueError("give one of --subject, --id and --before")
+    try:
+        moment = None if before is None else datetime.fromisoformat(before)
+    except ValueError:
+        raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
+    with _open(store) as opened:
+        console().print(
+            f"Erased {opened.erase(subject=subject, id=id_, before=moment):,} decisions"
+        )

@@ -1,0 +1,1 @@
+"""Keeps a record of each decision, and tries a candidate beside it."""

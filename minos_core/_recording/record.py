@@ -1,0 +1,161 @@
+"""The stage."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._chain import Inner
+from minos_core._clock import SYSTEM_CLOCK
+from minos_core._content.plain import encode, to_plain
+from minos_core._effects import Flow, Invoke, Spawn
+from minos_core._log import emit
+from minos_core._prices import Prices
+from minos_core._recording.decision import Decision, Result, Sink, described, new_id, result_of
+from minos_core._recording.outbox import Outbox
+from minos_core._recording.shadow import Shadow
+from minos_core._request import DecisionRequest, with_own_state
+from minos_core._settings import Frozen, whole
+from minos_core._signals import counts
+from minos_core._stages.budget import Budget
+
+_TELL_EVERY = 60.0  # seconds between log records of one trouble
+
+
+class Record(Frozen, fixed="records redact shadow routes"):
+    """Keeps each decision in `records`, cache hits and failures too, and never delays or fails one.
+
+    The call's `context` may give its `id` and its `subject`, such as a customer. `redact` makes the
+    state that is kept from a copy of the one that is sent; if it raises, nothing is kept. Up to
+    `queue_limit` decisions wait to be written, and `dropped` counts those that never were. Closing
+    the client writes what is waiting. A wrong setting raises `ValueError`.
+    """
+
+    def __init__(
+        self,
+        records: Sink,
+        redact: Callable[[Any], Any] | None = None,
+        shadow: Shadow | None = None,
+        *,
+        queue_limit: int = 10_000,
+    ) -> None:
+        if not callable(getattr(records, "write", None)):
+            raise ValueError("records must have a write method, as minos_data.Records(path) does")
+        if not (redact is None or callable(redact)) or not isinstance(shadow, Shadow | None):
+            raise ValueError("redact must be a function of the state, and shadow a Shadow(...)")
+        self.records, self.redact, self.shadow = records, redact, shadow
+        self.routes = () if shadow is None else (shadow._route,)
+        self.dropped = 0
+        self._outbox = Outbox(records, whole("queue_limit", queue_limit), self._write_failed)
+        self._clock = SYSTEM_CLOCK
+        self._told_at: dict[str, float] = {}
+
+    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        self._clock = clock = inner.clock
+        wall, started = clock.wall(), clock.now()
+        outcome = yield from inner(request)
+        try:
+            decision = self._decision(request, inner, outcome, wall, clock.now() - started)
+        except Exception as error:
+            self._drop("redact", 1, error)
+            return outcome
+        is_kept = yield from self._keep(decision)
+        if (
+            is_kept
+            and self.shadow
+            and isinstance(outcome, DecisionResponse)
+            and not outcome.is_cached
+        ):
+            yield from self._start_shadow(self.shadow, decision, request, inner)
+        return outcome
+
+    def _decision(
+        self, request: DecisionRequest, inner: Inner, outcome: Outcome, wall: float, latency: float
+    ) -> Decision:
+        depth = inner.runtime.limits.max_depth
+        if self.redact is not None:
+            state: object = encode(
+                to_plain(self.redact(with_own_state(request, depth).state), depth)
+            )
+        else:
+            state = inner.runtime.state_json(request)
+        given_id, subject = request.context.get("id"), request.context.get("subject")
+        digest, questions = described(request.questions)
+        return Decision(
+            id=new_id(wall) if given_id is None else str(given_id),
+            subject=None if subject is None else str(subject),
+            time=wall,
+            digest=digest,
+            questions=questions,
+            state=msgspec.json.decode(state) if isinstance(state, bytes) else None,
+            images=[image._digest.hex() for image in request.images],
+            **result_of(outcome, latency, inner.metadata.provider, request.model, _prices(inner)),
+        )
+
+    def _keep(self, decision: Decision) -> Flow[bool]:
+        if not (is_kept := self._outbox.put(decision)):
+            self._drop("queue_full", 1)
+        if self._outbox.needs_writer(self._clock.now()):
+            yield Invoke(self._outbox.write, (self._clock,), on_done=_unheeded)
+        return is_kept
+
+    def _start_shadow(
+        self, shadow: Shadow, decision: Decision, request: DecisionRequest, inner: Inner
+    ) -> Flow[None]:
+        if inner.runtime.random() >= shadow.sample:
+            return
+        if reason := shadow._begin(inner):
+            counts.add("shadow.skipped", 1, request, inner, {"minos.reason": reason})
+            return
+        task = yield Spawn(self._ask_shadow(shadow, decision, request, inner), detached=True)
+        task.done.subscribe(shadow._end)
+
+    def _ask_shadow(
+        self, shadow: Shadow, decision: Decision, request: DecisionRequest, inner: Inner
+    ) -> Flow[None]:
+        started, about = inner.clock.now(), shadow._route.metadata
+        outcome = yield from shadow._route.ask(
+            request.replace(deadline=started + shadow.timeout), inner
+        )
+        result = result_of(
+            outcome, inner.clock.now() - started, about.provider, about.model, _prices(inner)
+        )
+        yield from self._keep(structs.replace(decision, shadow=Result(**result)))
+
+    def close(self) -> None:
+        """Write what is waiting. The client calls this, and `records` stays open."""
+        if lost := self._outbox.flush(self._clock):
+            self._drop("unwritten", lost)
+
+    def _drop(self, reason: str, count: int, error: Exception | None = None) -> None:
+        self.dropped += count
+        counts.add_plain("records.dropped", count, {"minos.reason": reason})
+        if self._is_news(reason):
+            emit("RecordsDropped", reason=reason, total=self.dropped, error_type=_kind(error))
+
+    def _write_failed(self, error: Exception) -> None:
+        counts.add_plain("records.write_failures", 1, {})
+        if self._is_news("write"):
+            emit("RecordWriteFailed", error_type=_kind(error))
+
+    def _is_news(self, trouble: str) -> bool:
+        now = self._clock.now()
+        if is_news := now >= self._told_at.get(trouble, -math.inf) + _TELL_EVERY:
+            self._told_at[trouble] = now
+        return is_news
+
+
+def _kind(error: Exception | None) -> str | None:
+    """Only its class, since its words may quote the state."""
+    return None if error is None else type(error).__name__
+
+
+def _prices(inner: Inner) -> Prices:
+    return next((stage.price for stage in inner._stages if isinstance(stage, Budget)), None)
+
+
+def _unheeded(error: BaseException | None) -> None:
+    """The outbox reports its own failures."""

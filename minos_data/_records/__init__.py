@@ -1,0 +1,1 @@
+"""Decisions and their outcomes, in SQLite or PostgreSQL."""

@@ -1,0 +1,50 @@
+"""Checks what is said to have been right against what was asked."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import structs
+
+from minos_core import Question, choice, noul, score
+from minos_core.authoring import Decision
+from minos_data._evaluation.labels import Labels
+
+
+def checked(decision: Decision, name: str, value: object) -> Any:
+    """The answer's plain value. Raises `ValueError`."""
+    asked = decision.questions.get(name)
+    if asked is None or asked["type"] == "box":
+        raise ValueError(
+            f"no question {name!r} to confirm; there are {', '.join(decision.questions)}"
+        )
+    labels = Labels(_question(asked))
+    # A number from a program is a level's index. Text from a person is a level's own text first.
+    found = labels.read_answer(value) if type(value) is int else labels.read(value)
+    if found is None:
+        raise ValueError(f"the answer to {name!r} is blank")
+    return found
+
+
+def _question(asked: dict[str, Any]) -> Question[Any]:
+    if asked["type"] == "noul":
+        return noul("?")
+    options, texts = asked["options"], list(asked["criteria"].values())
+    if asked["type"] == "score" and type(options[0]) is int:
+        return score("?", texts)
+    described = dict(zip(map(str, options), texts, strict=True))
+    return (choice if asked["type"] == "choice" else score)("?", described)
+
+
+def with_outcomes(
+    decision: Decision, outcomes: Iterable[tuple[dict[str, Any], str | None]]
+) -> Decision:
+    labels, rejected, signals = dict[str, Any](), dict[str, str](), list[str]()
+    for given, signal in outcomes:
+        signals += [signal] if signal else []
+        for name, value in given.items():
+            try:
+                labels[name] = checked(decision, name, value)
+                rejected.pop(name, None)
+            except ValueError as error:
+                rejected[name] = str(error)
+    return structs.replace(decision, labels=labels, rejected=rejected, signals=signals)

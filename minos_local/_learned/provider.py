@@ -1,0 +1,164 @@
+"""The provider."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from minos_core import (
+    Choice,
+    DecisionError,
+    DecisionRequest,
+    DecisionResponse,
+    Failure,
+    Flow,
+    Invoke,
+    Metadata,
+    Model,
+    Outcome,
+    Provider,
+    Question,
+    QuestionSet,
+    Runtime,
+    Score,
+    UnsupportedError,
+    ValidationError,
+)
+from minos_core.authoring import ServiceRequest, finished, needs_extra
+from minos_local._learned.learn import text_of
+
+_SAME_ENCODER = 0.999
+
+
+class Learned(Provider):
+    """Answers the questions that it was taught by `learn`, from the folder `model`.
+
+    `thresholds` has, for each question that got one, the certainty to give `Escalate`. Any other
+    question, or one that was changed, is `Unsupported`, and a text of over 512 tokens a
+    `ValidationError`. Raises `ValueError` if the folder holds no such model.
+    """
+
+    def __init__(self, model: str | os.PathLike[str]) -> None:
+        with needs_extra("learn"):
+            from minos_local._learned import encoder, folder
+        self._model, self._digest = folder.load(Path(model).expanduser())
+        self._encoder_for, self._probe = encoder.encoder_for, folder.PROBE
+        self._encoder: encoder.Encoder | None = None
+        self.metadata = Metadata("learned", None, Path(model).absolute().name)
+        heads = self._model.about.heads
+        self.thresholds: Mapping[str, float] = {
+            n: h.threshold for n, h in heads.items() if h.threshold
+        }
+
+    @property
+    def identity(self) -> bytes:
+        return b"learned" + self._digest
+
+    def load(self) -> Any:
+        """Download and load the encoder now. Raises `UnsupportedError` if that fails."""
+        if self._encoder is None:
+            found = self._encoder_for(self._model.about.encoder)
+            now, then = (
+                found.embed([found.tokenize(self._probe) or []]),
+                self._model.arrays["probe"],
+            )
+            if now.shape != then.shape or (now * then).sum() < _SAME_ENCODER:
+                problem = f"the encoder {self._model.about.encoder!r} has changed, so learn again"
+                raise UnsupportedError(problem, code="model_unavailable")
+            self._encoder = found
+        return self._encoder
+
+    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        state = runtime.state_json(request)
+        if not isinstance(state, bytes):
+            return state
+        if request.images:
+            return UnsupportedError(failures=[Failure("MIN206", None, "it takes no images")])
+        questions = request.questions
+        spreads = yield from self._ask(questions, msgspec.json.decode(state))
+        answers = {name: _answer(question, spreads[name]) for name, question in questions.items()}
+        return DecisionResponse(questions, answers, provider="learned", model=self.metadata.model)
+
+    def evaluate_raw(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[dict[str, Any] | DecisionError]:
+        questions = QuestionSet.from_wire(request.body["questions"], warn=False)
+        spreads = yield from self._ask(questions, request.body["state"])
+        answers = {
+            name: _on_the_wire(question, spreads[name]) for name, question in questions.items()
+        }
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        return {"model": self.metadata.model, "answers": answers, "usage": usage}
+
+    def list_models(
+        self, request: ServiceRequest, runtime: Runtime
+    ) -> Flow[list[Model] | DecisionError]:
+        taught = ", ".join(self._model.about.heads)
+        return finished([Model(self.metadata.model or "", f"Learned from labels for: {taught}")])
+
+    def _ask(self, questions: QuestionSet, state: object) -> Flow[dict[str, dict[str, float]]]:
+        heads = self._model.about.heads
+        failures = [
+            Failure(
+                "untaught",
+                name,
+                "it has changed since it was taught" if name in heads else "it was not taught",
+            )
+            for name, wire in questions.to_wire().items()
+            if name not in heads or heads[name].question != wire
+        ]
+        if failures:
+            raise UnsupportedError(failures=failures)
+        spreads: dict[str, dict[str, float]] = yield Invoke(
+            self._decide, (list(questions), text_of(state))
+        )
+        return spreads
+
+    def _decide(self, names: list[str], text: str) -> dict[str, dict[str, float]]:
+        encoder, model = self.load(), self._model
+        if (ids := encoder.tokenize(text)) is None:
+            problem = (
+                f"the text is longer than the {encoder.most_tokens} tokens that the encoder reads"
+            )
+            raise ValidationError(problem, code="max_tokens_exceeded")
+        vector = encoder.embed([ids])
+        is_strange = model.likeness(vector) < model.about.least_likeness
+        return {
+            name: dict(
+                zip(
+                    model.about.heads[name].classes,
+                    model.spreads(name, vector, is_strange)[0].tolist(),
+                    strict=True,
+                )
+            )
+            for name in names
+        }
+
+
+def _answer(question: Question[Any], spread: dict[str, float]) -> Any:
+    """Its confidence is the calibrated probability of its pick."""
+    if question.kind == "noul":
+        return spread["true"]
+    shares: Any = {
+        option: spread[key] for option, key in zip(question.options, question.criteria, strict=True)
+    }
+    pick = max(shares, key=shares.get)
+    if question.kind == "choice":
+        return Choice(pick, shares[pick], shares)
+    return Score(pick, shares[pick], shares, _expected(spread))
+
+
+def _on_the_wire(question: Question[Any], spread: dict[str, float]) -> dict[str, Any]:
+    if question.kind == "noul":
+        return {"type": "noul", "noul": spread["true"]}
+    pick = max(spread, key=spread.__getitem__)
+    answer = {"type": question.kind, "confidence": spread[pick], "probabilities": spread}
+    if question.kind == "choice":
+        return answer | {"choice": pick}
+    return answer | {"score": _expected(spread), "legend": question.criteria}
+
+
+def _expected(spread: dict[str, float]) -> float:
+    return min(sum(int(level) * share for level, share in spread.items()), len(spread) - 1.0)

@@ -1,0 +1,184 @@
+import glob
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import date
+
+import pytest
+
+from minos_client import Client
+from minos_core import QuestionSet, Record, Shadow, score
+from minos_core.testing import FakeProvider
+from minos_data import Records, compare
+from tests.support.programs import Program, free_port, need, python
+from tests.support.server import wait_for
+from tests.support.tickets import FAKE_ANSWERS, Mood, Team, Ticket
+
+WORKER = """
+import sys
+from minos_client import Client
+from minos_core import Record
+from minos_core.testing import FakeProvider
+from minos_data import Records
+from tests.support.tickets import FAKE_ANSWERS, Ticket
+records = Records(sys.argv[1])
+client = Client(FakeProvider(**FAKE_ANSWERS), stages=[Record(records)])
+for number in range(300):
+    client.evaluate(Ticket, "text", context={"id": f"{sys.argv[2]}{number}"})
+    if number % 50 == 0:
+        records.confirm(f"{sys.argv[2]}{number}", {"team": "sales"})
+"""
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or need("initdb")
+    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if as_user:
+            shutil.chown(folder, "nobody")
+        options, port = {"cwd": folder, "stderr": subprocess.DEVNULL, **as_user}, free_port()
+        setup = [initdb, "-D", "data", "-U", "minos", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(setup, check=True, stdout=subprocess.DEVNULL, **options)
+        server = [initdb.replace("initdb", "postgres"), "-D", "data", "-p", port, "-k", folder]
+        with Program([*server, "-h", "127.0.0.1", "-F"], port, **options) as running:
+            ready = [
+                initdb.replace("initdb", "pg_isready"),
+                "-q",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(port),
+            ]
+            wait_for(lambda: subprocess.call(ready) == 0)
+            yield f"postgresql://minos@127.0.0.1:{port}/"
+            running.process.send_signal(3)  # SIGQUIT, which ends its children too
+            running.process.wait()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "decisions.db")
+    import psycopg
+
+    url, name = request.getfixturevalue("postgres"), f"t{time.time_ns()}"
+    with psycopg.connect(url + "postgres", autocommit=True) as database:
+        database.execute(f"CREATE DATABASE {name}")
+    return url + name
+
+
+@pytest.fixture
+def records(location):
+    with Records(location) as opened:
+        yield opened
+
+
+def decide(sink, *calls, questions=Ticket, answers=FAKE_ANSWERS, shadow=None):
+    with Client(FakeProvider(**answers), stages=[Record(sink, shadow=shadow)]) as client:
+        for id_, subject, state in calls:
+            client.evaluate(questions, state, context={"id": id_, "subject": subject})
+
+
+class Held(list):
+    write = list.extend
+
+
+def test_a_decision_comes_back_as_it_was(records):
+    decide(
+        held := Held(), ("T-1", "ann", {"text": "a\0b", "n": 2**70}), ("x" * 9000, "\0\ud83d", "b")
+    )
+    records.write(held)
+    assert (records.get("T-1"), records.get("none"), records.get("x" * 9000).state) == (
+        held[0],
+        None,
+        "b",
+    )
+
+
+def test_several_processes_write_at_once(location):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: python("-c", WORKER, location, name), "abc"))
+    with Records(location) as records:
+        found = list(records)
+    assert (len({each.id for each in found}), sum(bool(each.labels) for each in found)) == (900, 18)
+
+
+def test_outcomes_are_checked_now_or_when_they_meet_and_never_dropped(records):
+    records.confirm("T-1", {"team": "legal", "mood": Mood.PLEASED, "other": 1}, signal="reopened")
+    decide(records, ("T-1", None, "a"))
+    early = records.get("T-1")
+    assert (early.labels, list(early.rejected)) == ({"mood": "pleased"}, ["team", "other"])
+    records.confirm("T-1", {"team": Team.SALES, "is_urgent": "No"})
+    records.confirm("T-1", {"team": "Technical"})
+    for wrong in ({"team": "legal"}, {"teem": "sales"}, {"team": None}, {}):
+        with pytest.raises(ValueError, match=r"unknown label|no question|blank|give"):
+            records.confirm("T-1", wrong)
+    later = records.get("T-1")
+    assert later.labels == {"mood": "pleased", "team": "technical", "is_urgent": False}
+    assert (later.signals, list(later.rejected)) == (["reopened"], ["other"])
+
+
+def test_a_level_is_confirmed_by_its_index_or_its_text(records):
+    stars = QuestionSet({"q": score("Stars?", list("123"))})
+    decide(records, ("a", None, "a"), ("b", None, "b"), questions=stars, answers={"q": 0})
+    records.confirm("a", {"q": 2})
+    records.confirm("b", {"q": "2"})
+    assert [each.labels["q"] for each in records] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "which", [{"subject": "ann"}, {"id": "T-0"}, {"before": date(2100, 1, 1)}], ids=str
+)
+def test_what_is_erased_is_gone_and_does_not_come_back(records, tmp_path, which):
+    others = [(f"o{n}", "bob", "kept " * 40) for n in range(300)]
+    decide(records, *others[:150], ("T-0", "ann", "zq7secret " * 900), *others[150:])
+    shadow = Shadow(FakeProvider(**FAKE_ANSWERS), max_per_day=9)
+    decide(queued := Held(), ("T-0", "ann", "zq7secret"), shadow=shadow)
+    records.confirm("T-0", signal="zq7secret")
+    assert records.erase(**which) == (301 if "before" in which else 1)
+    records.write(queued)
+    assert (records.get("T-0"), len(queued)) == (None, 2)
+    assert [path for path in tmp_path.iterdir() if b"zq7secret" in path.read_bytes()] == []
+    decide(records, ("T-0", "ann", "a new ticket"))
+    assert (records.get("T-0").state, records.get("T-0").signals) == ("a new ticket", [])
+
+
+def test_the_exports_are_the_reports(records, location, tmp_path):
+    candidate = FakeProvider(**FAKE_ANSWERS | {"team": Team.SALES})
+    shadow = Shadow(candidate, max_per_day=20, concurrency=99)
+    decide(records, ("0", None, "asked twice"))
+    decide(records, *((str(n), None, f"text {n}") for n in range(30)), shadow=shadow)
+    for number in range(30):
+        records.confirm(number, {"team": "sales"})
+    for name, more in (("live.parquet", ()), ("shadow.csv", ("--shadow",))):
+        python("-m", "minos_cli", "records", "export", location, "-o", tmp_path / name, *more)
+    found = compare(
+        Ticket, tmp_path / "live.parquet", tmp_path / "shadow.csv", {"team": "team_label"}, "id"
+    )
+    assert (found.rows, found.only_a, found.questions["team"].difference) == (20, 10, 1)
+    erasing = "-m", "minos_cli", "records", "erase", location
+    assert python(*erasing, "--id", "0").stdout == "Erased 2 decisions\n"
+    assert python(*erasing, "--before", "2000-01-01").stdout == "Erased 0 decisions\n"
+    assert "such as 2026" in python(*erasing, "--before", "1/2/26", check=False).stderr
+
+
+def test_a_file_is_private_and_has_a_version(tmp_path):
+    Records(path := tmp_path / "d.db")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE minos_format SET version = version + 1")
+    (tmp_path / "junk.db").write_text("no database" * 99)
+    for location, words in (
+        (path, "format 2"),
+        (tmp_path / "junk.db", "cannot open"),
+        ("mysql://x", "SQLite file"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            Records(location)
