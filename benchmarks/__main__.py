@@ -37,7 +37,7 @@ def main() -> None:
     print(", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     for part in arguments.parts or PARTS:
         results = import_module(f"benchmarks.{part}").run(QUICK if arguments.quick else FULL)
-        if part in ("jobs", "hedging", "calls") and arguments.chart:
+        if part in ("jobs", "calls") and arguments.chart:
             getattr(import_module("benchmarks.chart"), f"draw_{part}")(results, arguments.chart)
 
 

@@ -16,7 +16,7 @@ class Outage:
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def is_paused(self, now: float) -> bool:
         retry_at = self._retry_at

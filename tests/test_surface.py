@@ -88,7 +88,8 @@ client = Client(TypeSafe(api_key="key", base_url=sys.argv[1]))
 client.evaluate(QuestionSet({"is_urgent": noul("Urgent?")}), "text")
 print(*sys.modules)
 """
-    loaded = set(python("-c", program, server.url).stdout.split())
+    unmeasured = {"COVERAGE_PROCESS_CONFIG": ""}  # coverage imports sqlite3
+    loaded = set(python("-c", program, server.url, env=unmeasured).stdout.split())
     assert loaded & {"anyio", "asyncio", "opentelemetry", "numpy", "redis", "sqlite3"} == set()
 
 

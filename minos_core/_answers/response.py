@@ -29,6 +29,9 @@ class Source(Struct, frozen=True, gc=False):
     cause: str | None = None
     method: str | None = None
 
+    def __repr__(self) -> str:
+        return f"Source({', '.join(f'{name}={value!r}' for name, value in _plain(self).items())})"
+
 
 class Origin(Struct, frozen=True, gc=False, array_like=True):
     """All of a response but its answers. The order of fields is part of the cache's format."""

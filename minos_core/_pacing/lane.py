@@ -110,6 +110,8 @@ class Lane:
                 self.limiter._schedule.note_failure(error, now)
 
     def _patience_with(self, error: DecisionError, has_spare: bool) -> float:
+        if has_spare and error.code == CIRCUIT_OPEN:
+            return 0.0
         if isinstance(error, RateLimitedError):
             return self._patience * _FOR_A_WINDOW
         if not self.is_down:

@@ -9,7 +9,6 @@ from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, Sleep
 from minos_core._errors import (
-    CIRCUIT_OPEN,
     DecisionError,
     RateLimitedError,
     is_refusal,
@@ -139,8 +138,6 @@ class Pace:
                 lane.succeeded(number)
                 if not lane.is_broken:  # or an answer from before the outage would end the stall
                     report(outcome, reply)
-                return outcome
-            if outcome.code == CIRCUIT_OPEN and self._has_spare(outcome):
                 return outcome
             # A row that has failed before, while others succeed, says little of the provider.
             if row.failures == 0 or lane.is_down or isinstance(outcome, RateLimitedError):

@@ -42,18 +42,21 @@ def assemble_chain(
         cast(Remembers, s) for s in (*stages[:place], route) if hasattr(s, "_memory_of")
     ]
     retries_at = next((i for i in range(place, len(stages)) if _is_plain_retries(stages[i])), None)
-    for fallback in fallbacks:
+    memories = [
+        memory
+        for fallback in fallbacks
         # In a batch the last provider is waited for, which is the pacer's job.
-        if (memory := fallback._memory_of(provider.metadata)) and (
-            fallback._has_spare or not runtime._pace
-        ):
-            joined.insert(place if retries_at is None else retries_at + 1, memory)
-    if runtime._pace is not None:
-        retries = None if retries_at is None else joined.pop(retries_at)
+        if (memory := fallback._memory_of(provider.metadata))
+        and (fallback._has_spare or runtime._pace is None)
+    ]
+    at = place if retries_at is None else retries_at
+    if runtime._pace is None:
+        at += retries_at is not None
+        joined[at:at] = memories
+    else:  # a provider that is passed over must not set the pace
+        retries = None if retries_at is None else joined.pop(at)
         falls_back = next((each._falls_back for each in fallbacks if each._has_spare), None)
-        joined.insert(
-            place if retries_at is None else retries_at, runtime._pace(retries, falls_back)
-        )
+        joined[at:at] = [*memories, runtime._pace(retries, falls_back)]
     if runtime._meter is not None:
         joined.append(runtime._meter(stages))
     if type(provider).split is not Provider.split:

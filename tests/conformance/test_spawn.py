@@ -136,7 +136,7 @@ def test_cancelling_the_caller_ends_its_children_and_theirs(make, server):
     with pytest.raises(CancelledError):
         call.result()
     wait_for(lambda: all(task.done.is_set for task in tasks) and not server.open)
-    wait_for(lambda: not limiter._permits)
+    wait_for(lambda: not limiter._holders)
     assert len(tasks) == 3
 
 

@@ -15,7 +15,8 @@ _SETTLE, _AT_RATE, _LONGEST_SETTLE = 1.8, 20.0, 2.2
 # A success moves the curve on by its share of a second, but by no more than this. At a low rate a
 # refusal costs more, so the limit is tried less often.
 _MOST_PER_SUCCESS = 0.1
-# The first estimate is rough, so from there the pace doubles in this many seconds.
+# The first estimate is rough, so from there the pace doubles in this many seconds, or in two
+# successes if those take longer.
 _DOUBLING = 0.7
 # A pause in the job makes the measure too low, so one cut takes at most half.
 _DEEPEST_CUT = 0.5
@@ -57,11 +58,10 @@ class RateFinder:
             return
         self._has_succeeded = True
         if is_wanted and self.rate < math.inf:
-            step = min(1 / self.rate, _MOST_PER_SUCCESS)
-            self._climbed += step
             if self._is_rough:
-                self.rate *= 2 ** (step / _DOUBLING)
+                self.rate *= 2 ** min(1 / self.rate / _DOUBLING, 0.5)
             else:
+                self._climbed += min(1 / self.rate, _MOST_PER_SUCCESS)
                 self.rate = self._measured * (
                     1 + (1 - _UNDER) * (self._climbed / self._settle - 1) ** 3
                 )

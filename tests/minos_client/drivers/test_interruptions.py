@@ -39,6 +39,7 @@ def interrupted(call, at):
         is_place = event == "c_return" or (
             event == "call" and not frame.f_code.co_flags & CO_GENERATOR
         )
+        is_place &= getattr(argument, "__name__", "") != "__enter__"  # nor does `with`
         if is_place and is_ours and next(places) == at:
             raise KeyboardInterrupt
 

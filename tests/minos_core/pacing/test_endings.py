@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from benchmarks.servers import Bucket, Unlimited, Verdict
-from minos_core import Cache, Fallback, Retries, TypeSafe, standard_stages
+from minos_core import Cache, CircuitBreaker, Fallback, Retries, TypeSafe, standard_stages
 from tests.support.simulation import World
 
 TIMEOUT = 200  # as a status: a reply that comes too late
@@ -166,3 +166,15 @@ def test_a_key_that_stops_working_ends_the_batch(status, concurrency):
     batch = run(world, map(str, count()), concurrency=concurrency)
     assert (batch.raised.status, len(batch.outcomes), batch.lost) == (status, 30, [])
     assert len(world.sent) <= 30 + 32
+
+
+@pytest.mark.parametrize("status", [502, 503])
+@pytest.mark.parametrize("breaker", [None, CircuitBreaker])
+def test_a_dead_first_provider_does_not_slow_the_spare(status, breaker):
+    stages = standard_stages(routing=[Fallback(SPARE)], breaker=breaker and breaker())
+    batch = run(failing(lambda row, now: True, status), 3000, stages=stages)
+    assert (batch.lost, batch.ended_at < 11) == ([], True), batch.ended_at
+
+
+def test_a_job_that_is_refused_at_its_start_soon_gets_up_to_speed():
+    assert run(failing(lambda row, now: now < 5, 429, server=Bucket(50)), 1000).ended_at < 31

@@ -45,7 +45,9 @@ def test_a_report_agrees_with_the_libraries(seed):
     )
 
     matrix = confusion_matrix(labels, answers, labels=range(4)) * (1 - np.eye(4))
-    assert all(matrix[int(each.label), int(each.answer)] == each.count for each in report.confusions)
+    assert all(
+        matrix[int(each.label), int(each.answer)] == each.count for each in report.confusions
+    )
     assert report.confusions[0].count == matrix.max()
 
     for point in report.thresholds[::9]:
