@@ -17,7 +17,10 @@ _NO_TIMEOUT = aiohttp.ClientTimeout()  # aiohttp's own would round a long one up
 
 
 class AsyncClient(minos_client.AsyncClient):
-    """`minos_client.AsyncClient` over aiohttp. `http` lends it the app's own session."""
+    """`minos_client.AsyncClient` over aiohttp. `http` lends it the app's own session.
+
+    That is never closed or altered. One of another type raises `ValueError`.
+    """
 
     def __init__(
         self,

@@ -20,8 +20,21 @@ from minos_cli._terminal import CALL_FAILED, WRONG_INPUT, Stop, notice
 from minos_core import DecisionError, InvalidQuestionsError, __version__
 from minos_data import TableError
 
+_BY_PURPOSE = {
+    "Get answers": ("ask", "run"),
+    "Find out how far to trust them": ("eval", "compare", "records"),
+    "Models": ("models", "learn", "serve"),
+}
+
 
 class _App(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for purpose, names in _BY_PURPOSE.items():
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(f"{n:8}", self.commands[n].get_short_help_str(70)) for n in names]
+                )
+
     def invoke(self, ctx: click.Context) -> Any:
         warnings.showwarning = lambda message, *where, **more: notice(f"Warning: {message}")
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters

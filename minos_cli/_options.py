@@ -16,10 +16,13 @@ POSITIVE = click.FloatRange(0, min_open=True)
 SHARE = click.FloatRange(0, 1, min_open=True)
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
+def _section(title: str, *decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Options that `--help` lists together."""
+
+    def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
+            command.__click_params__[-1].section = title
         return command
 
     return decorate
@@ -54,7 +57,8 @@ def label_option(*, required: bool) -> Callable[[F], F]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-provider_options = together(
+provider_options = _section(
+    "Who answers",
     click.option(
         "--provider",
         type=click.Choice(_PROVIDERS, case_sensitive=False),
@@ -78,7 +82,8 @@ column_option = click.option(
     multiple=True,
     help="What to send. May be repeated. Default: the whole row.",
 )
-selection_options = together(
+selection_options = _section(
+    "What is sent",
     column_option,
     click.option("--limit", type=click.IntRange(1), help="Use only the first rows."),
     click.option(
@@ -88,7 +93,8 @@ selection_options = together(
 format_option = click.option(
     "--format", type=click.Choice(_FORMATS), help="For - or a name that does not say."
 )
-table_options = together(
+table_options = _section(
+    "How the file is read",
     format_option,
     click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the first."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8."),
@@ -100,7 +106,8 @@ table_options = together(
     ),
     click.option("--no-header", is_flag=True, help="The columns are called 1, 2 and so on."),
 )
-job_options = together(
+job_options = _section(
+    "Cost and pace",
     click.option("--dry-run", is_flag=True, help="Send nothing; show what would be, and its cost."),
     click.option("--max-cost", type=POSITIVE, metavar="USD", help="Stop once this is spent."),
     click.option(

@@ -192,7 +192,11 @@ _TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, Deci
 
 
 def is_transient(error: DecisionError) -> bool:
-    """Whether the same request may well succeed later: what `Retries` retries by default."""
+    """Whether the same request may well succeed later: what `Retries` retries by default.
+
+    True for 408, 429, 5xx, network faults and timeouts, unless the server says that trying again
+    is useless, or the quota or the budget is spent.
+    """
     if error.code in LASTING_CODES or error._is_lasting:
         return False
     if error._is_transient is not None:

@@ -57,7 +57,11 @@ class ViewOptions(TypedDict, total=False):
 
 
 class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
-    """Turns calls into flows. Drive one with `next` and `send`; its return value is the outcome."""
+    """Turns calls into flows. Drive one with `next` and `send`; its return value is the outcome.
+
+    The arguments are those of `minos_client.Client`, but for the transport. It is also how a routed
+    provider gets stages of its own. A wrong setting raises `ValueError`.
+    """
 
     def __init__(
         self,

@@ -41,7 +41,11 @@ def whole(name: str, value: int, least: int = 1, most: float = math.inf) -> int:
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Bounds on a reply's decoded size, a state's nesting and the requests open per endpoint."""
+    """Bounds on a reply's decoded size, a state's nesting and the requests open per endpoint.
+
+    A larger reply is an `InvalidResponseError`, a deeper state a `ValidationError`, and further
+    requests wait their turn. A wrong value raises `ValueError`.
+    """
 
     max_response_bytes: int = DEFAULT_MAX_RESPONSE_BYTES
     max_depth: int = 60

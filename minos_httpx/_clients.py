@@ -9,7 +9,10 @@ from minos_httpx._transports import AsyncHttpxTransport, HttpxTransport
 
 
 class Client(minos_client.Client):
-    """`minos_client.Client` over httpx. `http` lends it the app's own `httpx.Client`."""
+    """`minos_client.Client` over httpx. `http` lends it the app's own `httpx.Client`.
+
+    That is never closed or altered. One of another type raises `ValueError`.
+    """
 
     def __init__(
         self,
@@ -25,7 +28,10 @@ class Client(minos_client.Client):
 
 
 class AsyncClient(minos_client.AsyncClient):
-    """`minos_client.AsyncClient` over httpx. `http` lends it the app's own `httpx.AsyncClient`."""
+    """`minos_client.AsyncClient` over httpx. `http` lends it the app's own `httpx.AsyncClient`.
+
+    That is never closed or altered. One of another type raises `ValueError`.
+    """
 
     def __init__(
         self,

@@ -21,7 +21,10 @@ _CHUNK = 64 * 1024
 
 
 class Client(minos_client.Client):
-    """`minos_client.Client` over requests. `http` lends it the app's own session."""
+    """`minos_client.Client` over requests. `http` lends it the app's own session.
+
+    That is never closed or altered. One of another type raises `ValueError`.
+    """
 
     def __init__(
         self,

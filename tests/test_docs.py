@@ -31,8 +31,8 @@ def test_the_examples_run_in_order(page, folder, request, monkeypatch):
     program, text = "\n".join(blocks(page, "python")), page.read_text("utf-8")
     if "REDIS_URL" in program:
         monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
-    if "Local(" in program or "--provider local" in "".join(commands(page)):
-        request.getfixturevalue("small_model")
+    if "Local(" in program:  # the smaller model, which the other tests have fetched
+        program = program.replace("Local()", f"Local({request.getfixturevalue('small_model')!r})")
     if "minos learn" in "".join(blocks(page, "sh")):
         request.getfixturevalue("encoder")
 
@@ -59,6 +59,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"{page.name})" not in readme] == []
+def test_every_page_is_listed():
+    lists = "".join((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/index.md"))
+    assert [page.name for page in PAGES[1:] if f"{page.name})" not in lists] == []

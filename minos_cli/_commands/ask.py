@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from minos_cli._clients import make_client
+from minos_cli._help import command
 from minos_cli._options import json_option, provider_options
 from minos_cli._questions import load_questions
 from minos_cli._terminal import MOST_BARS, bar, console, label, print_json
@@ -15,7 +16,7 @@ from minos_client import Client
 from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
 
 
-@click.command()
+@command('ask ticket.toml "Our site is down!"')
 @click.argument("questions")
 @click.argument("text", required=False)
 @click.option(

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import minos_data
+from minos_cli._help import command
 from minos_cli._options import json_option, label_option, table_arguments, table_options
 from minos_cli._questions import load_questions
 from minos_cli._terminal import console, print_json
@@ -13,9 +14,7 @@ from minos_cli._terminal import console, print_json
 _ROWS_SHOWN = 10
 
 
-@click.command(
-    epilog="Example: minos compare ticket.toml old.csv new.csv --key id --label team=want"
-)
+@command("compare ticket.toml old.csv new.csv --key id --label team=want")
 @click.argument("questions")
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from minos_cli._clients import concurrency_for, make_job_client
+from minos_cli._help import command
 from minos_cli._options import (
     SHARE,
     job_options,
@@ -54,9 +55,7 @@ _NO_REPORT = Report(
 Targets = tuple[float | None, float | None]
 
 
-@click.command(
-    "eval", epilog="Example: minos eval ticket.toml labelled.csv --column text --label team=team"
-)
+@command("eval ticket.toml labelled.csv --column text --label team=team", "eval")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @label_option(required=True)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import minos_local
+from minos_cli._help import command
 from minos_cli._options import (
     SHARE,
     column_option,
@@ -20,9 +21,7 @@ from minos_cli._terminal import console, print_json
 _CLASSES_SHOWN = 12
 
 
-@click.command(
-    epilog="Example: minos learn ticket.toml labelled.csv --column text --label team=team -o model"
-)
+@command("learn ticket.toml labelled.csv --column text --label team=team -o model")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FOLDER")

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import click
 import msgspec
 from rich.table import Column, Table
 
 from minos_cli._clients import make_client
+from minos_cli._help import command
 from minos_cli._options import json_option, provider_options
 from minos_cli._terminal import console, print_json
 from minos_client import Client
 
 
-@click.command()
+@command("models --provider openrouter")
 @json_option
 @provider_options
 def models(as_json: bool, **options: Any) -> None:

@@ -11,6 +11,7 @@ import click
 from rich.table import Table as Grid
 
 from minos_cli._clients import concurrency_for, make_job_client
+from minos_cli._help import command
 from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import (
     job_options,
@@ -40,7 +41,7 @@ _OBJECTS_PER_COLLECTION = 20_000
 _GOES_ON = "finished rows are saved, and the same command goes on from there"
 
 
-@click.command(epilog="Example: minos run ticket.toml tickets.csv -o triaged.csv --column text")
+@command("run ticket.toml tickets.csv -o triaged.csv --column text")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @click.option(

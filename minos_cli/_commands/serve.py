@@ -5,12 +5,13 @@ import socket
 
 import click
 
+from minos_cli._help import command
 from minos_cli._terminal import notice
 from minos_core.authoring import needs_extra
 from minos_local import Learned, Local
 
 
-@click.command()
+@command("serve --port 8000")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),

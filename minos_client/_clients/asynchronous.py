@@ -22,7 +22,10 @@ Q = TypeVar("Q", bound=Questions)
 
 
 class AsyncClient(BaseClient[AsyncDriver]):
-    """Asks a decision model on asyncio, uvloop or trio. Tasks and event loops may share one."""
+    """Asks a decision model on asyncio, uvloop or trio. Tasks and event loops may share one.
+
+    It has the arguments, methods and errors of `Client`.
+    """
 
     _send_method = "asend"
     _driver_class = AsyncDriver
@@ -36,7 +39,13 @@ class AsyncClient(BaseClient[AsyncDriver]):
         self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
     ) -> DecisionResponse: ...
     async def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
-        """Ask `questions` about `state`. A failure raises its `DecisionError`."""
+        """Ask `questions` about `state`, which is text or anything like JSON.
+
+        A `Questions` class gives an instance of itself, and a `QuestionSet` a `DecisionResponse`.
+        `model` overrides the provider's, `images` go with the state, `deadline` is in seconds and
+        covers every wait, and `context` is for the stages alone. A failure raises its
+        `DecisionError`.
+        """
         outcome = await self._driver.run(self._pipeline.evaluate(questions, state, **options))
         if isinstance(outcome, DecisionError):
             raise outcome

@@ -20,7 +20,13 @@ Q = TypeVar("Q", bound=Questions)
 
 
 class Client(BaseClient[BlockingDriver]):
-    """Asks a decision model, and blocks for the answer. Threads may share one."""
+    """Asks a decision model, and blocks for the answer. Threads may share one.
+
+    `provider` is who answers: TypeSafe by default. `timeout` is in seconds for one attempt.
+    `retries`, `cache` and `limiter` tune the standard stages, and `stages` replaces them all.
+    `limits` bounds replies, states and connections. `transport` is another way to send, and `clock`
+    and `random` are for tests. A wrong setting raises `ValueError`.
+    """
 
     _send_method = "send"
     _driver_class = BlockingDriver
@@ -32,7 +38,13 @@ class Client(BaseClient[BlockingDriver]):
         self, questions: QuestionSet, state: object, **options: Unpack[CallOptions]
     ) -> DecisionResponse: ...
     def evaluate(self, questions: Any, state: object, **options: Unpack[CallOptions]) -> Any:
-        """Ask `questions` about `state`. A failure raises its `DecisionError`."""
+        """Ask `questions` about `state`, which is text or anything like JSON.
+
+        A `Questions` class gives an instance of itself, and a `QuestionSet` a `DecisionResponse`.
+        `model` overrides the provider's, `images` go with the state, `deadline` is in seconds and
+        covers every wait, and `context` is for the stages alone. A failure raises its
+        `DecisionError`.
+        """
         outcome = self._driver.run(self._pipeline.evaluate(questions, state, **options))
         if isinstance(outcome, DecisionError):
             raise outcome

@@ -52,7 +52,10 @@ class RedisBacked:
 
 
 class RedisStore(RedisBacked):
-    """Keeps cache entries in Redis. Takes a URL, or a redis-py client, blocking or async."""
+    """Keeps cache entries in Redis. Takes a URL, or a redis-py client, blocking or async.
+
+    Anything else raises `ValueError`. It connects on first use, and closes only what it opened.
+    """
 
     def __init__(self, url: str | Any) -> None:
         self._connect(url)

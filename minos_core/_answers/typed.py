@@ -12,7 +12,11 @@ from minos_core._questions.question_set import QuestionSet, check_questions
 
 
 class Questions(Serialisable):
-    """Subclass this with questions as attributes. On an instance each one is its answer."""
+    """Subclass this with questions as attributes. On an instance each one is its answer.
+
+    A subclass inherits its parent's questions, and defining one with a fault raises
+    `InvalidQuestionsError`. An instance's `response` has the model, the usage and the sources.
+    """
 
     __slots__ = ("_response",)
     __question_set__: ClassVar[QuestionSet | None] = None

@@ -10,7 +10,11 @@ MAX_RATE = 1e9
 
 
 class TokenBucket(QueuedLimiter, fixed="rate burst"):
-    """`rate` attempts a second, and up to `burst` at once after a lull (by default, a second's)."""
+    """`rate` attempts a second, and up to `burst` at once after a lull (by default, a second's).
+
+    Calls wait in order of arrival. Past `queue_limit` waiters, or if the wait would pass its
+    deadline, an attempt fails with `RateLimitedError`. A wrong setting raises `ValueError`.
+    """
 
     def __init__(
         self, rate: float, burst: int | None = None, *, queue_limit: int | None = None
@@ -36,7 +40,10 @@ class _Window(QueuedLimiter, fixed="limit window"):
 
 
 class FixedWindow(_Window):
-    """`limit` attempts per `window` seconds. A window opens with the first attempt in it."""
+    """`limit` attempts per `window` seconds. A window opens with the first attempt in it.
+
+    It waits and fails as `TokenBucket` does.
+    """
 
     def _delay(self, now: float, ahead: int) -> float:
         left = self._starts[0] + self.window - now if self._starts else 0.0
@@ -54,7 +61,10 @@ class FixedWindow(_Window):
 
 
 class SlidingWindow(_Window):
-    """At most `limit` attempts in any `window` seconds."""
+    """At most `limit` attempts in any `window` seconds.
+
+    It waits and fails as `TokenBucket` does.
+    """
 
     def _delay(self, now: float, ahead: int) -> float:
         rounds, place = divmod(ahead, self.limit)

@@ -17,7 +17,10 @@ IMAGE_FORMATS = frozenset({"png", "jpeg", "gif", "webp"})
 
 
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
-    """A provider's limits. None means no limit."""
+    """A provider's limits. None means no limit.
+
+    A request past them gives `UnsupportedError`, unsent. A wrong value raises `ValueError`.
+    """
 
     kinds: Set[str] = TEXT_KINDS
     max_questions: int | None = None

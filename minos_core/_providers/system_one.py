@@ -22,7 +22,12 @@ from minos_core._request import ServiceRequest
 
 
 class SystemOne(WholeSetProvider):
-    """Any server that speaks System One. It needs a `base_url` and reads no variable."""
+    """Any server that speaks System One. It needs a `base_url` and reads no variable.
+
+    `api_key` is sent as a bearer token, `model` is the default one, and `path` replaces the route
+    under `base_url`. `headers` and `extra_body` go with every request. `capabilities` says what the
+    server takes. A wrong setting raises `ValueError`, which never quotes the key.
+    """
 
     _profile = Profile(name="custom", capabilities=Capabilities())
     _state_field = "state"
@@ -99,7 +104,11 @@ def state_as_string(state: bytes) -> msgspec.Raw:
 
 
 class TypeSafe(SystemOne):
-    """TypeSafe's API. Reads `TYPESAFE_API_KEY`, `TYPESAFE_BASE_URL`, `TYPESAFE_DEFAULT_MODEL`."""
+    """TypeSafe's API. Reads `TYPESAFE_API_KEY`, `TYPESAFE_BASE_URL`, `TYPESAFE_DEFAULT_MODEL`.
+
+    Its arguments are those of `SystemOne`, and beat the variables, which are read from `env` or
+    the process. With no key it raises `ValueError`.
+    """
 
     _profile = Profile(
         name="typesafe",
@@ -123,7 +132,11 @@ class TypeSafe(SystemOne):
 
 
 class OpenRouter(SystemOne):
-    """OpenRouter's System One endpoint. Reads `OPENROUTER_API_KEY`."""
+    """OpenRouter's System One endpoint. Reads `OPENROUTER_API_KEY`.
+
+    Its arguments are those of `SystemOne`, and beat the variables, which are read from `env` or
+    the process. With no key it raises `ValueError`.
+    """
 
     _profile = Profile(
         name="openrouter",
@@ -140,7 +153,10 @@ class OpenRouter(SystemOne):
 
 
 class VllmSemanticRouter(SystemOne):
-    """A vLLM Semantic Router. It needs a `base_url` and a model, and reads no variable."""
+    """A vLLM Semantic Router. It needs a `base_url` and a model, and reads no variable.
+
+    Its arguments are those of `SystemOne`.
+    """
 
     _profile = Profile(
         name="vllm-sr",

@@ -87,7 +87,11 @@ def noul(
     false: Content | None = None,
     name: str | None = None,
 ) -> Question[Noul]:
-    """A yes/no question. `true` and `false` describe its two sides."""
+    """A yes/no question. `true` and `false` describe its two sides.
+
+    Each is text or JSON data, and one must be given. `name` replaces its name on the wire. The
+    answer is a `Noul`. A fault raises `InvalidQuestionsError` when its set is made.
+    """
     findings: Findings = []
     sides = {
         side: read_content(text, f"the {side} side", findings)
@@ -102,7 +106,11 @@ def noul(
 def choice(
     instructions: Content | None, options: Iterable[K], *, name: str | None = None
 ) -> Question[Choice[K]]:
-    """Pick one of `options`: an Enum, a mapping from key to description, or a list of keys."""
+    """Pick one of `options`: an Enum, a mapping from key to description, or a list of keys.
+
+    The answer is a `Choice`, whose value is the member or the key. `name` replaces its name on the
+    wire. A fault raises `InvalidQuestionsError` when its set is made.
+    """
     findings: Findings = []
     table = read_options(options, findings)
     criteria = dict(zip(table.keys, table.descriptions, strict=True))
@@ -124,12 +132,19 @@ def score(
 def score(
     instructions: Content | None, levels: Iterable[Any], *, name: str | None = None
 ) -> Question[Score[Any]]:
-    """Rate on `levels`, lowest first: an Enum, a mapping, or a list of descriptions."""
+    """Rate on `levels`, lowest first: an Enum, a mapping, or a list of descriptions.
+
+    The answer is a `Score`, whose value is the member, the key, or for a list the index. `name`
+    replaces its name on the wire. A fault raises `InvalidQuestionsError` when its set is made.
+    """
     findings: Findings = []
     table = read_levels(levels, findings)
     return Question("score", instructions, list(table.descriptions), table, name, findings)
 
 
 def box(instructions: Content | None, *, name: str | None = None) -> Question[Box]:
-    """Locate something in an image."""
+    """Locate something in an image.
+
+    The answer is a `Box`. A provider that has no such questions gives `UnsupportedError`.
+    """
     return Question("box", instructions, None, NO_OPTIONS, name, [])

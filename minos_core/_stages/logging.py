@@ -12,7 +12,11 @@ from minos_core._signals import events
 
 
 class Logging:
-    """Writes one record per call to the `minos` logger."""
+    """Writes one record per call to the `minos` logger.
+
+    A success is DEBUG, a failure WARNING, and an exception ERROR. No record holds a state, an
+    answer or a key.
+    """
 
     __slots__ = ()
 

@@ -11,7 +11,11 @@ from minos_core._signals.installed import is_listening
 
 
 class Telemetry:
-    """Gives each call one span and its metrics."""
+    """Gives each call one span and its metrics.
+
+    It follows whichever OpenTelemetry providers are installed, and costs nothing with none. No
+    signal holds a state, an answer or a key.
+    """
 
     __slots__ = ()
 

@@ -1,7 +1,10 @@
 import json
+import re
 
 import pytest
+from click.testing import CliRunner
 
+from minos_cli._app import app
 from minos_core import QuestionSet
 from tests.support.programs import QUESTIONS, ROOT, python
 from tests.support.server import http
@@ -83,3 +86,14 @@ def test_models(minos, server):
     server.default = http({"models": [{"name": "jev-latest", "release_date": "2026-09-10"}]})
     assert "jev-latest  2026-09-10" in minos("models").stdout
     assert json.loads(minos("models", "--json").stdout)["models"][0]["name"] == "jev-latest"
+
+
+def test_help_is_grouped_and_each_command_has_an_example(minos):
+    overview = minos("--help").stdout
+    assert sorted(re.findall(r"^  ([a-z]+)  ", overview, re.M)) == sorted(app.commands)
+    for name in [*app.commands.keys() - {"records"}, "records export", "records erase"]:
+        assert (
+            f"minos {name} "
+            in CliRunner().invoke(app, [*name.split(), "--help"]).output.split("Example")[1]
+        )
+    assert "Cost and pace:\n  --dry-run" in minos("run", "--help").stdout

@@ -1,0 +1,22 @@
+"""Help that is grouped by purpose."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def command(example: str, name: str | None = None) -> Callable[[Callable[..., Any]], Command]:
+    """The mark in front keeps click from wrapping the example."""
+    return click.command(name, cls=Command, epilog=f"\b\nExample:\n  minos {example}")
