@@ -26,5 +26,5 @@ def _reset_all() -> None:
             reset(owner)
 
 
-if hasattr(os, "register_at_fork"):
+if hasattr(os, "register_at_fork"):  # pragma: no branch (all but Windows)
     os.register_at_fork(after_in_child=_reset_all)

@@ -40,6 +40,12 @@ class Context(Mapping[str, Any]):
         return f"Context({', '.join(map(str, self))})"
 
 
+class SplitContext(Context):
+    """One object that all the parts of a split call share."""
+
+    __slots__ = ()
+
+
 NO_CONTEXT = Context({})
 
 

@@ -20,6 +20,7 @@ _ROWS_SHOWN = 10
 @click.argument("b", type=click.Path(path_type=Path))
 @label_option(required=False)
 @click.option("--key", metavar="COLUMN", help="What pairs the rows. Default: their position.")
+@click.option("--prefix", default="", metavar="TEXT", help="The one that run had.")
 @json_option
 @table_options
 def compare(
@@ -27,7 +28,13 @@ def compare(
 ) -> None:
     """Compare two answered tables, A and B. Nothing is sent."""
     found = minos_data.compare(
-        load_questions(questions), a, b, labels, key, **table_arguments(options)
+        load_questions(questions),
+        a,
+        b,
+        labels,
+        key,
+        prefix=options["prefix"],
+        **table_arguments(options),
     )
     if options["as_json"]:
         print_json(found.to_dict())

@@ -115,7 +115,10 @@ def _check_files(options: dict[str, Any], *inputs: Path) -> None:
             _check_plot(path)
         elif flag == "mistakes":
             with tempfile.TemporaryDirectory() as folder:
-                _NO_REPORT.write_mistakes(Path(folder, path.name))
+                try:
+                    _NO_REPORT.write_mistakes(Path(folder, path.name))
+                except ValueError:
+                    raise ValueError(f"--mistakes {path}: name a table, such as .csv") from None
 
 
 def _save(report: Report, options: dict[str, Any], targets: Targets) -> None:
@@ -140,6 +143,8 @@ def _end(report: Report, tally: Tally | None, least: float | None) -> None:
         for name, question in report.questions.items()
         if least is not None and (question.accuracy or 0) < least
     ]
+    if tally is None and (failed := max(each.failed for each in report.questions.values())):
+        notice(f"Warning: {failed:,} labelled rows have no answer, and accuracy leaves them out")
     if under:
         raise Stop(f"accuracy is under {least:.1%}: {', '.join(under)}", STOPPED)
     if tally is not None and report.errors:

@@ -15,12 +15,6 @@ def records() -> None:
     """Export or erase recorded decisions. STORE is a SQLite file or a PostgreSQL URL."""
 
 
-def _open(store: str) -> "minos_data.Records":
-    if "://" not in store and not Path(store).is_file():
-        raise ValueError(f"{store}: no such file")
-    return minos_data.Records(store)
-
-
 @records.command(epilog="Example: minos records export decisions.db -o live.csv")
 @click.argument("store")
 @click.option(
@@ -32,7 +26,7 @@ def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
     """Write the decisions as a table for eval --answered and compare --key id."""
     if output.exists() and Path(store).exists() and output.samefile(store):
         raise ValueError(f"{output}: the output would overwrite the records; choose another name")
-    with _open(store) as opened:
+    with minos_data.Records(store, create=False) as opened:
         try:
             count = opened.export(output, shadow=shadow, format=format)
         except OSError as error:
@@ -53,7 +47,7 @@ def erase(store: str, subject: str | None, id_: str | None, before: str | None) 
         moment = None if before is None else datetime.fromisoformat(before)
     except ValueError:
         raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
-    with _open(store) as opened:
+    with minos_data.Records(store, create=False) as opened:
         console().print(
             f"Erased {opened.erase(subject=subject, id=id_, before=moment):,} decisions"
         )

@@ -71,16 +71,11 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     tally = _RunTally(asked, client.require(Budget), options["local_first"] is not None)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
+        arguments |= {"prefix": options["prefix"], "fresh": options["fresh"]}
         if options["dry_run"]:
-            if is_piped and source.suffix:
-                arguments["format"] = None  # it is the output's
-            show_plan(
-                plan(client, asked, source, None if options["fresh"] else output, **arguments)
-            )
+            show_plan(plan(client, asked, source, output, **arguments))
             return
-        arguments |= {
-            n: options[n] for n in ("prefix", "probabilities", "output_encoding", "fresh")
-        }
+        arguments |= {name: options[name] for name in ("probabilities", "output_encoding")}
         arguments["concurrency"] = concurrency_for(client, options)
         with tally:
             evaluate_file(client, asked, source, output, progress=tally, **arguments)

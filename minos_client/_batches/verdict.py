@@ -1,5 +1,6 @@
 """Tells an error that every row would meet from one that only looks like it."""
 
+import sys
 from typing import Any
 
 from minos_core import DecisionError, Questions
@@ -7,9 +8,9 @@ from minos_core.authoring import affects_every_call
 
 # A firewall, a guardrail or a size limit can give these to one row. The rest are about the account.
 _DOUBTFUL_STATUSES = (None, 301, 302, 307, 308, 402, 403, 404, 405)
+_SPENT = ("budget_exceeded", "no_price")
 _CERTAIN_CODES = (
-    "budget_exceeded",
-    "no_price",
+    *_SPENT,
     "model_not_found",
     "model_required",
     "model_unavailable",
@@ -29,6 +30,8 @@ class Verdict:
 
     def note(self, place: int, outcome: Any) -> None:
         if isinstance(outcome, DecisionError):
+            if outcome.code in _SPENT:  # which no later answer disproves
+                self.suspects[sys.maxsize] = outcome
             if place > self.last_answered and affects_every_call(outcome):
                 self.suspects[place] = outcome
             return

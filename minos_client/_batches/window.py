@@ -11,6 +11,7 @@ from minos_core.authoring import Pacer
 READ_AHEAD = 10_000
 # Finished rows wait for a slow consumer up to this many times the concurrency.
 _AHEAD_OF_THE_CONSUMER = 4
+_TO_TELL_AN_OUTAGE = 64  # rows that may be read, whatever `read_ahead` is, while all of them fail
 
 
 class Row:
@@ -60,7 +61,7 @@ class Window:
         return (
             self._has_input
             and not self.stop.is_set
-            and held < self._read_ahead
+            and (held < self._read_ahead or (held < _TO_TELL_AN_OUTAGE and pacer.needs_other_rows))
             and pacer.has_room(len(self.running))
             and not (self._is_ready() and held >= pacer.concurrency * _AHEAD_OF_THE_CONSUMER)
             and (not self._verdict.suspects or self._needs_another_witness())

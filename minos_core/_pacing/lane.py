@@ -3,7 +3,13 @@
 import math
 import threading
 
-from minos_core._errors import CIRCUIT_OPEN, DecisionError, RateLimitedError, is_refusal
+from minos_core._errors import (
+    CIRCUIT_OPEN,
+    DecisionError,
+    DecisionTimeoutError,
+    RateLimitedError,
+    is_refusal,
+)
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 
@@ -16,7 +22,10 @@ _WITH_A_SPARE = 0.3  # long enough to tell an outage from a stumble
 _FOR_A_WINDOW = 1.25
 # Waits that the server asks for use up no patience, but a server may ask for ever.
 _MOST_ASKED_WAITS = 120
-_PROBE_EVERY = 1.0
+# Once given up, it probes after this many seconds, or ever more rows further on, in case the
+# faults were those of a block of rows.
+_PROBE_EVERY, _STRIDE_GROWTH = 1.0, 2
+_MOST_LONE_REFUSALS = 4  # that named a wait
 _LONGEST_GAP = 10.0  # between attempts; beyond it the batch was idle, not waiting
 _REFUSAL_MEMORY = 50  # attempts in the running share of refusals
 
@@ -27,13 +36,25 @@ class Spell:
     def __init__(self, number: int, now: float, error: DecisionError) -> None:
         self.first = number
         self.error = error  # the latest
-        self.witnesses = 0
+        self.witnesses: dict[int, object] = {}  # the rows that failed, by identity
         self.waited = 0.0  # leaving out the waits that the server asked for
         self.is_given_up = False
-        self.probe_at = -math.inf
+        self._probe_at = -math.inf
+        self._stride, self._passed_over = 1.0, 0
         self._counted_until = now
         self._asked_waits = 0
         self._longest_gap = _LONGEST_GAP
+
+    def put_off_probing(self, now: float) -> None:
+        asked = self.error.retry_after
+        is_dear = asked or isinstance(self.error, DecisionTimeoutError)
+        self._probe_at = now + max(_PROBE_EVERY, asked or 0.0)
+        self._stride, self._passed_over = math.inf if is_dear else self._stride * _STRIDE_GROWTH, 0
+
+    def passes_over(self, now: float) -> bool:
+        """Whether a new row gets the error unsent. If not, it is a probe."""
+        self._passed_over += 1
+        return now < self._probe_at and self._passed_over <= self._stride
 
     def extend(self, error: DecisionError, started: float, now: float) -> None:
         self.error = error
@@ -63,7 +84,7 @@ class Lane:
     @property
     def is_down(self) -> bool:
         spell = self.spell
-        return spell is not None and spell.witnesses >= _WITNESSES
+        return spell is not None and len(spell.witnesses) >= _WITNESSES
 
     @property
     def is_broken(self) -> bool:
@@ -87,25 +108,29 @@ class Lane:
         error: DecisionError,
         span: tuple[float, float],
         *,
-        is_new_row: bool,
+        new_row: object,
         has_spare: bool,
     ) -> None:
-        """Attempt `number` met a fault or a refusal. `span` is when it started and ended."""
+        """Attempt `number` met a fault or a refusal. `span` is when it started and ended.
+
+        `new_row` stands for its row, if this is that row's first failure.
+        """
         now = span[1]
         with self._lock:
             self._is_alive |= isinstance(error, RateLimitedError)
-            if is_new_row and is_refusal(error):
+            if new_row is not None and is_refusal(error):
                 self.refused_share += (1 - self.refused_share) / _REFUSAL_MEMORY
             if number < self._last_success:
                 return
             spell = self.spell = self.spell or Spell(number, now, error)
             spell.extend(error, *span)
-            spell.witnesses += is_new_row
+            if new_row is not None and not self.is_down:
+                spell.witnesses[id(new_row)] = new_row
             spell.is_given_up |= spell.waited >= self._patience_with(error, has_spare)
             if spell.is_given_up:
                 self.limiter._schedule.end_stall(and_pause=True)
-                if is_new_row:  # or a few bad rows could condemn the rest untried
-                    spell.probe_at = now + max(_PROBE_EVERY, error.retry_after or 0.0)
+                if new_row is not None:  # or a few bad rows could condemn the rest untried
+                    spell.put_off_probing(now)
             elif self.is_broken:
                 self.limiter._schedule.note_failure(error, now)
 
@@ -120,9 +145,11 @@ class Lane:
             return min(self._patience, _WITH_A_SPARE)
         return self._patience if self._is_alive else min(self._patience, _SHORT_PATIENCE)
 
-    def is_worth_repeating(self, refusal: DecisionError) -> bool:
+    def is_worth_repeating(self, refusal: DecisionError, failures: int) -> bool:
         """False for a 503 that one row has met alone for long enough, with no other to ask."""
         spell = self.spell
         if spell is None or self.is_down or isinstance(refusal, RateLimitedError):
             return True
+        if refusal.retry_after and failures >= _MOST_LONE_REFUSALS:
+            return False
         return spell.waited < min(self._patience, _SHORT_PATIENCE)

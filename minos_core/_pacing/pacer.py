@@ -46,6 +46,7 @@ class Pacer:
         self._patience = positive("patience", patience, float("inf"))
         self._on_change = on_change
         self._limiters: list[Adaptive] = []
+        self._lanes: list[Lane] = []
         self._aside = 0
         self._is_held = False
         self._lock = threading.RLock()
@@ -58,6 +59,11 @@ class Pacer:
         for limiter in self._limiters:
             total += limiter._size
         return total if total < self._most else self._most
+
+    @property
+    def needs_other_rows(self) -> bool:
+        """Whether a provider seems down, so that rows from further on would help to tell."""
+        return any(lane.is_down for lane in self._lanes)
 
     def has_room(self, running: int) -> bool:
         """Whether to start another row beside the `running` that have not ended."""
@@ -76,7 +82,7 @@ class Pacer:
     ) -> Stage:
         limiter = Adaptive(concurrency=self._start, max_concurrency=self._most)
         self._limiters.append(limiter)
-        lane = Lane(limiter, self._patience)
+        self._lanes.append(lane := Lane(limiter, self._patience))
         return Pace(lane, retries, falls_back, self._stand_aside, self._on_start)
 
     def _on_start(self) -> None:

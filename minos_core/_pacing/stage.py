@@ -15,7 +15,7 @@ from minos_core._errors import (
     is_transient,
 )
 from minos_core._pacing.lane import Lane
-from minos_core._request import DecisionRequest, with_snapshot
+from minos_core._request import DecisionRequest, SplitContext, with_snapshot
 from minos_core._signals import events
 from minos_core._stages.rate_limit import with_reply
 from minos_core._stages.retries import Retries, fits
@@ -30,9 +30,11 @@ _LIKELIHOOD = 0.001, 0.4
 
 
 class _Row:
-    __slots__ = ("chance", "error", "failures", "retries", "successes_seen")
+    __slots__ = ("call", "chance", "error", "failures", "retries", "successes_seen")
 
-    def __init__(self) -> None:
+    def __init__(self, request: DecisionRequest) -> None:
+        # The parts of a split call are one row's, and so one witness.
+        self.call = request.context if type(request.context) is SplitContext else request
         self.error: DecisionError | None = None
         self.failures = 0
         self.retries = 0  # of those that `Retries` allows
@@ -61,7 +63,7 @@ class Pace:
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         if type(request.state) is not str:
             request = with_snapshot(request, inner.runtime.limits.max_depth)
-        row = _Row()
+        row = _Row(request)
         spell = self._lane.spell
         is_probe = self._retries is not None and spell is not None and spell.is_given_up
         outcome = yield from (self._probe if is_probe else self._attempt)(row, request, inner)
@@ -102,7 +104,7 @@ class Pace:
         if not retries._applies_to(error) or (spell is not None and spell.is_given_up):
             return False
         if is_refusal(error):
-            return row.chance > _BEYOND_CHANCE and lane.is_worth_repeating(error)
+            return row.chance > _BEYOND_CHANCE and lane.is_worth_repeating(error, row.failures)
         return row.retries < retries.max_retries or (lane.is_down and is_transient(error))
 
     def _probe(self, row: _Row, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -153,7 +155,9 @@ class Pace:
         lane = self._lane
         if is_transient(error):
             has_spare = self._has_spare(error)
-            lane.failed(number, error, span, is_new_row=row.failures == 0, has_spare=has_spare)
+            lane.failed(
+                number, error, span, new_row=None if row.failures else row.call, has_spare=has_spare
+            )
         elif error.status is not None:
             lane.succeeded(number)
             lane.limiter._schedule.end_stall()
@@ -167,7 +171,7 @@ class Pace:
         spell = self._lane.spell
         if spell is None or not spell.is_given_up or self._retries is None:
             return None
-        if row.error is None and now >= spell.probe_at:
+        if row.error is None and not spell.passes_over(now):
             return None
         return _copied(row.error or spell.error)
 

@@ -109,7 +109,7 @@ def _question(name: str, question: Question[Any]) -> dict[str, Any]:
         instructions = "\n".join(filter(None, [instructions, *lines]))
         return {"type": "predicate", "name": name, "instructions": instructions}
     wire: dict[str, Any] = {"type": kind, "name": name, "instructions": instructions}
-    if options.keys:
+    if options.keys:  # a box has none, if capabilities= lets one through
         field, label = ("choices", "value") if kind == "choice" else ("levels", "label")
         wire[field] = [
             {label: key} if text is None else {label: key, "description": as_text(text)}

@@ -80,9 +80,11 @@ def result_of(
             n: {**a.to_dict(), "source": to_builtins(sources[n])} for n, a in outcome.items()
         }
         ending = {"model": outcome.model, "is_cached": outcome.is_cached, "error": None}
-        # Tokens of several providers are added up, and no one price fits them.
-        first, *others = {source.provider for source in sources.values()}
-        price = None if others else price_for(prices, first, model if first == provider else None)
+        # Tokens of several models are added up, and no one price fits them.
+        (first, _), *others = {(each.provider, each.model) for each in sources.values()}
+        is_asked = all(each.reason == "first" for each in sources.values())
+        is_mixed = others or any(each.reason == "escalated" for each in sources.values())
+        price = None if is_mixed else price_for(prices, first, model if is_asked else outcome.model)
     cost = 0.0 if ending["is_cached"] else cost_of(outcome.usage, price)
     return {"latency": latency, "answers": answers, "usage": outcome.usage, "cost": cost, **ending}
 

@@ -35,6 +35,7 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         self.concurrency = whole("concurrency", concurrency)
         self.skipped = 0
         self._route = Route(provider)
+        self._route._is_paced = False  # or a slow candidate would hold back the real rows
         self._day = self._asked = 0
         now_and_after_fork(self._reset)
 

@@ -23,6 +23,8 @@ class Route:
     client, and makes their `identity` part of its own. Raises `ValueError` for any other target.
     """
 
+    _is_paced = True  # in a batch
+
     def __init__(self, target: Provider | Pipeline) -> None:
         if not isinstance(target, Provider | Pipeline):
             raise ValueError(f"expected a provider or a Pipeline, not {type(target).__name__}")
@@ -45,6 +47,8 @@ class Route:
         # Observed just as the first provider is, so that tokens are counted once.
         stages: list[Stage] = [stage for stage in beside._stages if isinstance(stage, OBSERVERS)]
         stages += self.stages
+        if not self._is_paced:
+            runtime = structs.replace(runtime, _pace=None)
         if self._has_own_settings:
             runtime = structs.replace(runtime, timeout=pipeline.timeout, limits=pipeline.limits)
         else:

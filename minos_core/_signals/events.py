@@ -1,6 +1,6 @@
 """The log records of a call and its attempts."""
 
-from logging import DEBUG, WARNING
+from logging import WARNING
 from typing import Any
 
 from minos_core._chain import Inner
@@ -30,7 +30,7 @@ def call_ended(request: AnyRequest, provider: str, outcome: Any, seconds: float)
     if isinstance(outcome, DecisionError):
         if is_logged(WARNING) and not isinstance(outcome, DisposedError):
             _failed(request, provider, outcome, round(seconds * 1000, 3))
-    elif is_logged(DEBUG):
+    else:
         _succeeded(request, provider, outcome, round(seconds * 1000, 3))
 
 

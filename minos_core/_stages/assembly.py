@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, cast
 
+from msgspec import structs
+
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner, Stage
 from minos_core._effects import Flow, Invoke
 from minos_core._errors import DecisionError
 from minos_core._guard import guard
 from minos_core._providers.base import Metadata, Provider, Runtime
-from minos_core._request import DecisionRequest
+from minos_core._request import DecisionRequest, SplitContext
 from minos_core._stages.breaker import CircuitBreaker
 from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
@@ -63,6 +65,8 @@ def assemble_chain(
         split = guard(provider.split, runtime, answers=True)
 
         def splitting(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+            if runtime._pace is not None:
+                request = structs.replace(request, context=SplitContext(request.context))
             return split(request, inner)
 
         joined.insert(place, splitting)

@@ -13,6 +13,7 @@ from minos_core._errors import DecisionError, DecisionTimeoutError, RateLimitedE
 from minos_core._fork import now_and_after_fork
 from minos_core._log import emit
 from minos_core._prices import FREE, Price, Prices, cost_of, price_for
+from minos_core._providers.base import Metadata, Runtime
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive
 from minos_core._stages.estimates import Costs, Size
@@ -79,10 +80,10 @@ class Budget(Frozen, fixed="max_cost period price"):
         """US dollars so far, in this period."""
         return 0.0 if self._clock.now() >= self._renews_at else self._spent
 
-    def estimate(self, request: DecisionRequest, inner: Inner) -> Usage:
-        """A rough guess at a request's tokens, and their cost if there is a price."""
-        tokens = Size(request, inner).tokens
-        price = price_for(self.price, inner.metadata.provider, request.model)
+    def estimate(self, request: DecisionRequest, runtime: Runtime, provider: Metadata) -> Usage:
+        """A rough guess at a request's tokens, and their cost there if there is a price."""
+        tokens = Size(request, runtime).tokens
+        price = price_for(self.price, provider.provider, provider.model)
         return Usage(tokens, None, cost_of(Usage(tokens), price))
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -90,7 +91,7 @@ class Budget(Frozen, fixed="max_cost period price"):
         price = price_for(self.price, *payee)
         if self.max_cost == math.inf:
             return self._counted(_Attempt(payee, price, None), request, inner)
-        return self._capped(_Attempt(payee, price, Size(request, inner)), request, inner)
+        return self._capped(_Attempt(payee, price, Size(request, inner.runtime)), request, inner)
 
     def _counted(self, attempt: _Attempt, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         outcome = yield from inner(request)

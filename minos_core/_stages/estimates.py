@@ -1,7 +1,7 @@
 """What a request will cost, guessed from its size and from what others have cost."""
 
-from minos_core._chain import Inner
 from minos_core._content.plain import encode
+from minos_core._providers.base import Runtime
 from minos_core._request import DecisionRequest
 
 # A rough fit to recorded calls.
@@ -13,8 +13,8 @@ class Size:
 
     __slots__ = ("tokens", "varying")
 
-    def __init__(self, request: DecisionRequest, inner: Inner) -> None:
-        state, memo = inner.runtime.state_json(request), request.questions._memo
+    def __init__(self, request: DecisionRequest, runtime: Runtime) -> None:
+        state, memo = runtime.state_json(request), request.questions._memo
         if "size" not in memo:
             memo["size"] = len(encode(request.questions._wire()))
         self.varying = (len(state) if isinstance(state, bytes) else 1) / _BYTES_PER_TOKEN

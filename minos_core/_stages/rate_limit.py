@@ -2,7 +2,7 @@
 
 from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
-from minos_core._effects import Flow, HttpResponse
+from minos_core._effects import Flow, HttpResponse, Spawn
 from minos_core._errors import NOT_SENT, DecisionTimeoutError
 from minos_core._guard import within_deadline
 from minos_core._limiters.adaptive.limiter import Adaptive
@@ -57,10 +57,18 @@ class RateLimit(Frozen, fixed="limiter"):
 def with_reply(attempt: Flow[Outcome]) -> Flow[tuple[Outcome, HttpResponse | None]]:
     """The outcome, and the last HTTP reply on the way to it."""
     # Not `relay`, which would cost every row of a batch another generator.
-    last = None
+    last: HttpResponse | None = None
+
+    def of_a_child(flow: Flow[Outcome]) -> Flow[Outcome]:  # such as a hedge
+        nonlocal last
+        outcome, last = yield from with_reply(flow)
+        return outcome
+
     try:
         effect = next(attempt)
         while True:
+            if type(effect) is Spawn and not effect.detached:
+                effect = Spawn(of_a_child(effect.flow))
             try:
                 answer = yield effect
             except BaseException as error:

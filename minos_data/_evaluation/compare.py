@@ -61,6 +61,8 @@ def compare(
     table_b: Any,
     labels: Mapping[str, str] | None = None,
     key: str | None = None,
+    *,
+    prefix: str = "",
     **options: Unpack[TableOptions],
 ) -> Comparison:
     """Compare two tables that have their answers already. Nothing is sent.
@@ -68,6 +70,7 @@ def compare(
     A table is a file, a data frame or a dict for each row. `labels` maps a question's name to the
     column, in either table, with its right answers. Rows pair by the column `key`, or by position
     if every other column that the tables share is equal. Otherwise this raises `ValueError`.
+    `prefix` is the one that the answers' columns were given.
     """
     asked, labels = QuestionSet.of(questions), labels or {}
     check_labels(asked, labels)
@@ -77,13 +80,20 @@ def compare(
     names = [
         name
         for name, question in asked.items()
-        if name in labels or (question.kind != "box" and all(_has(t, name) for t in tables))
+        if name in labels
+        or (question.kind != "box" and all(_has(t, prefix + name) for t in tables))
     ]
     if not names:
         raise TableError(f"the tables do not both have answers to any of {', '.join(asked)}")
-    pairs = _by_position(tables, asked) if key is None else _by_key(tables, key)
+    pairs = (
+        _by_position(tables, added_keys(tables[0], asked, prefix))
+        if key is None
+        else _by_key(tables, key)
+    )
     return Comparison(
-        questions={name: _compare(asked, name, labels.get(name), tables, pairs) for name in names},
+        questions={
+            name: _compare(asked, name, labels.get(name), tables, pairs, prefix) for name in names
+        },
         rows=len(pairs),
         only_a=tables[0].row_count - len(pairs),
         only_b=tables[1].row_count - len(pairs),
@@ -99,10 +109,10 @@ def _same(cell: object) -> str:
     return unguarded(as_text(cell)).strip()
 
 
-def _by_position(tables: list[Table], questions: QuestionSet) -> _Pairs:
+def _by_position(tables: list[Table], added: set[str]) -> _Pairs:
     a, b = tables
     cure = "; name a column that tells the rows apart", "key", "id"
-    shared = [key for key in a.keys if key in b.keys and key not in added_keys(a, questions)]
+    shared = [key for key in a.keys if key in b.keys and key not in added]
     if a.row_count != b.row_count or not shared:
         problem = f"one table has {a.row_count:,} rows and the other {b.row_count:,}"
         problem = problem if shared else "the tables share no column but their answers"
@@ -132,11 +142,18 @@ def _by_key(tables: list[Table], name: str) -> _Pairs:
 
 
 def _compare(
-    questions: QuestionSet, name: str, label_column: str | None, tables: list[Table], pairs: _Pairs
+    questions: QuestionSet,
+    name: str,
+    label_column: str | None,
+    tables: list[Table],
+    pairs: _Pairs,
+    prefix: str,
 ) -> QuestionComparison:
-    readers = [AnswerReader(table, questions, name) for table in tables]
+    readers = [AnswerReader(table, questions, name, prefix) for table in tables]
     sides = [side for side in (0, 1) if label_column and _has(tables[side], label_column)]
     label_keys = {s: tables[s].key_for(label_column) for s in sides or [0]} if label_column else {}
+    for side, column in label_keys.items():
+        readers[side].check_apart_from(column)
     read = Labels(questions[name]).read
     rows = agreed = 0
     rightness: dict[Any, tuple[bool, bool]] = {}

@@ -106,6 +106,10 @@ class AnswerReader:
         self._table, self._labels = table, Labels(questions[name])
         self.keys = [table.key_for(prefix + name), table.key_for(f"{prefix}{name}_certainty")]
 
+    def check_apart_from(self, label_key: str) -> None:
+        if label_key == self.keys[0]:
+            raise ValueError(f"the column {label_key!r} holds the answers, and not the labels")
+
     def read(self, line: int, row: dict[str, Any]) -> tuple[Any, float] | None:
         answer = read_cell(self._table, line, row, self.keys[0], self._labels.read_answer)
         if answer is None:

@@ -131,8 +131,7 @@ def assess(
     rows = LabelledTable(table, Layout(**options), asked, labels, column, limit, sample)
     readers = {name: AnswerReader(rows.table, asked, name, prefix) for name in labels}
     for name, reader in readers.items():
-        if rows.keys[name] == reader.keys[0]:
-            raise ValueError(f"the column {reader.keys[0]!r} holds the answers, and not the labels")
+        reader.check_apart_from(rows.keys[name])
     rows.hidden |= added_keys(rows.table, asked, prefix)
     examples, errors = list[Example](), Counter[str]()
     for line, cells, right in rows:

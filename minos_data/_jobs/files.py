@@ -1,8 +1,8 @@
 """Answers for every row of a file, written to another, with nothing paid for twice."""
 
+import math
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -47,12 +47,9 @@ def evaluate_file(
     is raised, and `output` is then left as it was.
     """
     asked, target = QuestionSet.of(questions), Path(output)
-    layout, kind = formats(Path(path), target, options)
-    check_output(target, kind, output_encoding)
-    _check_apart(target, Path(path))
-    selection = Selection(open_table(path, layout, names_of(column)), column, limit, sample)
-    table, added = selection.table, AnswerColumns(asked, prefix, probabilities)
-    _check_columns(added, table)
+    added = AnswerColumns(asked, prefix, probabilities)
+    table, kind = open_for(Path(path), target, added, column, options, output_encoding)
+    selection = Selection(table, column, limit, sample)
     progress = progress or Progress()
     journal = None if str(target) == STANDARD else journal_path(target)
     if journal is not None:
@@ -71,7 +68,24 @@ def evaluate_file(
         run_rows(client, asked, rows, selection.state, take, concurrency=concurrency, **saving)
 
 
-def formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:
+def open_for(
+    source: Path,
+    target: Path,
+    added: AnswerColumns,
+    column: Column,
+    options: TableOptions,
+    encoding: str = "utf-8",
+) -> tuple[Table, str | None]:
+    """The input and the output's format, once it is known that the one can become the other."""
+    layout, kind = _formats(source, target, options)
+    check_output(target, kind, encoding)
+    _check_apart(target, source)
+    table = open_table(source, layout, names_of(column))
+    _check_columns(added, table)
+    return table, kind
+
+
+def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:
     """`format` is the output's if only that has no ending, and otherwise the input's."""
     given: dict[str, Any] = {**options}
     kind = None
@@ -98,13 +112,16 @@ def _check_columns(added: AnswerColumns, table: Table) -> None:
 
 def _keep_if_longer(output: Path, kind: str | None, rows: int, progress: Progress) -> None:
     """A trial on a few rows must not cost the output of a full run."""
-    had = None
-    with suppress(ValueError):
-        had = open_table(output, Layout(format=kind)).row_count if output.is_file() else 0
-    if had is None or had > rows:
-        kept = output.with_name(f"{output.name}.minos-previous")
-        create_like(kept, output)
-        shutil.copyfile(output, kept)
-        progress.note(
-            f"{output} will have only {rows:,} rows. What it holds now is kept as {kept}."
-        )
+    kept, kind = output.with_name(f"{output.name}.minos-previous"), format_of(output, kind)
+    if (had := _rows_in(output, kind)) > rows:
+        if had >= _rows_in(kept, kind):
+            create_like(kept, output)
+            shutil.copyfile(output, kept)
+        progress.note(f"{output} will have only {rows:,} rows. A longer one is kept as {kept}.")
+
+
+def _rows_in(path: Path, kind: str) -> float:
+    try:
+        return open_table(path, Layout(format=kind)).row_count if path.is_file() else 0
+    except ValueError:
+        return math.inf if path.stat().st_size else 0

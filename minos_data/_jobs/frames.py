@@ -4,9 +4,9 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeGuard, TypeVar, cast
 
 import msgspec
 
@@ -70,13 +70,24 @@ def evaluate_frame(
     """
     asked = QuestionSet.of(questions)
     added = AnswerColumns(asked, probabilities=probabilities)
-    columns = column if isinstance(column, list) else [] if column is None else [column]
+    columns = (
+        list(column)
+        if isinstance(column, list) or _is_array(column)
+        else []
+        if column is None
+        else [column]
+    )
+    if not hasattr(frame, "columns"):
+        raise TypeError(f"expected a data frame, not {type(frame).__name__}")
     table = FrameTable(frame, columns)
     if not isinstance(client, Client | Mapping):
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"
         )
-    selection, answers = Selection(table, table.keys if columns else None), list[list[Any]]()
+    selection, answers = (
+        Selection(table, None if column is None else table.keys[: len(columns)]),
+        list[list[Any]](),
+    )
     if table.row_count:
         is_shown = isinstance(client, Client) if progress is None else progress is True
         with _Bar(is_shown, is_forced=progress is True) as bar:
@@ -98,6 +109,12 @@ def evaluate_frame(
                 outlives_the_budget=True,
             )
     return cast(Frame, _like(table.frame, added.types, answers))
+
+
+def _is_array(column: object) -> TypeGuard[Iterable[Hashable]]:
+    return (
+        hasattr(column, "tolist") and isinstance(column, Iterable) and not isinstance(column, str)
+    )
 
 
 class _Bar(Progress):

@@ -55,7 +55,7 @@ class Journal:
 
     def _explained(self, error: sqlite3.Error) -> Exception:
         if _is_damage(error):
-            return TableError(f"{self._path} is damaged; start again, paying for each row", "fresh")
+            return TableError(f"{self._path} is damaged; delete it, or start again", "fresh")
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             return ValueError(f"{self._path} is in use by another run with the same output")
         if isinstance(error, sqlite3.OperationalError):

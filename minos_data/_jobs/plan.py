@@ -13,6 +13,7 @@ from minos_core import (
     Cache,
     DecisionRequest,
     DecisionResponse,
+    Escalate,
     Flow,
     Inner,
     Outcome,
@@ -22,6 +23,8 @@ from minos_core import (
     ValidationError,
 )
 from minos_core.authoring import cache_key, finished
+from minos_data._jobs.columns import AnswerColumns
+from minos_data._jobs.files import open_for
 from minos_data._jobs.journal import journal_path
 from minos_data._jobs.running import run_rows
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
@@ -34,8 +37,8 @@ _STATES_SHOWN = 3
 class Plan(Struct, kw_only=True):
     """Of `rows`, some are `answered` already or `blank`, and the rest take `requests` calls.
 
-    `tokens` and `cost`, in US dollars, are rough, and leave out routed providers. `cost` is None if
-    there is no price. `states` are the first that would be sent.
+    `tokens` and `cost`, in US dollars, are rough. They take every row to be escalated, if any can
+    be. `cost` is None if there is no price. `states` are the first that would be sent.
     """
 
     rows: int
@@ -66,6 +69,8 @@ def plan(
     *,
     column: Column = None,
     labels: dict[str, str] | None = None,
+    prefix: str = "",
+    fresh: bool = False,
     limit: int | None = None,
     sample: int | None = None,
     **options: Unpack[TableOptions],
@@ -75,21 +80,35 @@ def plan(
     It sends and writes nothing, and raises as they would for a fault in the table.
     """
     named = list((labels or {}).values())
-    opened = open_table(table, Layout(**options), [*named, *names_of(column)])
+    asked = QuestionSet.of(questions)
+    if output is None:
+        opened = open_table(table, Layout(**options), [*named, *names_of(column)])
+    else:
+        opened, _ = open_for(
+            Path(table), Path(output), AnswerColumns(asked, prefix), column, options
+        )
     hidden = [opened.key_for(name) for name in named]
     selection = Selection(opened, column, limit, sample, hidden)
     found = Plan(rows=0, notes=[*opened.notes, selection.announcement()])
     budget, seen = client.find(Budget) or Budget(math.inf), set[object]()
 
+    stronger = [
+        route.metadata for s in client.stages if isinstance(s, Escalate) for route in s.routes
+    ]
+    found.notes += ["The estimate is for the most: every row is sent on."] * bool(stronger)
+
     def count(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         if (key := cache_key(request, inner)) not in seen:
             seen.add(key)
-            guess = budget.estimate(request, inner)
+            guesses = [
+                budget.estimate(request, inner.runtime, p) for p in (inner.metadata, *stronger)
+            ]
+            costs = [
+                cost for cost in (found.cost, *(each.cost for each in guesses)) if cost is not None
+            ]
             found.requests += 1
-            found.tokens += guess.input_tokens or 0
-            found.cost = (
-                None if found.cost is None or guess.cost is None else found.cost + guess.cost
-            )
+            found.tokens += guesses[0].input_tokens or 0
+            found.cost = sum(costs) if len(costs) > len(guesses) else None
             found.states += [request.state] * (len(found.states) < _STATES_SHOWN)
         return finished(ValidationError("this is a dry run"))
 
@@ -102,7 +121,7 @@ def plan(
         stage if isinstance(stage, Cache) else _Inert(getattr(stage, "identity", None))
         for stage in client.stages
     ]
-    journal = None if output is None else journal_path(Path(output))
+    journal = None if output is None or fresh else journal_path(Path(output))
     rows = (
         row
         for _, row in selection.rows()
@@ -110,7 +129,7 @@ def plan(
     )
     run_rows(
         client.with_options(stages=[*stages, count]),
-        QuestionSet.of(questions),
+        asked,
         rows,
         selection.state,
         take,

@@ -59,15 +59,17 @@ if hasattr(os, "register_at_fork"):
 
 
 class Database:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], create: bool) -> None:
         given = os.fspath(location)
         path = Path(given).expanduser().absolute()
         url = sa.make_url(given) if "://" in given else sa.URL.create("sqlite", database=str(path))
         self._is_sqlite = url.get_backend_name() == "sqlite"
         if self._is_sqlite:
             path = Path(url.database or "").absolute()
-            path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
+                if not create:
+                    raise ValueError(f"{given}: no such file")
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
             options = {"poolclass": sa.NullPool, "connect_args": {"timeout": _BUSY_SECONDS}}
             self._engine = sa.create_engine(url, hide_parameters=True, **options)
@@ -79,16 +81,18 @@ class Database:
             raise ValueError("records go in a SQLite file or at a postgresql:// URL")
         now_and_after_fork(self._reset)
         try:
-            self._prepare()
+            self._prepare(create)
         except sa.exc.DBAPIError as error:
             raise ValueError(f"cannot open the records at {url!r}: {error.orig}") from None
 
     def _reset(self) -> None:
         self._engine.dispose(close=False)
 
-    def _prepare(self) -> None:
+    def _prepare(self, create: bool) -> None:
         with self.reading() as database:
             is_new = not sa.inspect(database).has_table(VERSION.name)
+        if is_new and not create:
+            raise ValueError(f"{self._engine.url!r} holds no records")
         with self.writing(alone=True) if is_new else self.reading() as database:
             if not sa.inspect(database).has_table(VERSION.name):
                 _TABLES.create_all(database)

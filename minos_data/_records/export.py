@@ -29,5 +29,14 @@ class RecordsTable(Table):
             cells = [decision.id, when, decision.state]
             for name in self._names:
                 answer = result.answers.get(name, {})
-                cells += answer.get("value"), answer.get("certainty"), decision.labels.get(name)
+                cells += answer.get("value"), answer.get("certainty"), _label(decision, name)
             yield number, dict(zip(self.keys, [*cells, result.error], strict=True))
+
+
+def _label(decision: Decision, name: str) -> Any:
+    """A level from a list goes by its text, since its index could be read as another's text."""
+    label = decision.labels.get(name)
+    if type(label) is int and decision.questions[name]["type"] == "score":
+        text = decision.questions[name]["criteria"][str(label)]
+        return text if isinstance(text, str) else label
+    return label

@@ -29,12 +29,13 @@ class Records:
     """Decisions and what came of them. Give it to `minos_core.Record`.
 
     `location` is the path of a SQLite file, which is made private to its owner, or a PostgreSQL
-    URL. Threads and processes may share either. Raises `ValueError` if it cannot be opened. The
-    methods block, and raise SQLAlchemy's errors if the database fails.
+    URL. Threads and processes may share either. Raises `ValueError` if it cannot be opened or,
+    without `create`, is not there yet. The methods block, and raise SQLAlchemy's errors if the
+    database fails.
     """
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self._database = Database(location)
+    def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
+        self._database = Database(location, create)
         self._questions: dict[str, dict[str, Any]] = {}  # by digest
 
     def write(self, decisions: Sequence[Decision]) -> None:

@@ -81,9 +81,11 @@ def _below_titles(delimiter: str, records: list[Record]) -> Header:
     usual = max(multimode(reach for reach in reaches if reach > 1), default=1)
     for (line, cells), reach in zip(records, reaches, strict=True):
         filled = sum(bool(cell.strip()) for cell in cells)
-        if reach >= usual:
+        # A title may have a date at its far end, and then an empty row sets it apart.
+        is_apart = 2 * filled <= usual and all(other != line + 1 for other, _ in records)
+        if reach >= usual and not (is_apart and len(records) > 1):
             return Header(delimiter, line, cells)
-        if filled > 1 and 2 * filled > usual:
+        if reach >= usual or (filled > 1 and 2 * filled > usual):
             problem = f"this may be a title or the header ({filled} cells, but rows have {usual})"
             raise Ambiguous(line, f"{problem}; say which line is the header", "header_line", line)
     raise AssertionError("some record has the usual width")

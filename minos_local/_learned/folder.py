@@ -31,6 +31,7 @@ class About(Struct):
     encoder: str
     least_likeness: float
     heads: dict[str, Head]
+    columns: list[str] | None = None  # of the states that it was taught on, if they were objects
 
 
 class Model:

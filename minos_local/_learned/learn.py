@@ -58,6 +58,8 @@ def learn(
     texts = ((text_of(state).encode(errors="replace").decode(), right) for state, right in examples)
     rows = [(text, ids, right) for text, right in texts if (ids := loaded.tokenize(text))]
     model, reports = fit(asked, list(labels), rows, loaded, name, target_accuracy)
+    keys = {key: None for state, _ in examples if isinstance(state, dict) for key in state}
+    model.about.columns = list(keys) or None
     model.save(Path(folder))
     figures = {
         name: _figures(report, model.about.heads[name].threshold, target_accuracy)

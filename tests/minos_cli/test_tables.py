@@ -91,6 +91,7 @@ def test_the_output_keeps_its_mode_and_its_link_and_is_not_lost_to_a_trial(
     minos(*RUN, "--output-encoding", "utf-8-sig")
     assert (tmp_path / "real.csv").read_bytes().startswith(b"\xef\xbb\xbfid,")
     assert "kept as out.csv.minos-previous" in minos(*RUN, "--limit", 20).stderr
+    minos(*RUN, "--sample", 5)
     assert len(rows_of(tmp_path / "out.csv.minos-previous")) == 100
     modes = {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("out.csv*")}
     assert (modes, (tmp_path / "out.csv").is_symlink()) == ({0o600}, True)
@@ -146,6 +147,7 @@ def test_a_dry_run_sends_and_writes_nothing(minos, server, tmp_path, hundred):
     tokens = int(printed.split("Estimated: ")[1].split()[0].replace(",", ""))
     assert (20_000 < tokens < 60_000, f"${tokens / 1000:.4f}" in printed) == (True, True)
     assert (server.requests, len(list(tmp_path.iterdir()))) == ([], 1)
+    assert "folder that exists" in minos(*RUN, "-o", "none/x.csv", "--dry-run", status=2).stderr
     minos(*RUN, "--limit", 30)
     assert "30 already answered, 0 blank, 70 to ask" in minos(*RUN, "--dry-run").stdout
     assert len(server.requests) == 30

@@ -109,6 +109,9 @@ def test_local_first_sends_on_only_the_rest_and_keeps_no_unsure_answer(taught, h
     (tmp_path / "in.txt").write_text("\n".join([TRIP, STRANGE, "word " * 600]))
     run = ["-m", "minos_cli", "run", "q.json", "in.txt", "-o", "out.csv", "--column", "text"]
     run += ["--local-first", taught[0]]
+    assert "$0.0000." not in python(*run, "--dry-run", cwd=tmp_path).stdout
+    whole_rows = [part for part in run if part not in ("--column", "text")]
+    assert "taught on one text" in python(*whole_rows, cwd=tmp_path, check=False).stderr
     hosted.default = http({}, 422)
     assert "2 Validation" in python(*run, cwd=tmp_path, check=False).stderr
     hosted.default, hosted.requests = echo, []
@@ -122,6 +125,28 @@ def test_local_first_sends_on_only_the_rest_and_keeps_no_unsure_answer(taught, h
     )
     python(*run, "--limit", 1, cwd=tmp_path)
     assert list(hosted.requests[-1].json["questions"]) == ["new"]
+
+
+def test_the_command_reports_each_class(encoder, tmp_path):
+    (tmp_path / "q.json").write_text(json.dumps(WIRE))
+    (tmp_path / "in.json").write_text(json.dumps(rows("clinc150-train", 400)))
+    arguments = [
+        "-m",
+        "minos_cli",
+        "learn",
+        "q.json",
+        "in.json",
+        "-o",
+        "m",
+        "--column",
+        "text",
+        "--label",
+        "domain=want",
+    ]
+    printed = python(*arguments, "--target-accuracy", 0.9, cwd=tmp_path).stdout
+    assert ("travel 100%" in printed, "at least 90% right" in printed) == (True, True), printed
+    figures = json.loads(python(*arguments, "--json", cwd=tmp_path).stdout)["questions"]["domain"]
+    assert figures.keys() >= {"accuracy", "threshold", "coverage"}
 
 
 def test_it_can_be_served(taught):

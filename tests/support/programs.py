@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,10 @@ class Program(AbstractContextManager):
         assert self.process.poll() is None, f"{self._command[0]} did not start"
 
     def stop(self):
+        if self._command[0] == sys.executable:  # so that it can save what coverage it measured
+            self.process.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
         self.process.kill()
         self.process.wait()
 

@@ -14,6 +14,7 @@ from minos_core import (
     DecisionError,
     DecisionTimeoutError,
     HttpResponse,
+    Invoke,
     Send,
     Sleep,
     Spawn,
@@ -91,6 +92,8 @@ class World(Clock):
             self._send(effect, resume)
         elif isinstance(effect, Sleep):
             self.later(effect.seconds, resume)
+        elif isinstance(effect, Invoke):
+            self.later(0, partial(resume, effect.function(*effect.args)))
         elif isinstance(effect, Spawn):
             self.later(0, partial(resume, self.start(effect.flow)))
         else:

@@ -14,6 +14,8 @@ from minos_core._limiters.queue import QUEUE_FULL
 from minos_core._request import DecisionRequest
 from minos_core._settings import whole
 
+_AT_THE_DEADLINE = 0.02  # seconds; a timeout this near it is the caller's, and no sign of a queue
+
 
 class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
     """A limiter that finds the provider's limits, and follows them as they move.
@@ -63,20 +65,22 @@ class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
         self, request: DecisionRequest, clock: Clock
     ) -> Callable[[Outcome, HttpResponse | None], None]:
         """Called as an attempt starts. Gives the function that is told how it ended."""
-        return partial(self._learn, self._schedule.started, clock.now(), clock)
+        return partial(self._learn, self._schedule.started, clock.now(), request.deadline, clock)
 
     def _learn(
         self,
         number: int,
         started: float,
+        deadline: float | None,
         clock: Clock,
         outcome: Outcome,
         reply: HttpResponse | None,
     ) -> None:
         self._schedule.learn(outcome, reply, number, started, clock)
+        is_hurried = deadline is not None and clock.now() > deadline - _AT_THE_DEADLINE
         with self._lock:
             if not isinstance(outcome, DecisionError):
-                self._window.succeeded(clock.now() - started, self._in_flight)
-            elif isinstance(outcome, DecisionTimeoutError):
+                self._window.succeeded(started, clock.now(), self._in_flight)
+            elif isinstance(outcome, DecisionTimeoutError) and not is_hurried:
                 self._window.timed_out(started, clock.now())
             self._size = self._window.size

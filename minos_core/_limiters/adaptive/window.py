@@ -8,8 +8,9 @@ from statistics import median
 _QUEUED = 2.5
 # The usual time is the lowest median of this many replies in a row.
 _SAMPLE = 5
-# Once an attempt has timed out, a reply must also come within this share of that time.
-_SAFE_SHARE = 0.4
+# Once an attempt has timed out, a reply must also come within this share of that time, or near
+# the usual one.
+_SAFE_SHARE, _NEAR_USUAL = 0.4, 1.6
 # Each prompt reply adds this much, so a round trip adds half. More would overshoot a rate limit.
 _GROWTH = 0.5
 
@@ -21,23 +22,29 @@ class WindowFinder:
         self._most = most
         self._usual = self._timeout = math.inf
         self._sample: list[float] = []
-        self._cut_at = -math.inf
+        self._recent = 0.0  # a running mean of the times
+        self._cut_at = self._answered_at = -math.inf
 
-    def succeeded(self, seconds: float, in_flight: int) -> None:
-        if self.size == self._most:
+    def succeeded(self, started: float, now: float, in_flight: int) -> None:
+        seconds = now - started
+        self._recent, self._answered_at = self._recent + (seconds - self._recent) / _SAMPLE, now
+        if self.size == self._most and self._usual < math.inf:
             return
         self._sample.append(seconds)
         if len(self._sample) == _SAMPLE:
             self._usual = min(self._usual, median(self._sample))
             self._sample.clear()
-        if (
-            seconds <= min(self._usual * _QUEUED, self._timeout * _SAFE_SHARE)
-            and in_flight * 2 >= self.size
-        ):
+        safe = max(self._timeout * _SAFE_SHARE, self._usual * _NEAR_USUAL)
+        if seconds <= min(self._usual * _QUEUED, safe) and in_flight * 2 >= self.size:
             self._credit += _GROWTH
-            self.size, self._credit = self.size + int(self._credit), self._credit % 1
+            self.size, self._credit = (
+                min(self.size + int(self._credit), self._most),
+                self._credit % 1,
+            )
 
     def timed_out(self, started: float, now: float) -> None:
-        self._timeout = now - started
-        if started >= self._cut_at:
-            self.size, self._cut_at = max(1, self.size // 2), now
+        """One that hangs while others are answered promptly is no sign of a queue."""
+        if self._answered_at < started or self._recent > self._usual * _NEAR_USUAL:
+            self._timeout = now - started
+            if started >= self._cut_at:
+                self.size, self._cut_at = max(1, self.size // 2), now

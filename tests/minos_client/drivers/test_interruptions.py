@@ -1,13 +1,23 @@
 """A notebook's interrupt, and gevent's patching."""
 
 import sys
+from contextvars import copy_context
 from inspect import CO_GENERATOR
 from itertools import count
 
 import pytest
 
 from minos_client import Client
-from minos_core import Adaptive, Cache, ConcurrencyLimit, Limits, TokenBucket
+from minos_core import (
+    Adaptive,
+    Budget,
+    Cache,
+    CircuitBreaker,
+    ConcurrencyLimit,
+    Limits,
+    TokenBucket,
+    standard_stages,
+)
 from tests.support.programs import ROOT, python
 from tests.support.server import echo
 from tests.support.tickets import Ticket
@@ -45,7 +55,7 @@ def interrupted(call, at):
 
     sys.setprofile(profile)
     try:
-        call()
+        copy_context().run(call)  # an interrupt may leave a span current
     except KeyboardInterrupt as error:
         return error
     finally:
@@ -65,8 +75,10 @@ def test_a_later_call_never_hangs_on_what_an_interrupted_one_held(
     if is_traced:
         request.getfixturevalue("otel")
     cache = Cache(store=type("Empty", (), {"get": lambda *a: None, "set": lambda *a: None})())
-    settings = {"cache": cache, "limiter": limiter(), "limits": Limits(max_connections=1)}
-    client, kept = Client(server.provider(), retries=None, **settings), []
+    stages = standard_stages(
+        cache=cache, limiter=limiter(), breaker=CircuitBreaker(), budget=Budget(99), retries=None
+    )
+    client, kept = Client(server.provider(), stages=stages, limits=Limits(max_connections=1)), []
     client.evaluate(Ticket, "warm")
     for at in count():
         # A notebook keeps the traceback, and with it every frame.

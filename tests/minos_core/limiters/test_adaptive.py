@@ -170,3 +170,15 @@ def test_each_spelling_of_a_reset(reset, seconds):
     headers = {"X-RateLimit-Limit": "9", "X-RateLimit-Remaining": "3", "X-RateLimit-Reset": reset}
     found = read_allowance(HttpResponse(200, headers, b""), REQUESTS, 1_800_000_000)
     assert found == (None if seconds is None else Allowance(9, 3, seconds))
+
+
+def test_callers_own_deadlines_do_not_shrink_it():
+    world = World.of(Unlimited(latency=(0.2, 0.2)))
+    pipeline = world.pipeline(limiter=Adaptive())
+    for deadline in [0.15] * 8:
+        world.start(pipeline.evaluate(Ticket, "a", deadline=deadline))
+        world.run()
+    for _ in range(16):
+        world.start(pipeline.evaluate(Ticket, "a"))
+    world.run()
+    assert world.most_in_flight == 16

@@ -5,8 +5,20 @@ from itertools import count
 
 import pytest
 
-from benchmarks.servers import Bucket, Unlimited, Verdict
-from minos_core import Cache, CircuitBreaker, Fallback, Retries, TypeSafe, standard_stages
+from benchmarks.servers import Bucket, Unlimited, Verdict, Windows
+from minos_core import (
+    Budget,
+    Cache,
+    CircuitBreaker,
+    Fallback,
+    Hedge,
+    Record,
+    Retries,
+    Shadow,
+    TypeSafe,
+    gather,
+    standard_stages,
+)
 from tests.support.simulation import World
 
 TIMEOUT = 200  # as a status: a reply that comes too late
@@ -178,3 +190,67 @@ def test_a_dead_first_provider_does_not_slow_the_spare(status, breaker):
 
 def test_a_job_that_is_refused_at_its_start_soon_gets_up_to_speed():
     assert run(failing(lambda row, now: now < 5, 429, server=Bucket(50)), 1000).ended_at < 31
+
+
+@pytest.mark.parametrize(
+    ("bad", "concurrency", "most"),
+    [
+        (range(50, 55), 1, 5),
+        (range(50, 70), 4, 20),
+        (range(40), None, 45),
+        (range(100, 400), None, 700),
+    ],
+)
+def test_a_block_of_bad_rows_does_not_cost_the_rest(bad, concurrency, most):
+    batch = run(failing(lambda row, now: row in bad, 500), 1000, concurrency=concurrency)
+    assert (set(bad) <= set(batch.lost), len(batch.lost) <= most) == (True, True), len(batch.lost)
+
+
+def test_one_row_that_is_always_told_to_wait_does_not_hold_the_job_open():
+    world = failing(lambda row, now: row == 50, 503, {"Retry-After": "10"})
+    assert (run(world, 1000).lost, world.attempts["50"]) == ([50], 4)
+
+
+def test_rows_that_hang_do_not_shrink_the_window():
+    def job(hangs):
+        world = failing(
+            lambda row, now: hangs and row % 100 == 7, TIMEOUT, server=Unlimited(latency=(0.8, 1.2))
+        )
+        return run(world, 3000, timeout=2).ended_at
+
+    assert job(True) < job(False) + 10
+
+
+def test_the_parts_of_one_row_are_no_outage():
+    class InParts(TypeSafe):
+        def split(self, request, ask):
+            return (yield from gather([ask(request) for _ in range(3)]))[0]
+
+    world = failing(lambda row, now: row == 9, 500)
+    batch = run(world, 10, concurrency=1, provider=InParts(api_key="key", env={}))
+    assert (batch.lost, world.attempts["9"]) == ([9], 9)
+
+
+def test_a_slow_shadow_does_not_hold_the_rows_back():
+    real, candidate = Unlimited(), Bucket(1)
+    world = World(lambda state, now, url: (candidate if "spare" in url else real).handle(now))
+    record = Record(
+        type("Void", (), {"write": lambda *a: None})(), shadow=Shadow(SPARE, max_per_day=999)
+    )
+    batch = run(world, 3000, stages=standard_stages(record=record))
+    assert batch.ended_at == pytest.approx(run(World.of(Unlimited()), 3000).ended_at)
+
+
+def test_limit_headers_are_seen_through_a_hedge():
+    world = World.of(Windows(200, 5, "requests"))
+    run(world, 1150, stages=standard_stages(hedge=Hedge()))
+    assert world.refused < 0.03
+
+
+@pytest.mark.parametrize("rows", range(18, 26))
+def test_a_spent_budget_always_ends_the_batch(rows):
+    states = [str(10 ** (number % 3 * 200) + number) for number in range(rows)]
+    batch = run(
+        World.of(Unlimited()), states, stages=standard_stages(budget=Budget(19.5 * 283 * 0.042e-6))
+    )
+    assert (batch.raised is not None) == (rows > 20)

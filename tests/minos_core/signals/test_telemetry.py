@@ -21,7 +21,13 @@ AT_CREATION = {
     "minos.request.question_count": 3,
 }
 MODEL = {"gen_ai.response.model": "jev-1.14.0"}
-LATER = {"minos.attempts", "minos.retries", "minos.usage.cost", "minos.answer.certainty"}
+LATER = {
+    "minos.circuit.state",
+    "minos.attempts",
+    "minos.retries",
+    "minos.usage.cost",
+    "minos.answer.certainty",
+}
 DURATION = "gen_ai.client.operation.duration"
 
 
@@ -59,7 +65,7 @@ def test_the_signals_of_a_failure(otel):
     [span], failure = otel.spans(), {"error.type": "Unauthorized"}
     assert dict(span.attributes) == {**AT_CREATION, **failure, "minos.request_id": "r-1"}
     assert (span.status.is_ok, span.status.description, span.events) == (False, None, ())
-    assert set(otel.metrics()) - {"minos.attempts", "minos.retries"} == {DURATION}
+    assert otel.metrics().keys() - LATER == {DURATION}
     assert otel.points(DURATION)[0].attributes == {**COMMON, **SERVER, **failure}
 
 

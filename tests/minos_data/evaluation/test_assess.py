@@ -182,6 +182,8 @@ def test_rows_pair_by_key_or_not_at_all():
         8,
         5 / 8,
     )
+    with pytest.raises(ValueError, match="holds the answers"):
+        compare(NOUL, a, b, {"q": "q"})
     for other, key, words in [
         (b[::-1], None, "differ in 'id' at row 1"),
         (b[1:], None, "10 rows and the other 9"),

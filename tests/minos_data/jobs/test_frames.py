@@ -42,6 +42,16 @@ def test_an_unknown_column_is_named(server):
         evaluate_frame(pd.DataFrame({"text": ["a"]}), Ticket, {}, column="body")
 
 
+def test_an_empty_list_of_columns_sends_nothing(server):
+    frame, client = pd.DataFrame({"text": ["a"], "private": ["b"]}), Client(server.provider())
+    with pytest.raises(ValueError, match="empty list"):
+        evaluate_frame(frame, Ticket, client, column=[])
+    with pytest.raises(TypeError, match="not Series"):
+        evaluate_frame(frame["text"], Ticket, client)
+    evaluate_frame(frame, Ticket, client, column=frame.columns[:1])
+    assert [request.json["state"] for request in server.requests] == ["a"]
+
+
 def test_a_cluster_loses_a_worker_and_holds_one_rate(server, redis, tmp_path):
     server.default = echo
     settings = {

@@ -15,7 +15,7 @@ import pytest
 from minos_client import Client
 from minos_core import QuestionSet, Record, Shadow, score
 from minos_core.testing import FakeProvider
-from minos_data import Records, compare
+from minos_data import Records, assess, compare
 from tests.support.programs import Program, free_port, need, python
 from tests.support.server import wait_for
 from tests.support.tickets import FAKE_ANSWERS, Mood, Team, Ticket
@@ -182,3 +182,25 @@ def test_a_file_is_private_and_has_a_version(tmp_path):
     ):
         with pytest.raises(ValueError, match=words):
             Records(location)
+
+
+def test_an_exported_level_is_not_taken_for_another(tmp_path):
+    stars, records = QuestionSet({"q": score("Stars?", list("12345"))}), Records(tmp_path / "d.db")
+    decide(records, ("a", None, "a"), ("b", None, "b"), questions=stars, answers={"q": 0})
+    records.confirm("a", {"q": "2"})
+    records.confirm("b", {"q": "1"})
+    records.export(tmp_path / "out.csv")
+    assert [
+        each.state
+        for each in assess(stars, tmp_path / "out.csv", {"q": "q_label"}, column="id").mistakes()
+    ] == ["a"]
+
+
+def test_the_command_creates_no_store(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "other.db")) as database:
+        database.execute("CREATE TABLE mine (a)")
+    before = (tmp_path / "other.db").read_bytes()
+    for name, words in (("other.db", "holds no records"), ("none.db", "no such file")):
+        erasing = "-m", "minos_cli", "records", "erase", tmp_path / name, "--id", "a"
+        assert words in python(*erasing, check=False).stderr
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]

@@ -50,6 +50,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content, want
     assert table.key_for("text") == table.keys[1]
 
 
+def test_a_title_with_a_date_at_its_end_is_not_taken_for_the_header(tmp_path):
+    with pytest.raises(ValueError, match="a title or the header"):
+        table_of(tmp_path, "Report,,,2026-01-01\n\nid,text,x,y\n1,a,b,c\n", wanted=())
+
+
 def test_one_column_keeps_its_commas(tmp_path):
     assert cells(table_of(tmp_path, "text\nHello, world\nBye\n")) == [("Hello, world",), ("Bye",)]
 
