@@ -49,7 +49,11 @@ class Spell:
         asked = self.error.retry_after
         is_dear = asked or isinstance(self.error, DecisionTimeoutError)
         self._probe_at = now + max(_PROBE_EVERY, asked or 0.0)
-        self._stride, self._passed_over = math.inf if is_dear else self._stride * _STRIDE_GROWTH, 0
+        if is_dear:
+            self._stride = math.inf
+        elif self._passed_over > self._stride:  # a probe failed, not a row that was under way
+            self._stride *= _STRIDE_GROWTH
+        self._passed_over = 0
 
     def passes_over(self, now: float) -> bool:
         """Whether a new row gets the error unsent. If not, it is a probe."""
