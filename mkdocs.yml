@@ -23,6 +23,7 @@ nav:
   - Learn:
       - Tutorial: tutorial.md
   - How to:
+      - Install: installing.md
       - Recipes: recipes.md
       - Answer a file or a frame: batches.md
       - Measure and compare: evaluation.md

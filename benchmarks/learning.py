@@ -56,7 +56,7 @@ def _row(data: Path, name: str, label: str) -> list[object]:
         f"{report.ece:.3f}",
         *rest,
         rate,
-        rate / _rate(Local(), questions, others[:3]),
+        rate / _rate(Local(), questions, others[:5]),
     ]
 
 

@@ -19,7 +19,9 @@ _STYLE = """<style>
 .minos table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 .minos th { position: sticky; top: 0; background: #e8ebf0; color: #111; }
 .minos th, .minos td { padding: .25em .6em; text-align: left; vertical-align: top; }
-.minos td { border-top: 1px solid #8883; white-space: pre-wrap; overflow-wrap: break-word; }
+.minos td { border-top: 1px solid #8883; white-space: pre-wrap; }
+.minos td { overflow-wrap: anywhere; min-width: 3.5em; }
+.minos .mistakes td:is(:nth-child(3), :nth-child(4)) { width: 23%; }
 </style>"""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -107,7 +109,8 @@ def _mistakes(mistakes: Sequence[Example]) -> str:
         for e in shown
     ]
     title = f"Mistakes, the surest first ({len(shown):,} of {len(mistakes):,})"
-    return _table(title, ["Line", "Text", "Label", "Answer", "Certainty"], rows)
+    table = _table(title, ["Line", "Text", "Label", "Answer", "Certainty"], rows)
+    return f'<div class="mistakes">{table}</div>'
 
 
 def _cut(state: object) -> str:

@@ -41,6 +41,8 @@ class Model:
 
     def likeness(self, vectors: Array) -> Array:
         """The cosine to the nearest training row."""
+        if len(vectors) == 1:  # not by BLAS, whose threads stall when many calls run at once
+            return np.asarray(np.einsum("kd,vd->vk", self._known, vectors).max(axis=1))
         parts = np.array_split(vectors, len(vectors) // 512 + 1)
         return np.concatenate([(part @ self._known.T).max(axis=1) for part in parts])
 
