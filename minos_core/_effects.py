@@ -57,7 +57,7 @@ class HttpResponse(Struct, frozen=True, gc=False):
         value = self.headers.get(name)
         if value is None:
             for key in self.headers:
-                if len(key) == len(name) and key.lower() == name:
+                if len(key) == len(name) and not key.islower() and key.lower() == name:
                     return self.headers[key]
         return value
 

@@ -148,7 +148,7 @@ def _end(report: Report, tally: Tally | None, least: float | None) -> None:
     if under:
         raise Stop(f"accuracy is under {least:.1%}: {', '.join(under)}", STOPPED)
     if tally is not None and report.errors:
-        problem = f"{tally.errors.total():,} calls failed, which lowers coverage"
+        problem = f"{tally.errors.total():,} of the calls failed, which lowers coverage"
         raise Stop(f"{problem}; the first: {tally.first_error or 'its text is blank'}", CALL_FAILED)
 
 

@@ -5,7 +5,7 @@ one at a time, to forgive what is harmless and to name the question at fault.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -34,8 +34,12 @@ _KIND_OF_CODE: dict[str, type[errors.DecisionError]] = {
 }
 
 
+class _SoundAnswer(WireAnswer, gc=False):
+    type: Literal["noul", "choice", "score", "box"] | None = None  # decoded with no new string
+
+
 class _Reply(Struct, gc=False):
-    answers: dict[str, WireAnswer]
+    answers: dict[str, _SoundAnswer]
     model: str | None = None
     usage: Usage = NO_USAGE
     id: str | None = None

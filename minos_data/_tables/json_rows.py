@@ -47,7 +47,9 @@ class JsonLinesTable(FileTable):
                 except (ValueError, RecursionError) as error:
                     row = getattr(error, "msg", "it is too deep or too long")
                 if not isinstance(row, dict):
-                    raise self._error(number, f"each line must be one JSON object ({row!s:.60})")
+                    is_array = number == 1 and line.lstrip().startswith("[")
+                    why = "if the file is one array, name it .json" if is_array else f"{row!s:.60}"
+                    raise self._error(number, f"each line must be one JSON object ({why})")
                 yield number, row
 
 

@@ -81,6 +81,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         ("in.csv", CLEAN + '3,"never closed\n4,lost\n', "line 5: a quoted cell"),
         ("in.csv", "text\n" + "x" * (MAX_LINE + 1), "line 2: longer than"),
         ("in.jsonl", '{"text": "a"}\n[1]\n', "line 2: each line must be one JSON object"),
+        ("in.jsonl", '[\n{"text": "a"}\n]\n', "if the file is one array, name it .json"),
         ("in.docx", "", "must end in .csv"),
         ("in.xlsx", "", "cannot be read as an Excel workbook"),
         ("in.parquet", "id", "cannot be read as Parquet"),
