@@ -49,6 +49,10 @@ def label(question: Question[Any], value: Any) -> str:
     return shown(key_of(value))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def dollars(amount: float) -> str:
     return f"${amount:,.4f}" if amount >= 0.001 or not amount else f"${amount:.6f}"
 
@@ -57,9 +61,11 @@ def show_plan(found: Any) -> None:
     for note in found.notes:
         notice(note)
     out = console()
+    others = found.rows - found.answered - found.blank - found.requests
+    repeats = f"{others:,} repeated or unfit to send, " if others else ""
     out.print(
-        f"{found.rows:,} rows: {found.answered:,} already answered, {found.blank:,} blank, "
-        f"{found.requests:,} to ask. Nothing was sent.",
+        f"{counted(found.rows, 'row')}: {found.answered:,} already answered, "
+        f"{found.blank:,} blank, {repeats}{found.requests:,} to ask. Nothing was sent.",
         soft_wrap=True,
     )
     for state in found.states:

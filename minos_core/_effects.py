@@ -89,6 +89,7 @@ class Signal:
         self._lock = threading.RLock()  # the collector may set it, by closing a dropped flow
 
     def set(self) -> None:
+        """Set the flag, and call what has subscribed. Setting it again does nothing."""
         with self._lock:
             self.is_set = True
             callbacks, self._callbacks = self._callbacks, {}
@@ -104,6 +105,7 @@ class Signal:
         callback()
 
     def unsubscribe(self, callback: Callable[[], object]) -> None:
+        """Forget `callback`, if it is still waiting."""
         with self._lock:
             self._callbacks.pop(callback, None)
 

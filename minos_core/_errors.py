@@ -61,6 +61,7 @@ class DecisionError(Exception):
     usage: Usage = NO_USAGE
     _missed_retry_at: float | None = None  # when there would have been one, but for the deadline
     _is_transient: bool | None = None  # the server's own word on that
+    _was_hurried = False  # a timeout, after waiting for a permit had used up its time
     _is_lasting = False  # by the server's type for it, whatever its code
 
     def __init__(

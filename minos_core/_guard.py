@@ -18,6 +18,7 @@ Step = Callable[[Any, Any], Flow[Any]]
 _CORE = os.path.dirname(__file__) + os.sep
 # A wait for work that ends at the deadline by itself gets this long to hear of it.
 _GRACE = 0.05
+_SLIGHT_WAIT = 0.1  # as a share of the time that a call has left
 
 
 def _is_ours(code: Any) -> bool:
@@ -94,6 +95,12 @@ def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | De
         if not was_cut:
             raise
     return _too_late()
+
+
+def excuse_if_hurried(outcome: object, asked_at: float, let_in_at: float, deadline: float) -> None:
+    """A timeout says nothing of the provider if a stage of ours held the attempt up for long."""
+    if isinstance(outcome, DecisionTimeoutError):
+        outcome._was_hurried |= let_in_at - asked_at > (deadline - asked_at) * _SLIGHT_WAIT
 
 
 def _too_late() -> DecisionTimeoutError:

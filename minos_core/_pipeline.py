@@ -107,6 +107,9 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         """A pipeline with the same stages and other settings. See `Client.with_options`."""
         if unknown := options.keys() - ViewOptions.__optional_keys__:
             raise TypeError(f"with_options() takes no {', '.join(sorted(unknown))}")
+        for name in ("headers", "extra_body"):
+            if not isinstance(options.get(name) or {}, Mapping):
+                raise ValueError(f"{name} must be a mapping")
         key, headers = options.get("api_key"), options.get("headers") or {}
         provider, stages = self.provider, options.get("stages", self.stages)
         if key is not None or headers or options.get("extra_body"):

@@ -1,6 +1,6 @@
 """What tokens cost, for providers that do not say."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -33,6 +33,16 @@ FREE = Price(0.0)
 # By provider, as third parties quoted them between September and November 2026.
 _PUBLISHED = {"typesafe": Price(0.042), "openai": Price(0.10), "local": FREE, "learned": FREE}
 Prices = Price | Mapping[str, Price] | None
+
+
+class Priced:
+    """A stage that holds the user's prices."""
+
+    price: Prices
+
+
+def prices_among(stages: Iterable[object]) -> Prices:
+    return next((stage.price for stage in stages if isinstance(stage, Priced)), None)
 
 
 def price_for(given: Prices, provider: str, model: str | None) -> Price | None:

@@ -46,6 +46,18 @@ class SplitContext(Context):
     __slots__ = ()
 
 
+class InsistingContext(Context):
+    """Of a request that is to be sent although its provider is out."""
+
+    __slots__ = ()
+
+
+class ShadowContext(Context):
+    """Of a request that no caller waits for, and that must not stand in the way of one."""
+
+    __slots__ = ()
+
+
 NO_CONTEXT = Context({})
 
 
@@ -130,6 +142,7 @@ class ServiceRequest(Struct, frozen=True):
     deadline: float | None = None
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed. An unknown one raises `TypeError`."""
         return structs.replace(self, **changes)
 
 

@@ -20,7 +20,6 @@ def folder(hosted, tmp_path, monkeypatch):
     """What a reader has at hand, with every provider that the docs call on loopback."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "receipt.png").write_bytes(PNG)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "examples"))
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_BASE_URL", hosted.url)
     return tmp_path

@@ -28,6 +28,7 @@ from minos_cli._terminal import (
     STOPPED,
     Stop,
     console,
+    counted,
     notice,
     print_json,
     show_plan,
@@ -143,10 +144,13 @@ def _end(report: Report, tally: Tally | None, least: float | None) -> None:
         for name, question in report.questions.items()
         if least is not None and (question.accuracy or 0) < least
     ]
-    if tally is None and (failed := max(each.failed for each in report.questions.values())):
-        notice(f"Warning: {failed:,} labelled rows have no answer, and accuracy leaves them out")
     if under:
         raise Stop(f"accuracy is under {least:.1%}: {', '.join(under)}", STOPPED)
+    if tally is None and (failed := max(each.failed for each in report.questions.values())):
+        problem = f"accuracy leaves out {counted(failed, 'labelled row')} with no answer"
+        if least is not None:  # or a run that mostly failed could pass the gate
+            raise Stop(problem, CALL_FAILED)
+        notice(f"Warning: {problem}")
     if tally is not None and report.errors:
         problem = f"{tally.errors.total():,} of the calls failed, which lowers coverage"
         raise Stop(f"{problem}; the first: {tally.first_error or 'its text is blank'}", CALL_FAILED)
@@ -167,7 +171,7 @@ def _show(report: Report, targets: Targets) -> None:
         for warning in question.warnings:
             out.print(f"Warning: {name}: {warning}", style="bold yellow", soft_wrap=True)
     failed = sum(report.errors.values())
-    out.print(f"{report.rows:,} rows, {failed:,} failed, {report.cached:,} from the cache")
+    out.print(f"{counted(report.rows, 'row')}, {failed:,} failed, {report.cached:,} from the cache")
     if report.models:
         out.print(f"Model: {', '.join(report.models)}")
     if report.latency_p50 is not None:

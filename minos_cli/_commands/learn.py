@@ -16,7 +16,7 @@ from minos_cli._options import (
     table_options,
 )
 from minos_cli._questions import load_questions
-from minos_cli._terminal import console, print_json
+from minos_cli._terminal import console, counted, print_json
 
 _CLASSES_SHOWN = 12
 
@@ -47,9 +47,8 @@ def learn(questions: str, source: Path, output: Path, encoder: str | None, **opt
         print_json(found)
         return
     lines = [f"Learned from {found['rows']:,} rows, and saved in {output}"]
-    lines += [f"{found['too_long']:,} rows were too long for the encoder, and left out"] * bool(
-        found["too_long"]
-    )
+    if found["too_long"]:
+        lines.append(f"Left out {counted(found['too_long'], 'row')} too long for the encoder")
     for name, each in found["questions"].items():
         recalls = sorted(each["recall"].items(), key=lambda pair: pair[1])
         listed = ", ".join(f"{label} {recall:.0%}" for label, recall in recalls[:_CLASSES_SHOWN])

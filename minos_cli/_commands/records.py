@@ -7,7 +7,7 @@ import click
 
 import minos_data
 from minos_cli._options import format_option
-from minos_cli._terminal import console
+from minos_cli._terminal import console, counted
 
 
 @click.group()
@@ -31,7 +31,8 @@ def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
             count = opened.export(output, shadow=shadow, format=format)
         except OSError as error:
             raise ValueError(f"cannot write {output}: {error.strerror}") from None
-    console(stderr=str(output) == "-").print(f"Wrote {count:,} rows to {output}", soft_wrap=True)
+    out = console(stderr=str(output) == "-")
+    out.print(f"Wrote {counted(count, 'row')} to {output}", soft_wrap=True)
 
 
 @records.command(epilog="Example: minos records erase decisions.db --subject customer-9")
@@ -48,6 +49,5 @@ def erase(store: str, subject: str | None, id_: str | None, before: str | None) 
     except ValueError:
         raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
     with minos_data.Records(store, create=False) as opened:
-        console().print(
-            f"Erased {opened.erase(subject=subject, id=id_, before=moment):,} decisions"
-        )
+        count = opened.erase(subject=subject, id=id_, before=moment)
+    console().print(f"Erased {counted(count, 'decision')}")

@@ -28,6 +28,7 @@ from minos_cli._terminal import (
     Stop,
     bar,
     console,
+    counted,
     dollars,
     label,
     show_plan,
@@ -123,16 +124,15 @@ class _RunTally(Tally):
                 counts[outcome[name].value] += 1
 
     def _savings(self) -> str:
-        saved = f"{self._local:,} requests"
+        saved = counted(self._local, "request")
         if self._paid and self.budget.spent:
             saved += f", or about {dollars(self._local * self.budget.spent / self._paid)}"
-        return f"{self._local:,} of {self.rows:,} rows stayed local, which saved {saved}"
+        return f"{self._local:,} of {counted(self.rows, 'row')} stayed local, which saved {saved}"
 
     def summarise(self, output: Path) -> None:
         out = console(stderr=str(output) == "-")
-        of_all = "" if self.rows == self.rows_in_file else f" of {self.rows_in_file:,}"
-        noun = "row" if self.rows_in_file == 1 else "rows"
-        out.print(f"Wrote {self.rows:,}{of_all} {noun} to {output}", soft_wrap=True)
+        part = "" if self.rows == self.rows_in_file else f"{self.rows:,} of "
+        out.print(f"Wrote {part}{counted(self.rows_in_file, 'row')} to {output}", soft_wrap=True)
         out.print(f"{self.reused:,} reused at no cost, {self.figures()}", soft_wrap=True)
         if self._is_local_first:
             out.print(self._savings(), soft_wrap=True)

@@ -73,6 +73,7 @@ class AsyncBatch(Generic[T_co]):
             self._tasks.start(flow)
 
     async def aclose(self) -> None:
+        """Stop the batch, and wait until none of its calls is running."""
         window, feeder = self._window, self._feeder
         window.stop.set()
         with anyio.CancelScope(shield=True):

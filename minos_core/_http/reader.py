@@ -46,6 +46,7 @@ class ReplyReader:
         return left
 
     def timed_out(self) -> DecisionTimeoutError:
+        """The error to raise when the HTTP library's own wait has run out."""
         return DecisionTimeoutError(f"no whole reply within {self._send.timeout:.3g} s")
 
     def abort(self) -> None:
@@ -73,6 +74,7 @@ class ReplyReader:
             self._inflater = Inflater()
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next part of the body. Raises if it is too late, too large or damaged."""
         if self._clock.now() >= self._ends_at:
             raise self.timed_out()
         limit = self._send.max_response_bytes
@@ -92,6 +94,7 @@ class ReplyReader:
             self._body = bytearray(self._body) + chunk
 
     def finish(self) -> HttpResponse:
+        """The whole reply. Raises `NetworkError` if its compression was cut short."""
         if self._inflater is not None and not self._inflater.is_whole:
             raise NetworkError("the compressed reply was cut short")
         return LowerCaseResponse(self._status, self._headers, self._body)

@@ -1,7 +1,7 @@
 """The stage."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,14 +13,14 @@ from minos_core._clock import SYSTEM_CLOCK
 from minos_core._content.plain import encode, to_plain
 from minos_core._effects import Flow, Invoke, Spawn
 from minos_core._log import emit
-from minos_core._prices import Prices
+from minos_core._prices import prices_among
 from minos_core._recording.decision import Decision, Result, Sink, described, new_id, result_of
 from minos_core._recording.outbox import Outbox
 from minos_core._recording.shadow import Shadow
-from minos_core._request import DecisionRequest, with_own_state
+from minos_core._request import DecisionRequest, ShadowContext, with_own_state
+from minos_core._routing.route import Route
 from minos_core._settings import Frozen, whole
 from minos_core._signals import counts
-from minos_core._stages.budget import Budget
 
 _TELL_EVERY = 60.0  # seconds between log records of one trouble
 
@@ -92,7 +92,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
             questions=questions,
             state=msgspec.json.decode(state) if isinstance(state, bytes) else None,
             images=[image._digest.hex() for image in request.images],
-            **result_of(outcome, latency, inner.metadata.provider, request.model, _prices(inner)),
+            **result_of(outcome, latency, _asked(request, inner), prices_among(inner._stages)),
         )
 
     def _keep(self, decision: Decision) -> Flow[bool]:
@@ -117,12 +117,12 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self, shadow: Shadow, decision: Decision, request: DecisionRequest, inner: Inner
     ) -> Flow[None]:
         started, about = inner.clock.now(), shadow._route.metadata
-        outcome = yield from shadow._route.ask(
-            request.replace(deadline=started + shadow.timeout), inner
+        request = structs.replace(
+            request, deadline=started + shadow.timeout, context=ShadowContext(request.context)
         )
-        result = result_of(
-            outcome, inner.clock.now() - started, about.provider, about.model, _prices(inner)
-        )
+        outcome = yield from shadow._route.ask(request, inner)
+        asked, prices = [(about.provider, about.model)], prices_among(inner._stages)
+        result = result_of(outcome, inner.clock.now() - started, asked, prices)
         yield from self._keep(structs.replace(decision, shadow=Result(**result)))
 
     def close(self) -> None:
@@ -153,8 +153,13 @@ def _kind(error: Exception | None) -> str | None:
     return None if error is None else type(error).__name__
 
 
-def _prices(inner: Inner) -> Prices:
-    return next((stage.price for stage in inner._stages if isinstance(stage, Budget)), None)
+def _asked(request: DecisionRequest, inner: Inner) -> list[tuple[str, str | None]]:
+    lists = (getattr(stage, "routes", ()) for stage in inner._stages)
+    routes = [
+        r for each in lists if isinstance(each, Sequence) for r in each if isinstance(r, Route)
+    ]
+    others = [(route.metadata.provider, route.metadata.model) for route in routes]
+    return [(inner.metadata.provider, request.model), *others]
 
 
 def _unheeded(error: BaseException | None) -> None:

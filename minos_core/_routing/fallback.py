@@ -18,7 +18,7 @@ from minos_core._errors import (
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Metadata, Provider
-from minos_core._request import Context, DecisionRequest
+from minos_core._request import DecisionRequest, InsistingContext
 from minos_core._routing.route import Route
 from minos_core._settings import Frozen, positive
 from minos_core._signals import counts
@@ -37,22 +37,11 @@ def _is_set_up_wrongly(error: DecisionError) -> bool:
     return not is_ours and affects_every_call(error)
 
 
-class _Insisting(Context):
-    """A call's context, on a request that is to be sent although its provider is out."""
-
-    __slots__ = ()
-
-
-class _Memory(CircuitBreaker):
-    def _insists(self, request: DecisionRequest) -> bool:
-        return isinstance(request.context, _Insisting)
-
-
 class _Spare(Route):
     def __init__(self, target: Provider | Pipeline, owner: "Fallback", has_spare: bool) -> None:
         super().__init__(target)
         self._has_spare, self._falls_back = has_spare, owner._falls_back
-        self._memory = None if owner.cooldown is None else _Memory(cooldown=owner.cooldown)
+        self._memory = None if owner.cooldown is None else CircuitBreaker(cooldown=owner.cooldown)
 
     def _memory_of(self, provider: Metadata) -> CircuitBreaker | None:
         return self._memory
@@ -66,7 +55,8 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
 
     A provider that is down is passed over for `cooldown` seconds, as by a `CircuitBreaker`; with
     None, each is always tried. If all are out, one is still tried. `should_fall_back` says which
-    errors go on to the next: by default, those that are not about the request.
+    errors go on to the next: by default, those that are not about the request. A wrong setting
+    raises `ValueError`.
     """
 
     _has_spare = True
@@ -83,7 +73,7 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
             raise ValueError("should_fall_back must be a function of the error")
         self.should_fall_back = should_fall_back
         self.cooldown = None if cooldown is None else positive("cooldown", cooldown)
-        self._memories: dict[Metadata, _Memory] = {}  # of each provider that is put first
+        self._memories: dict[Metadata, CircuitBreaker] = {}  # of each provider that is put first
         self.routes = tuple(
             _Spare(provider, self, number < len(providers))
             for number, provider in enumerate(providers, 1)
@@ -94,7 +84,7 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         if self.cooldown is None:
             return None
         known = self._memories.get(provider)
-        return known or self._memories.setdefault(provider, _Memory(cooldown=self.cooldown))
+        return known or self._memories.setdefault(provider, CircuitBreaker(cooldown=self.cooldown))
 
     def _falls_back(self, error: DecisionError) -> bool:
         if isinstance(error, DisposedError) or error.code in BUDGET_CODES:
@@ -105,12 +95,13 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         outcome = yield from inner(_share(request, inner, len(self.routes) + 1))
         first, steps, name = outcome, 0, inner.metadata.provider
         wasted = NO_USAGE  # a failure may have been paid for
+        answers: dict[str, object] = {}  # or have answered some questions
         are_all_out = _is_out(outcome)
         for route in self.routes:
             if not isinstance(outcome, DecisionError) or not self._goes_on(outcome, request, inner):
                 break
             cause, following = str(outcome.kind), route.metadata.provider
-            wasted += outcome.usage
+            wasted, answers = wasted + outcome.usage, {**outcome.answers, **answers}
             emit("FallingBack", provider=name, error_kind=cause, next_provider=following)
             about = {"error.type": cause, "minos.fallback.to": following}
             counts.add("fallbacks", 1, request, inner, about)
@@ -121,10 +112,10 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         if are_all_out and self.cooldown is not None:
             name, outcome = yield from self._try_one(request, inner)
         if isinstance(outcome, DecisionError) and isinstance(first, DecisionError):
-            wasted += outcome.usage
+            wasted, answers = wasted + outcome.usage, {**outcome.answers, **answers}
             if _is_out(outcome) or (_is_set_up_wrongly(outcome) and not _is_set_up_wrongly(first)):
                 outcome = first  # or a broken spare would turn one passing fault into a batch's end
-            outcome.usage = wasted
+            outcome.usage, outcome.answers = wasted, answers
         answered = (
             {} if isinstance(outcome, DecisionError) else {"minos.fallback.answered_by": name}
         )
@@ -137,7 +128,7 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
 
     def _try_one(self, request: DecisionRequest, inner: Inner) -> Flow[tuple[str, Outcome]]:
         """The provider that was tried longest ago, so that whichever recovers is soon found."""
-        request = structs.replace(request, context=_Insisting(request.context))
+        request = structs.replace(request, context=InsistingContext(request.context))
         memories = [self._memory_of(inner.metadata), *(route._memory for route in self.routes)]
         tried_at = [memory._tried_at for memory in memories if memory is not None]
         if (place := tried_at.index(min(tried_at))) == 0:

@@ -9,7 +9,7 @@ from minos_core._answers.response import DecisionResponse, Origin, Outcome
 from minos_core._chain import Inner, Stage
 from minos_core._effects import Flow
 from minos_core._errors import DecisionError
-from minos_core._prices import Prices, cost_of, price_for
+from minos_core._prices import cost_of, price_for, prices_among
 from minos_core._providers.replies import raw_origin
 from minos_core._request import DecisionRequest
 from minos_core._signals.attributes import Attributes, call_attributes, exception_type
@@ -29,8 +29,8 @@ def metered(inner: Inner) -> Inner:
 
 
 class Meter:
-    def __init__(self, stages: Sequence[Any]) -> None:
-        self._prices: Prices = next((s.price for s in stages if hasattr(s, "max_cost")), None)
+    def __init__(self, stages: Sequence[object]) -> None:
+        self._prices = prices_among(stages)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         result: Any = None

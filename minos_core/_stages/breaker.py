@@ -20,7 +20,7 @@ from minos_core._errors import (
 )
 from minos_core._fork import now_and_after_fork
 from minos_core._log import emit
-from minos_core._request import DecisionRequest
+from minos_core._request import DecisionRequest, InsistingContext
 from minos_core._settings import Frozen, positive, whole
 from minos_core._signals.circuits import CIRCUITS
 
@@ -76,12 +76,11 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
         if self._probe is ticket:
             self._probe = None
 
-    def _insists(self, request: DecisionRequest) -> bool:
-        return False
-
     def _admit(self, ticket: object, request: DecisionRequest, now: float) -> DecisionError | None:
         with self._lock:
-            if self._until is not None and not self._insists(request):
+            if isinstance(request.context, InsistingContext):
+                self._tried_at = now
+            elif self._until is not None:
                 if now < self._until or self._probe is not None:
                     return OverloadedError(
                         f"the circuit is open, after {self.failures} faults in a row",
@@ -91,7 +90,6 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
                         else min(1.0, self.cooldown),
                     )
                 self._probe = ticket
-            self._tried_at = now
             return None
 
     def _learn(self, outcome: Outcome, ticket: object, inner: Inner) -> None:
@@ -99,10 +97,15 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
             was_open = self._until is not None
             if not isinstance(outcome, DecisionError):
                 self._count, self._until = 0, None
-            elif isinstance(outcome, _FAULTS) and outcome.code not in _NOT_THE_PROVIDERS:
-                self._count += 1
+            elif _is_fault(outcome):
+                self._count, self._tried_at = self._count + 1, inner.clock.now()
                 if self._probe is ticket or (not was_open and self._count >= self.failures):
                     self._until = inner.clock.now() + self.cooldown
             is_open = self._until is not None
         if is_open != was_open:
             emit("CircuitOpened" if is_open else "CircuitClosed", provider=inner.metadata.provider)
+
+
+def _is_fault(error: DecisionError) -> bool:
+    is_ours = error._was_hurried or error.code in _NOT_THE_PROVIDERS
+    return isinstance(error, _FAULTS) and not is_ours

@@ -4,7 +4,7 @@ from minos_core._answers.response import Outcome
 from minos_core._chain import Inner
 from minos_core._effects import Flow, HttpResponse, Spawn
 from minos_core._errors import NOT_SENT, DecisionTimeoutError
-from minos_core._guard import within_deadline
+from minos_core._guard import excuse_if_hurried, within_deadline
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
@@ -14,7 +14,10 @@ from minos_core._signals import counts
 
 
 class RateLimit(Frozen, fixed="limiter"):
-    """Holds what passes through it to `limiter`, which stays the user's to share and close."""
+    """Holds what passes through it to `limiter`, which stays the user's to share and close.
+
+    Raises `ValueError` for anything but a `Limiter`.
+    """
 
     def __init__(self, limiter: Limiter) -> None:
         if isinstance(limiter, type) or not isinstance(limiter, Limiter):
@@ -45,12 +48,16 @@ class RateLimit(Frozen, fixed="limiter"):
             self.limiter.release()
 
     def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
-        counts.waited(inner.clock.now() - asked_at, request, inner)
+        let_in_at = inner.clock.now()
+        counts.waited(let_in_at - asked_at, request, inner)
         if self._watch is None:
-            return (yield from inner(request))
-        report = self._watch(request, inner.clock)
-        outcome, reply = yield from with_reply(inner(request))
-        report(outcome, reply)
+            outcome = yield from inner(request)
+        else:
+            report = self._watch(request, inner.clock)
+            outcome, reply = yield from with_reply(inner(request))
+            report(outcome, reply)
+        if request.deadline is not None:
+            excuse_if_hurried(outcome, asked_at, let_in_at, request.deadline)
         return outcome
 
 

@@ -23,7 +23,8 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
     """Retries with a backoff that doubles, or after the time that the server names.
 
     Jitter adds up to half of a backoff. No wait is longer than `max_delay`, and one that would
-    pass the call's deadline is not started.
+    pass the call's deadline is not started. `should_retry` is given each error, and by default
+    says yes to the passing ones. A wrong setting raises `ValueError`.
     """
 
     def __init__(

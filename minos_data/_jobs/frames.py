@@ -77,7 +77,7 @@ def evaluate_frame(
         if column is None
         else [column]
     )
-    if not hasattr(frame, "columns"):
+    if not hasattr(type(frame), "columns"):
         raise TypeError(f"expected a data frame, not {type(frame).__name__}")
     table = FrameTable(frame, columns)
     if not isinstance(client, Client | Mapping):

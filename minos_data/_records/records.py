@@ -92,12 +92,13 @@ class Records:
         outcomes = defaultdict(list)
         with self._database.reading() as database:
             rows = database.execute(query).all()
-            theirs = OUTCOMES.select().where(OUTCOMES.c.id.in_([row.id for row in rows]))
+            theirs = sa.select(OUTCOMES, _of_its_decision(DECISIONS.c.state).label("state"))
+            theirs = theirs.where(OUTCOMES.c.id.in_([row.id for row in rows]))
             for each in database.execute(theirs.order_by(OUTCOMES.c.number)):
-                outcomes[each.id].append((msgspec.json.decode(each.labels), each.signal))
+                outcomes[each.id].append(each)
             if any(row.digest not in self._questions for row in rows):
                 self._load_questions(database)
-        found = [with_outcomes(self._decision(row), outcomes[row.id]) for row in rows]
+        found = [with_outcomes(self._decision(row), _about(row, outcomes[row.id])) for row in rows]
         return rows[-1].number if rows else 0, found
 
     def _load_questions(self, database: sa.Connection) -> None:
@@ -132,13 +133,14 @@ class Records:
             database.execute(OUTCOMES.insert().values(**row, signal=signal and _name(signal)))
 
     def erase(
-        self, *, subject: object = None, id: object = None, before: date | float | None = None
+        self, *, subject: object = None, id: object = None, before: date | float | str | None = None
     ) -> int:
         """Delete a subject's decisions, one decision, or all from before a time, with outcomes.
 
-        Give exactly one, or it raises `ValueError`. A time with no zone is UTC. Gives how many
-        decisions went. Those that are still queued, in any process, will not be written. SQLite's
-        file is rewritten, so that it holds no trace, which takes time in proportion to its size.
+        Give exactly one, or it raises `ValueError`. A time may be ISO text, and with no zone it is
+        UTC. Gives how many decisions went. Those that are still queued, in any process, will not be
+        written. SQLite's file is rewritten, so that it holds no trace, which takes time in
+        proportion to its size.
         """
         if [subject, id, before].count(None) != 2:
             raise ValueError("give one of subject, id and before")
@@ -161,7 +163,8 @@ class Records:
         with self._database.writing(alone=True) as database:
             database.execute(ERASURES.insert().values(mark=mark, until=until))
             theirs = OUTCOMES.c.id.in_(sa.select(DECISIONS.c.id).where(which))
-            database.execute(OUTCOMES.delete().where(theirs | stray))
+            stays = _of_its_decision(which.is_not(True)).is_(True)  # where an id was used again
+            database.execute(OUTCOMES.delete().where((theirs & ~stays) | stray))
             count = database.execute(DECISIONS.delete().where(which)).rowcount
         self._database.scrub()
         return count
@@ -173,6 +176,8 @@ class Records:
 
         Its columns are id, time, state, then NAME, NAME_certainty and NAME_label for each question,
         and error. With `shadow` it has the shadow's answers, and only the rows that have some.
+        `format` names one such as "csv", where the path's ending does not. Raises `ValueError` for
+        an unknown one, and `OSError`.
         """
         later = DECISIONS.alias()
         with self._database.reading() as database:
@@ -201,6 +206,19 @@ class Records:
         self.close()
 
 
+def _of_its_decision(value: Any) -> Any:
+    """From the latest decision that had an outcome's id when it was given. Null if none had."""
+    its = DECISIONS.c.id == OUTCOMES.c.id, DECISIONS.c.time <= OUTCOMES.c.time
+    latest = DECISIONS.c.time.desc(), DECISIONS.c.number.desc()
+    return sa.select(value).where(*its).order_by(*latest).limit(1).scalar_subquery()
+
+
+def _about(row: Any, outcomes: Sequence[Any]) -> list[tuple[dict[str, Any], str | None]]:
+    """A label does not pass to another text that was later given the same id."""
+    fitting = (each for each in outcomes if each.state in (None, row.state))
+    return [(msgspec.json.decode(each.labels), each.signal) for each in fitting]
+
+
 def _has_no_decision() -> Any:
     return ~sa.exists().where(DECISIONS.c.id == OUTCOMES.c.id)
 
@@ -219,7 +237,8 @@ def _mark(kind: str, value: object) -> str:
     return "" if value is None else sha256(f"{kind} {_name(value)}".encode()).hexdigest()
 
 
-def _seconds(moment: date | float) -> float:
+def _seconds(moment: date | float | str) -> float:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     if not isinstance(moment, date):
         return float(moment)
     when = (

@@ -32,6 +32,8 @@ class FrameTable(Table):
             from narwhals.exceptions import DuplicateError
 
         super().__init__("the frame")
+        if hasattr(type(frame), "collect"):
+            raise TypeError("a lazy frame has no rows yet; give frame.collect()")
         names = list(getattr(frame, "column_names", None) or frame.columns)
         for column in columns:
             if column not in names:

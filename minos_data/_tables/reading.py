@@ -18,7 +18,7 @@ _SIMPLE = {"jsonl": JsonLinesTable, "json": JsonArrayTable, "txt": TextTable}
 def open_table(given: Any, layout: Layout, wanted: Sequence[str] = ()) -> Table:
     """`given` is a path, a frame or dicts. `wanted` names columns, which helps to find a header."""
     if not isinstance(given, str | os.PathLike):
-        return FrameTable(given) if hasattr(given, "columns") else DictsTable(given)
+        return FrameTable(given) if hasattr(type(given), "columns") else DictsTable(given)
     source = Source(Path(given), format_of(Path(given), layout.format))
     if source.kind == "parquet":
         from minos_data._tables.parquet import ParquetTable

@@ -41,6 +41,14 @@ def _split(rows: Sequence[Row]) -> tuple[list[int], list[int]]:
     return [place for group in groups for place in group], held
 
 
+def untaught(question: Question[Any], model: Model, name: str) -> list[str]:
+    """The options that no fitted row had, and that the model therefore never gives."""
+    biases = model.arrays[f"{name}.bias"]
+    has_weights = model.arrays[f"{name}.weights"].any(axis=1)
+    names = _names(_values(question))
+    return [n for n, bias, has in zip(names, biases, has_weights, strict=True) if bias and not has]
+
+
 def _values(question: Question[Any]) -> list[Any]:
     return [key_of(option) for option in question.options] or [True, False]
 

@@ -37,15 +37,15 @@ def learn(
     Hugging Face hub, or a folder, with `onnx/model.onnx`.
 
     Gives plain data: `rows`, those that were `too_long` to use, and under `questions.NAME` the
-    `accuracy`, `ece`, `recall` by class, `threshold`, `coverage` and `advice`, all from `measured`
-    rows that it was not fitted on. Above the threshold, accuracy reaches `target_accuracy` with 95%
-    confidence; with too few labels it is None. A fault in the table raises `ValueError`, and an
-    encoder that cannot be loaded `UnsupportedError`.
+    `accuracy`, `ece`, `recall` by class, `threshold`, `coverage`, `warnings` and `advice`, all from
+    `measured` rows that it was not fitted on. Above the threshold, accuracy reaches
+    `target_accuracy` with 95% confidence; with too few labels it is None. A fault in the table
+    raises `ValueError`, and an encoder that cannot be loaded `UnsupportedError`.
     """
     with needs_extra("learn"):
         from minos_data import read_labelled
         from minos_local._learned.encoder import encoder_for
-        from minos_local._learned.fitting import fit
+        from minos_local._learned.fitting import fit, untaught
         from minos_local._learned.folder import check_is_free
 
     if not 0 < target_accuracy <= 1:
@@ -65,6 +65,11 @@ def learn(
         name: _figures(report, model.about.heads[name].threshold, target_accuracy)
         for name, report in reports.items()
     }
+    for name, each in figures.items():
+        if missing := untaught(asked[name], model, name):
+            each["warnings"].insert(
+                0, f"With no row to learn from, it never gives: {', '.join(missing)}."
+            )
     return {"rows": len(rows), "too_long": len(examples) - len(rows), "questions": figures}
 
 

@@ -104,7 +104,9 @@ class Learned(Provider):
             Failure(
                 "untaught",
                 name,
-                "it has changed since it was taught" if name in heads else "it was not taught",
+                "it has changed since the model learned it"
+                if name in heads
+                else f"the model knows only {', '.join(heads)}",
             )
             for name, wire in questions.to_wire().items()
             if name not in heads or heads[name].question != wire

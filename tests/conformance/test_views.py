@@ -85,7 +85,8 @@ def test_a_context_reaches_the_stages_and_nothing_else(make, server, events, ote
 
 @pytest.mark.stacks(DRIVERS[:1])
 def test_wrong_options(make, server):
-    for options in ({"api_key": "a\x00"}, {"timeout": 0}, {"extra_body": {"state": 1}}):
+    wrong = {"api_key": "a\x00"}, {"timeout": 0}, {"extra_body": {"state": 1}}, {"headers": "a: b"}
+    for options in wrong:
         with pytest.raises(ValueError, match=next(iter(options))):
             make(server.provider()).with_options(**options)
     with pytest.raises(ValueError, match="FakeProvider takes no api_key"):

@@ -74,3 +74,15 @@ def test_a_dry_run_and_a_cap(minos, server):
     assert "100 to ask" in minos(*EVAL, *LABELS, "--dry-run").stdout
     assert "20 answered, 80 failed" in minos(*EVAL, *LABELS, "--max-cost", 0.02, status=3).stdout
     assert len(server.requests) == 20
+
+
+def test_rows_with_no_answer_do_not_slip_through_the_gate(minos, tmp_path):
+    (tmp_path / "a.csv").write_text("want,team,team_certainty\nsales,sales,0.9\nsales,,\n")
+    scored = "eval", QUESTIONS, "a.csv", "--answered", "--label", "team=want"
+    assert "Warning: accuracy leaves out 1 labelled row with" in minos(*scored).stderr
+    assert "with no answer" in minos(*scored, "--fail-under", 0.9, status=1).stderr
+
+
+def test_a_dry_run_accounts_for_every_row(minos, tmp_path):
+    (tmp_path / "in.csv").write_text("text,team,urgent\n" + "same,sales,yes\n" * 3)
+    assert "2 repeated or unfit to send, 1 to ask" in minos(*EVAL, *LABELS, "--dry-run").stdout

@@ -116,7 +116,7 @@ def test_local_first_sends_on_only_the_rest_and_keeps_no_unsure_answer(taught, h
     assert "2 Validation" in python(*run, cwd=tmp_path, check=False).stderr
     hosted.default, hosted.requests = echo, []
     assert (
-        "1 of 3 rows stayed local, which saved 1 requests, or about $0.0010"
+        "1 of 3 rows stayed local, which saved 1 request, or about $0.0010"
         in python(*run, cwd=tmp_path).stdout
     )
     assert len(hosted.requests) == 2
@@ -144,9 +144,12 @@ def test_the_command_reports_each_class(encoder, tmp_path):
         "domain=want",
     ]
     printed = python(*arguments, "--target-accuracy", 0.9, cwd=tmp_path).stdout
-    assert ("travel 100%" in printed, "at least 90% right" in printed) == (True, True), printed
+    assert "at least 90% right" in printed
     figures = json.loads(python(*arguments, "--json", cwd=tmp_path).stdout)["questions"]["domain"]
     assert figures.keys() >= {"accuracy", "threshold", "coverage"}
+    for name in DOMAINS:
+        recall = figures["recall"][name]
+        assert (recall > 0.9, f"{name} {recall:.0%}" in printed) == (True, True), printed
 
 
 def test_it_can_be_served(taught):
@@ -162,3 +165,10 @@ def test_it_can_be_served(taught):
         ) as sdk:
             assert sdk.system_one(TRIP, WIRE).answers["domain"].choice == "travel"
             assert "domain" in sdk.models.list().models[0].description
+
+
+@pytest.mark.parametrize("absent", DOMAINS)
+def test_it_names_an_option_that_no_row_teaches(encoder, tmp_path, absent):
+    table = [row for row in rows("clinc150-train", 60) if row["want"] != absent]
+    figures = learn(QUESTIONS, table, tmp_path, labels={"domain": "want"}, column="text")
+    assert figures["questions"]["domain"]["warnings"][0].endswith(f"never gives: {absent}.")

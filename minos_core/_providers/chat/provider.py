@@ -70,6 +70,7 @@ class Chat(HttpProvider, fixed="mode"):
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
         self.mode = mode
         self._dialects: dict[str | None, Dialect] = {}  # by model
+        self._proven: dict[str | None, Dialect] = {}  # the last that the server took
         super().__init__(
             api_key=api_key,
             base_url=base_url,
@@ -109,16 +110,23 @@ class Chat(HttpProvider, fixed="mode"):
         sent = encode({name: value for name, value in body.items() if value is not None})
         send = self._send("POST", self._url, self._headers, sent, request, runtime)
         reply = yield from self._exchange(send, runtime)
+        is_proven = self._proven.get(request.model) == dialect
         if isinstance(reply, DecisionError):
             is_complaint = reply.status in _COMPLAINTS and not is_too_large(reply)
-            better = dialect.after(reply.message) if is_complaint else dialect
+            # An error may quote the row, and a row may speak of logprobs.
+            may_be_an_echo = is_proven and dialect.after(encode(said).decode()) != dialect
+            better = (
+                dialect.after(reply.message) if is_complaint and not may_be_an_echo else dialect
+            )
             return reply if better == dialect else self._adapt(request, dialect, better, NO_USAGE)
         completion = decode_or_none(json_body(reply), Completion)
         if completion is None:
             return self._failure(reply, runtime)
-        if dialect.has_logprobs and not completion.alternatives() and not completion.is_refusal:
+        says_nothing = completion.is_refusal or (is_proven and not completion.text)
+        if dialect.has_logprobs and not completion.alternatives() and not says_nothing:
             without = msgspec.structs.replace(dialect, has_logprobs=False)
             return self._adapt(request, dialect, without, completion.used)
+        self._proven[request.model] = dialect
         return _read(request, letters, dialect, completion, reply)
 
     def _adapt(

@@ -7,7 +7,7 @@ from typing import Any
 
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._effects import Flow
-from minos_core._errors import DecisionError, Failure, affects_every_call
+from minos_core._errors import CIRCUIT_OPEN, DecisionError, Failure, affects_every_call
 from minos_core._providers.chat.prompt import LETTERS, option_texts
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
@@ -31,18 +31,21 @@ def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
                 break
         return outcome
 
-    outcomes = yield from gather(
-        (_in_two_steps(part, name, q) if len(q.options) > len(LETTERS) else part(name, q))
-        for name, q in request.questions.items()
-    )
+    def whole(name: str) -> Flow[Outcome]:
+        question = request.questions[name]
+        is_wide = len(question.options) > len(LETTERS)
+        return _in_two_steps(part, name, question) if is_wide else part(name, question)
+
+    names = list(request.questions)
+    outcomes = dict(zip(names, (yield from gather(map(whole, names))), strict=True))
+    barred = [name for name in names if getattr(outcomes[name], "code", None) == CIRCUIT_OPEN]
+    if barred and any(isinstance(each, DecisionResponse) for each in outcomes.values()):
+        # One question was a breaker's probe, and has opened the way for the rest.
+        outcomes.update(zip(barred, (yield from gather(map(whole, barred))), strict=True))
     usage = sum((outcome.usage for outcome in paid), NO_USAGE)
-    answered = [outcome for outcome in outcomes if isinstance(outcome, DecisionResponse)]
+    answered = [each for each in outcomes.values() if isinstance(each, DecisionResponse)]
     answers = {name: answer for response in answered for name, answer in response.items()}
-    failed = {
-        name: outcome
-        for name, outcome in zip(request.questions, outcomes, strict=True)
-        if isinstance(outcome, DecisionError)
-    }
+    failed = {name: each for name, each in outcomes.items() if isinstance(each, DecisionError)}
     if failed:
         error = copy.copy(max(failed.values(), key=affects_every_call))
         error.answers, error.usage = answers, usage

@@ -33,7 +33,9 @@ class _Flight:
 class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout store_pause"):
     """Keeps successes for `ttl` seconds: `max_entries` in this process, and all in `store`.
 
-    A store gets `store_timeout` seconds to reply. After a failure it rests for `store_pause`.
+    `local_ttl` gives the copy in this process another life, and `prefix` starts the store's keys.
+    A store gets `store_timeout` seconds to reply. After a failure it rests for `store_pause`, and
+    no call fails for it. A wrong setting raises `ValueError`.
     """
 
     def __init__(

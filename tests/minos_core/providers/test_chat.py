@@ -11,15 +11,20 @@ import minos_httpx
 from minos_client import Client
 from minos_core import (
     Chat,
+    CircuitBreaker,
+    Fallback,
     Image,
     OpenAI,
     QuestionSet,
+    ServerError,
     SystemOne,
     TypeSafe,
     Usage,
     choice,
     noul,
+    standard_stages,
 )
+from minos_core.testing import FakeClock, FakeProvider
 from tests.support.chat import chat, complaint, completion, options_of, prompt_of
 from tests.support.driving import call, pipeline
 from tests.support.programs import QUESTIONS, Program, free_port, need, public_data, python
@@ -278,3 +283,36 @@ def test_a_real_llama_cpp(tmp_path):
         options = "--provider", "chat", "--base-url", url, "--model", "smol", "--json"
         printed = python("-m", "minos_cli", "ask", QUESTIONS, TEXT, *options).stdout
         assert list(json.loads(printed)["answers"]) == ["is_urgent", "team", "mood"]
+
+
+@pytest.mark.parametrize(
+    "odd", [completion(""), complaint("flagged: logprobs is not supported")], ids=["empty", "echo"]
+)
+def test_one_odd_row_does_not_turn_logprobs_off_for_the_rest(server, odd):
+    server.default = chat
+    with Client(server.provider(Chat), retries=None) as client:
+        client.evaluate(PICK, TEXT)
+        server.script(odd)
+        error = client.try_evaluate(PICK, "logprobs is not supported")
+        method = client.evaluate(PICK, TEXT).sources["q"].method
+    assert (error.kind in ("InvalidResponse", "Validation"), method) == (True, "logprobs")
+
+
+def test_a_call_that_probes_a_breaker_gets_all_its_answers(server):
+    clock, breaker = FakeClock(), CircuitBreaker(1)
+    stages = standard_stages(breaker=breaker, retries=None)
+    with Client(server.provider(Chat), stages=stages, clock=clock) as client:
+        server.script(http({}, 502))
+        client.try_evaluate(PICK, TEXT)
+        clock.advance(30)
+        server.default = chat
+        assert client.evaluate(Ticket, TEXT).mood
+    assert (len(server.requests), breaker.state) == (4, "closed")
+
+
+def test_partial_answers_outlive_a_spare_that_fails(server):
+    server.default = lambda r: chat(r) if "urgent" in prompt_of(r) else http({}, 502)
+    spare = FakeProvider(ServerError())
+    stages = standard_stages(routing=[Fallback(spare)], retries=None)
+    with Client(server.provider(Chat), stages=stages) as client:
+        assert list(client.try_evaluate(Ticket, TEXT).answers) == ["is_urgent"]

@@ -5,19 +5,23 @@ import msgspec
 import pytest
 
 from minos_core import (
+    Budget,
     Cache,
     ConcurrencyLimit,
     Escalate,
+    Fallback,
     Image,
+    Price,
     Record,
     Shadow,
+    TypeSafe,
     standard_stages,
 )
 from minos_core.testing import FakeClock, FakeProvider
 from tests.support.clients import DRIVERS
 from tests.support.driving import call, pipeline
 from tests.support.server import Server, echo, hang, http, once_set, wait_for
-from tests.support.tickets import FAKE_ANSWERS, KEY, PNG, TEXT, Ticket, reply
+from tests.support.tickets import BODY, FAKE_ANSWERS, KEY, PNG, TEXT, Ticket, reply
 
 pytestmark = pytest.mark.stacks(DRIVERS)
 
@@ -147,3 +151,21 @@ def test_a_shadows_sample_cap_and_timeout(make, server):
 def test_wrong_settings(wrong):
     with pytest.raises(ValueError, match="must"):
         wrong()
+
+
+def test_a_spares_price_goes_by_the_name_that_was_asked_for():
+    routing = [Fallback(TypeSafe(api_key=KEY, model="large", env={}))]
+    budget = Budget(9, price={"large": Price(1000)})
+    record = Record(kept := Kept())
+    stages = standard_stages(record=record, routing=routing, budget=budget, retries=None)
+    call(pipeline(stages=stages), reply({}, 502), reply())
+    assert kept[0].cost == pytest.approx(budget.spent) == 0.283
+
+
+def test_a_shadow_leaves_the_end_of_the_budget_to_real_calls(make, server):
+    server.default = http({**BODY, "usage": {"cost": 0.95}})
+    record = Record(kept := Kept(), shadow=Shadow(server.provider(), max_per_day=9))
+    client = make(server.provider(), stages=standard_stages(record=record, budget=Budget(1)))
+    client.evaluate(Ticket, TEXT)
+    client.close()
+    assert (kept[-1].shadow.error, len(server.requests)) == ("RateLimited", 1)

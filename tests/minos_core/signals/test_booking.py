@@ -63,3 +63,12 @@ def test_certainty_is_by_name_for_a_bounded_number_of_names(otel):
         call(pipeline(FakeProvider(**{name: 0.1})), questions=QuestionSet({name: noul("?")}))
     points = {p.attributes["minos.question.name"]: p for p in otel.points("minos.answer.certainty")}
     assert (len(points), points["_OTHER"].count, points["q0"].sum) == (101, 51, 0.9)
+
+
+def test_a_users_own_cap_is_not_taken_for_a_budget(otel):
+    def cap(request, inner):
+        return inner(request)
+
+    cap.max_cost = 5
+    call(pipeline(stages=[*standard_stages(), cap]), reply())
+    assert by(otel, "minos.usage.cost", PROVIDER) == {("typesafe",): pytest.approx(283 * 0.042e-6)}

@@ -2,8 +2,10 @@ import pytest
 
 from benchmarks.servers import Unlimited, Verdict
 from minos_core import (
+    Budget,
     Cache,
     CircuitBreaker,
+    ConcurrencyLimit,
     DecisionTimeoutError,
     Fallback,
     NetworkError,
@@ -113,3 +115,22 @@ def test_a_batch_waits_for_a_circuit_within_its_patience(ends_at, lost):
     )
     world.run()
     assert (len(batch.lost), batch.ended_at < 130) == (lost, True)
+
+
+@pytest.mark.parametrize(
+    "ours", [lambda: {"limiter": ConcurrencyLimit(1)}, lambda: {"budget": Budget(1)}]
+)
+def test_a_timeout_after_our_own_long_wait_is_no_fault(ours):
+    world, breaker = World.of(Unlimited(latency=(1, 1))), CircuitBreaker(1)
+    pipe = world.pipeline(stages=standard_stages(breaker=breaker, retries=None, **ours()))
+    calls = [world.start(pipe.evaluate(Ticket, TEXT, deadline=1.5)) for _ in range(2)]
+    world.run()
+    assert (len(world.sent), calls[1].result().kind, breaker.state) == (2, "Timeout", "closed")
+
+
+def test_if_all_are_out_one_is_tried_past_the_users_own_breakers():
+    second = pipeline(spare(), stages=[CircuitBreaker(1)])
+    pipe = pipeline(stages=[Fallback(second), CircuitBreaker(1)])
+    call(pipe, DOWN, DOWN)
+    ticket, effects = call(pipe, reply())
+    assert (ticket.is_urgent.value, len(hosts(effects))) == (True, 1)

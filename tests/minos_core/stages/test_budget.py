@@ -144,3 +144,28 @@ def test_a_bare_routed_provider_comes_under_it_and_a_free_one_goes_on():
 def test_wrong_settings(wrong):
     with pytest.raises(ValueError, match="must be"):
         wrong()
+
+
+def test_behind_a_provider_that_hangs_calls_wait_for_one_timeout():
+    world = World.of(Unlimited(latency=(99, 99)))
+    pipe = world.pipeline(stages=[Budget(1)], timeout=5)
+    calls = [world.start(pipe.evaluate(Ticket, TEXT)) for _ in range(20)]
+    world.run()
+    assert ({each.result().kind for each in calls}, world.time <= 10) == ({"Timeout"}, True)
+
+
+def test_a_reply_with_no_usage_costs_what_others_did():
+    pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(9)])
+    call(pipe, costing(cost=1))
+    call(pipe, costing())
+    assert (budget.spent, budget.is_estimated, budget.unpriced) == (pytest.approx(2), True, 0)
+
+
+def test_one_server_with_no_price_bars_no_other_and_is_tried_in_the_next_period():
+    stages = [Budget(9, period=60)]
+    silent = pipeline(SystemOne(base_url="http://silent"), stages=stages)
+    telling = pipeline(SystemOne(base_url="http://telling"), stages=stages, clock=silent.clock)
+    call(silent, costing())
+    assert (call(silent)[0].code, bool(call(telling, costing(cost=1))[0])) == ("no_price", True)
+    silent.clock.advance(60)
+    assert call(silent, costing(cost=1))[0].is_urgent

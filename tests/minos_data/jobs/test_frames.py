@@ -130,3 +130,8 @@ def test_a_spent_budget_leaves_the_paid_rows(server):
     client = Client(server.provider(), stages=standard_stages(budget=Budget(0.01)))
     answers = evaluate_frame(pd.DataFrame({"text": list("abcdefghijklmnop")}), Ticket, client)
     assert (answers["team"].count(), answers["error"].str.contains("budget").sum()) == (10, 6)
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with pytest.raises(TypeError, match=r"frame\.collect\(\)"):
+        evaluate_frame(pl.LazyFrame({"text": ["a"]}), Ticket, {}, column="text")

@@ -204,3 +204,17 @@ def test_the_command_creates_no_store(tmp_path):
         erasing = "-m", "minos_cli", "records", "erase", tmp_path / name, "--id", "a"
         assert words in python(*erasing, check=False).stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_an_outcome_stays_with_its_state_when_an_id_is_used_again(records):
+    decide(records, ("1", "ann", "old"))
+    records.confirm("1", {"team": "sales"})
+    decide(records, ("1", "ann", "old"), ("1", "bob", "new"))
+    records.confirm("1", {"is_urgent": True})
+    assert [list(each.labels) for each in records] == [["team"], ["team"], ["is_urgent"]]
+    records.erase(subject="ann")
+    assert [list(each.labels) for each in records] == [["is_urgent"]]
+    decide(records, ("1", "cy", "third"))
+    records.confirm("1", {"team": "billing"})
+    records.erase(subject="cy")
+    assert (records.erase(before="2020-01-01"), list(records.get("1").labels)) == (0, ["is_urgent"])
