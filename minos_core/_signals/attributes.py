@@ -1,6 +1,6 @@
 """The attributes that spans and metrics share, so that one filter fits both."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +13,10 @@ Attributes = dict[str, Any]
 class CallAttributes:
     """What is known before a call starts."""
 
-    def __init__(self, metadata: Metadata, operation: str, model: str | None) -> None:
+    def __init__(
+        self, metadata: Metadata, operation: str, model: str | None, is_hit: bool = False
+    ) -> None:
+        self._given = metadata, operation, model
         name = "list_models" if operation == LISTING else "evaluate"
         self.common: Attributes = {
             "gen_ai.operation.name": name,
@@ -22,11 +25,21 @@ class CallAttributes:
         if operation != LISTING:
             self.common["gen_ai.request.model"] = model or "unknown"
             name = f"{name} {model or 'unknown'}"
+        if is_hit:
+            self.common["minos.cache.hit"] = True
         self.span_name = name
         self.server = server_attributes(metadata.endpoint) if metadata.endpoint else {}
         self.served: Attributes = {**self.common, **self.server}
         self.by_estimate = {it: {**self.common, "minos.cost.estimated": it} for it in (False, True)}
         self.span: Attributes = {**self.served, "minos.operation": operation}
+        # Providers do not say how many of a call's tokens were an image's.
+        self.with_images = {**self.common, "gen_ai.token.modality": "unknown"}
+        self.with_text = {**self.common, "gen_ai.token.modality": "text"}
+        self.by_operation = {**self.common, "minos.operation": operation}
+
+    @cached_property
+    def as_hit(self) -> "CallAttributes":
+        return CallAttributes(*self._given, is_hit=True)
 
 
 call_attributes = lru_cache(maxsize=256)(CallAttributes)

@@ -12,7 +12,11 @@ from minos_core._errors import DecisionError
 from minos_core._prices import cost_of, price_for, prices_among
 from minos_core._providers.replies import raw_origin
 from minos_core._request import DecisionRequest
-from minos_core._signals.attributes import Attributes, call_attributes, exception_type
+from minos_core._signals.attributes import (
+    CallAttributes,
+    call_attributes,
+    exception_type,
+)
 from minos_core._signals.instruments import Instruments, current_instruments
 from minos_core._usage import NO_USAGE, Usage
 
@@ -56,7 +60,7 @@ class Meter:
             usage, model = origin.usage, origin.model
         instruments.counters["attempts"].add(1, attempt)
         if usage != NO_USAGE:
-            book_tokens(instruments, usage, model, known.common, request)
+            book_tokens(instruments, usage, model, known, request)
             price = price_for(self._prices, inner.metadata.provider, request.model)
             if (cost := cost_of(usage, price)) is not None:
                 instruments.cost.add(cost, known.by_estimate[usage.cost is None])
@@ -75,20 +79,23 @@ def error_type(result: object) -> str | None:
 
 
 def book_tokens(
-    instruments: Instruments, usage: Usage, model: str | None, common: Attributes, request: object
+    instruments: Instruments,
+    usage: Usage,
+    model: str | None,
+    known: CallAttributes,
+    request: object,
 ) -> None:
-    # Providers do not say how many of a call's tokens were an image's.
     body = getattr(request, "body", None) or ()
     has_images = getattr(request, "images", ()) or "assets" in body
     sides = (
         (instruments.input_tokens, usage.input_tokens),
         (instruments.output_tokens, usage.output_tokens),
     )
-    about = common if model is None else {**common, "gen_ai.response.model": model}
+    about = known.common if model is None else {**known.common, "gen_ai.response.model": model}
     for (histogram, _), tokens in sides:
         if tokens is not None:
             histogram.record(tokens, about)
-    about = {**common, "gen_ai.token.modality": "unknown" if has_images else "text"}
+    about = known.with_images if has_images else known.with_text
     for (_, counter), tokens in sides:
         if tokens is not None:
             counter.add(tokens, about)

@@ -115,17 +115,17 @@ def _measure(
     result: object,
     context: Context | None,
 ) -> None:
-    origin, common = origin_of(result), known.common
+    origin = origin_of(result)
     if origin is None:
         failure = {"error.type": kind} if (kind := error_type(result)) else {}
         instruments.duration.record(seconds, known.served | failure, context)
         return
     if origin.is_cached:  # no attempt has booked its tokens
-        common = {**common, "minos.cache.hit": True}
-        book_tokens(instruments, origin.usage, origin.model, common, request)
+        known = known.as_hit
+        book_tokens(instruments, origin.usage, origin.model, known, request)
+    common, by_operation = known.common, known.by_operation
     answered = common if origin.model is None else {**common, "gen_ai.response.model": origin.model}
     instruments.duration.record(seconds, answered | known.server, context)
-    by_operation = {**common, "minos.operation": known.span["minos.operation"]}
     if not isinstance(result, DecisionResponse):
         for confidence in raw_origin(cast(dict[str, Any], result))[1]:
             instruments.confidence.record(confidence, by_operation, context)

@@ -311,7 +311,7 @@ def test_a_call_that_probes_a_breaker_gets_all_its_answers(server):
 
 
 def test_partial_answers_outlive_a_spare_that_fails(server):
-    server.default = lambda r: chat(r) if "urgent" in prompt_of(r) else http({}, 502)
+    server.default = lambda r: chat(r) if "urgency" in prompt_of(r) else http({}, 502)
     spare = FakeProvider(ServerError())
     stages = standard_stages(routing=[Fallback(spare)], retries=None)
     with Client(server.provider(Chat), stages=stages) as client:
