@@ -89,7 +89,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         ("in.json", '[{"a": 1},\n{"a": }]', "line 2: not JSON"),
         ("in.csv.gz", gzip.compress(CLEAN.encode())[:-9], "ended before"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_doubtful_file_names_the_cause_and_the_line(tmp_path, name, content, words):
     with pytest.raises(ValueError, match=words):
