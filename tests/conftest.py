@@ -2,6 +2,7 @@ import inspect
 import logging
 import os
 import pkgutil
+import signal
 import ssl
 import sys
 
@@ -28,6 +29,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 _OUTSIDE_SETTINGS = ("TYPESAFE_", "OPENROUTER_", "OPENAI_", "OTEL_", "MINOS_API_KEY")
 _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the programs that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -69,7 +69,8 @@ def test_calls_on_the_selectors_loop_keep_their_own_spans(hosted, otel):
     assert sorted(marks) == sorted(TEXTS * 2)
 
 
-def test_the_conformance_suite_takes_a_seventh_client():
+def test_the_conformance_suite_takes_a_seventh_client(monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     files = [f"tests/conformance/test_{name}.py" for name in ("calls", "replies", "connections")]
     needs_keep_alive = "reuse_one_connection or closes_the_connections or forked_child"
     chosen = ["--client", "stdlib_transport:Client", "-k", f"not ({needs_keep_alive})"]

@@ -172,3 +172,13 @@ def test_a_paid_failure_of_unknown_cost_leaves_the_price_open():
     assert call(pipe, reply(refused))[0].usage == Usage(9)
     call(pipe, reply({**BODY, "usage": {"cost": 0.5}}))
     assert (budget.spent, budget.unpriced) == (0.5, 0)
+
+
+def test_an_interrupted_wait_for_a_permit_gives_up_its_place():
+    pipe = pipeline(limiter=TokenBucket(1, 1))
+    call(pipe, reply())
+    waiting = pipe.evaluate(Ticket, TEXT)
+    next(waiting)
+    with pytest.raises(KeyboardInterrupt):
+        waiting.throw(KeyboardInterrupt())
+    assert call(pipe, reply())[0].is_urgent

@@ -87,10 +87,12 @@ with concurrent.futures.ProcessPoolExecutor(4, forking) as pool:
     list(pool.map(ask, range(10, 20)))
 """
 AS_NOBODY = """
-import os, sqlite3, sys
+import atexit, os, sqlite3, sys
+import urllib.request  # pathlib imports it late, when this Python's own files may be out of reach
 from minos_client import SqliteStore
 if os.geteuid() == 0:
-    os.setuid(65534)
+    os.seteuid(65534)
+    atexit.register(os.seteuid, 0)
 store = SqliteStore(sys.argv[1])
 store.open()
 print(store.get("key"), store.get("other"))
