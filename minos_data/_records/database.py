@@ -73,6 +73,9 @@ class Database:
                 path.touch(0o600)
             options = {"poolclass": sa.NullPool, "connect_args": {"timeout": _BUSY_SECONDS}}
             self._engine = sa.create_engine(url, hide_parameters=True, **options)
+            # One statement for many rows: sqlite3 gives up the GIL at each, and a busy caller
+            # keeps it for 5 ms.
+            self._engine.dialect.use_insertmanyvalues_wo_returning = True
         elif url.get_backend_name() in ("postgresql", "postgres"):
             url = url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
             with needs_extra("postgres"):
