@@ -22,6 +22,24 @@ print(json.dumps([
     for choice in getattr(parameter.type, "choices", [""])
 ]))
 """
+KINSHIP = """
+import importlib, json, sys
+classes = {
+    f"{package}.{name}": found
+    for package in sys.argv[1:]
+    for module in [importlib.import_module(package)]
+    for name in module.__all__
+    if isinstance(found := getattr(module, name), type)
+}
+print(json.dumps({
+    name: [
+        *(other for other in classes if classes[other] in found.__mro__),
+        *(base.__name__ for base in found.__mro__ if not base.__module__.startswith("minos_")),
+    ]
+    for name, found in classes.items()
+}))
+"""
+BATCHES = ("evaluate_many", "evaluate_frame", "measure")
 PAGES = """
     batches caching clients configuration embedding errors evaluation observability pipeline
     providers questions rate-limits routing testing
@@ -45,10 +63,16 @@ def breaks(before, after):
         for found in griffe.find_breaking_changes(package, after[name])
         # griffe compares the source text of an attribute's value, which is no part of the promise.
         if found.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE
+        # It sees only a class's direct bases, private ones too. A test below follows them all.
+        and found.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE
         # Nor does it know that no program calls these by name.
         and found.obj.name not in ("__setattr__", "__del__")
         # A batch with no concurrency still starts at 16.
-        and (found.obj.name, getattr(found.old_value, "default", None)) != ("evaluate_many", "16")
+        and not (
+            found.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT
+            and found.obj.name in BATCHES
+            and found.old_value.name == "concurrency"
+        )
     ]
 
 
@@ -61,6 +85,15 @@ def test_the_comparison_sees_a_renamed_argument(released, tmp_path):
     source = tmp_path / "changed/minos_core/_stages/retries.py"
     source.write_text(source.read_text().replace("jitter: bool", "shake: bool"))
     assert any("jitter" in line for line in breaks(released, tmp_path / "changed"))
+
+
+def test_every_class_keeps_its_public_ancestors(released, old, new):
+    packages = [path.name for path in released.glob("minos_*/") if path.name != "minos_cli"]
+    before, after = (json.loads(run("-c", KINSHIP, *packages)) for run in (old, new))
+    assert "minos_core.TokenBucket" in before["minos_client.RedisTokenBucket"]
+    assert [
+        (name, base) for name in before for base in before[name] if base not in after[name]
+    ] == []
 
 
 def test_every_flag_and_choice_is_still_there(old, new):
