@@ -9,6 +9,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -16,6 +17,7 @@ import anyio.lowlevel
 
 from minos_core import Signal
 
+_Woken = asyncio.Future[None] | anyio.Event
 _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 
@@ -63,29 +65,36 @@ def spawn(
 
 async def wait_until(signals: list[Signal], timeout: float | None) -> None:
     """Wait until one of `signals` is set, on any thread, or the time is up."""
-    loop, thread = running_loop(), threading.get_ident()
-    # anyio's own event would cost asyncio a second turn of the loop.
-    woken = asyncio.Event() if isinstance(loop, asyncio.AbstractEventLoop) else anyio.Event()
-
-    def wake() -> None:
-        if threading.get_ident() != thread:
-            call_soon(loop, woken.set)
-        else:
-            with suppress(RuntimeError):  # the loop was closed with this task still waiting
-                woken.set()
-
+    loop = running_loop()
+    # A bare future: an event would leave the collector more to walk for each queued call.
+    woken = loop.create_future() if isinstance(loop, asyncio.AbstractEventLoop) else anyio.Event()
+    wake, timer = partial(_wake, woken, loop, threading.get_ident()), None
     try:
         for signal in signals:
             signal.subscribe(wake)
-        if timeout is None:
-            await woken.wait()
-        elif isinstance(woken, asyncio.Event):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await woken.wait()
-        else:
+        if isinstance(woken, anyio.Event):
             with anyio.move_on_after(timeout):
                 await woken.wait()
+        else:
+            timer = None if timeout is None else loop.call_later(timeout, _resolve, woken)
+            await woken
     finally:
+        if timer is not None:
+            timer.cancel()
         for signal in signals:
             signal.unsubscribe(wake)
+
+
+def _wake(woken: _Woken, loop: Any, thread: int) -> None:
+    if threading.get_ident() != thread:
+        call_soon(loop, _resolve, woken)
+    else:
+        with suppress(RuntimeError):  # the loop was closed with this task still waiting
+            _resolve(woken)
+
+
+def _resolve(woken: _Woken) -> None:
+    if isinstance(woken, anyio.Event):
+        woken.set()
+    elif not woken.done():
+        woken.set_result(None)

@@ -59,7 +59,8 @@ class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
             if isinstance(interruption, DecisionError):
                 return interruption
             with self._lock:
-                if keeps_permit := waiter in self._holders:
+                keeps_permit = waiter in self._holders
+                if keeps_permit and holder is None:
                     self._holders[self._holders.index(waiter)] = holder
             return None if keeps_permit else RateLimitedError(TOO_LATE)
         finally:
