@@ -101,7 +101,7 @@ def queue_for(
 
 
 def cancel_all(children: Children) -> list[Task[Any]]:
-    left = list(children)
+    left = list(children)[::-1]  # or a queued one would take an older one's connection
     for task in left:
         task.cancel()
     return left

@@ -81,7 +81,7 @@ class Hedge(Frozen, fixed="after max_share"):
                 counts.add("hedges", 1, request, inner, {"minos.hedge.won": winner is tasks[1]})
             return winner.result()
         finally:
-            for task in tasks:
+            for task in reversed(tasks):  # or a queued hedge would take the first's connection
                 task.cancel()
 
     def _may_hedge(self, request: DecisionRequest, inner: Inner) -> bool:

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from concurrent.futures import CancelledError
+from functools import partial
 
 import pytest
 
@@ -19,6 +20,7 @@ from minos_core import (
     Signal,
     Sleep,
     Spawn,
+    Task,
     TypeSafe,
     Wait,
     gather,
@@ -94,8 +96,8 @@ def test_a_child_that_is_left_in_any_phase_gives_everything_back(make, server, s
         for _ in range(2 if phase == "queued" else 1):
             asking = pipeline.evaluate(Ticket, "x" * (8_000_000 if phase == "sending" else 1))
             tasks.append((yield Spawn(invoking() if phase == "invoking" else asking)))
-        if phase in ("queued", "waiting", "reading", "backoff"):
-            yield from until(lambda: server.requests)
+            if phase in ("queued", "waiting", "reading", "backoff"):
+                yield from until(lambda: server.requests)
         if phase != "unstarted":
             yield Sleep(0.05)
         if how == "raises":
@@ -118,6 +120,30 @@ def test_a_child_that_is_left_in_any_phase_gives_everything_back(make, server, s
         limiter.release(), limiter.release()
     assert [limiter.try_acquire() for _ in range(3)] == [True, True, False]
     assert client.evaluate(Ticket, "next").response.id == "next"
+
+
+@on_drivers
+def test_the_newest_child_is_cancelled_first(make, server):
+    cancelled = []
+
+    def parent():
+        for number in range(3):
+            task = yield Spawn(forever())
+            task.cancelled.subscribe(partial(cancelled.append, number))
+
+    make(server.provider()).run(parent())
+    assert cancelled == [2, 1, 0]
+
+
+def test_gather_cancels_the_newest_first():
+    flow, cancelled = gather([forever(), forever()]), []
+    next(flow)
+    for number in range(2):
+        task = Task()
+        task.cancelled.subscribe(partial(cancelled.append, number))
+        flow.send(task)
+    flow.close()
+    assert cancelled == [1, 0]
 
 
 @pytest.mark.async_only
