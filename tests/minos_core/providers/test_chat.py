@@ -16,6 +16,7 @@ from minos_core import (
     Image,
     OpenAI,
     QuestionSet,
+    Retries,
     ServerError,
     SystemOne,
     TypeSafe,
@@ -299,15 +300,26 @@ def test_one_odd_row_does_not_turn_logprobs_off_for_the_rest(server, odd):
 
 
 def test_a_call_that_probes_a_breaker_gets_all_its_answers(server):
-    clock, breaker = FakeClock(), CircuitBreaker(1)
-    stages = standard_stages(breaker=breaker, retries=None)
+    clock, breaker, outcomes = FakeClock(), CircuitBreaker(1), []
+
+    def noting(request, inner):
+        outcomes.append(outcome := (yield from inner(request)))
+        return outcome
+
+    def once_the_others_are_barred(request):
+        wait_for(lambda: len(outcomes) >= 3)
+        return chat(request)
+
+    stages = standard_stages(breaker=breaker, retries=Retries(max_retries=0))
+    stages.insert(stages.index(breaker), noting)
     with Client(server.provider(Chat), stages=stages, clock=clock) as client:
         server.script(http({}, 502))
         client.try_evaluate(PICK, TEXT)
         clock.advance(30)
-        server.default = chat
+        server.default = once_the_others_are_barred
         assert client.evaluate(Ticket, TEXT).mood
     assert (len(server.requests), breaker.state) == (4, "closed")
+    assert [outcome.code for outcome in outcomes[1:3]] == ["circuit_open"] * 2
 
 
 def test_partial_answers_outlive_a_spare_that_fails(server):
