@@ -1,12 +1,13 @@
-"""`minos run` over a large CSV file, against nginx."""
+"""`minos run` over a large file of each format that streams, against nginx."""
 
-import csv
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import polars
 
 from benchmarks.measuring import Effort, print_table
 from benchmarks.nginx import nginx
@@ -18,20 +19,26 @@ import atexit, minos_cli
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 minos_cli.main()
 """
+_FORMATS = {
+    "csv": (polars.DataFrame.write_csv, polars.read_csv),
+    "jsonl": (polars.DataFrame.write_ndjson, polars.read_ndjson),
+    "parquet": (polars.DataFrame.write_parquet, polars.read_parquet),
+}
+_FILES = [("csv", 100_000), *((suffix, 1_000_000) for suffix in _FORMATS)]
 
 
 def run(effort: Effort) -> None:
     with nginx() as url:
-        rows = [_run_file(url, effort.of(count)) for count in (100_000, 1_000_000)]
-    print_table("`minos run`, every row distinct", ["Rows", "Rows/s", "Peak MB"], rows)
+        rows = [_run_file(url, suffix, effort.of(count)) for suffix, count in _FILES]
+    print_table("`minos run`, every row distinct", ["Format", "Rows", "Rows/s", "Peak MB"], rows)
 
 
-def _run_file(url: str, count: int) -> list[object]:
+def _run_file(url: str, suffix: str, count: int) -> list[object]:
+    write, read = _FORMATS[suffix]
     with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "in.csv"), Path(folder, "out.csv")
-        with source.open("w", newline="") as file:
-            csv.writer(file).writerow(["id", "text"])
-            csv.writer(file).writerows([number, f"{number} {STATE}"] for number in range(count))
+        source, output = Path(folder, f"in.{suffix}"), Path(folder, f"out.{suffix}")
+        texts = [f"{number} {STATE}" for number in range(count)]
+        write(polars.DataFrame({"id": range(count), "text": texts}), source)
         arguments = ["run", "benchmarks.workload:Ticket", source, "-o", output, "--column", "text"]
         arguments += ["--provider", "custom", "--base-url", url]
         started = time.perf_counter()
@@ -43,7 +50,6 @@ def _run_file(url: str, count: int) -> list[object]:
         seconds = time.perf_counter() - started
         if done.returncode != 0:
             raise SystemExit(done.stderr)
-        with output.open(newline="") as file:
-            if sum(row["team"] == "billing" for row in csv.DictReader(file)) != count:
-                raise SystemExit("minos run did not answer every row")
-    return [count, count / seconds, int(done.stdout.split()[-1]) / 1000]
+        if (read(output)["team"] == "billing").sum() != count:
+            raise SystemExit("minos run did not answer every row")
+    return [suffix, count, count / seconds, int(done.stdout.split()[-1]) / 1000]
