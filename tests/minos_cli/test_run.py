@@ -130,6 +130,7 @@ def test_a_full_disk_loses_nothing(minos, server, tmp_path, write):
     resource = pytest.importorskip("resource")
     write(range(400))
     full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))}
+    full["env"] = {"COVERAGE_PROCESS_CONFIG": ""}  # the limit would cut coverage's file short too
     assert "the same command goes on" in minos(*RUN, "--concurrency", 16, status=1, **full).stderr
     assert not (tmp_path / "out.csv").exists()
     minos(*RUN)
