@@ -1,10 +1,12 @@
 """The tracers and the instruments, made once for each installed provider."""
 
+import threading
 from functools import lru_cache
 from typing import Any
 
 from opentelemetry import metrics, trace
 
+from minos_core._fork import now_and_after_fork
 from minos_core._providers.base import Metadata
 from minos_core._signals.attributes import server_attributes
 from minos_core._signals.circuits import CIRCUITS
@@ -98,9 +100,24 @@ def _tracer(token: object, scope: str) -> trace.Tracer:
     return trace.get_tracer(scope, __version__)
 
 
-@lru_cache(maxsize=1)
-def _instruments(token: object) -> Instruments:
-    return Instruments(metrics.get_meter(SCOPE, __version__))
+class _Maker:
+    """Lets one thread make the instruments while the rest wait: a race can crash an older SDK."""
+
+    def __init__(self) -> None:
+        self._made: dict[object, Instruments] = {}
+        now_and_after_fork(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+
+    def make(self, token: object) -> Instruments:
+        with self._lock:
+            if token not in self._made:
+                self._made = {token: Instruments(metrics.get_meter(SCOPE, __version__))}
+            return self._made[token]
+
+
+_instruments = lru_cache(maxsize=1)(_Maker().make)  # later calls take no lock
 
 
 def current_tracer(scope: str = SCOPE) -> trace.Tracer | None:
