@@ -83,5 +83,9 @@ def gather(flows: Iterable[Flow[T]]) -> Flow[list[T | DecisionError]]:
             task.result()  # raises the first exception
         return [task.result() if task.done.is_set else interruption for task in tasks]
     finally:
-        for task in reversed(tasks):  # or a queued one would take an older one's connection
-            task.cancel()
+        cancel_newest_first(tasks)
+
+
+def cancel_newest_first(tasks: list[Task[T]]) -> None:
+    for task in reversed(tasks):  # or a queued one would take an older one's connection
+        task.cancel()

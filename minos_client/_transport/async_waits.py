@@ -6,7 +6,7 @@ import sys
 import anyio
 
 from minos_client._transport.sockets import Ready
-from minos_client._waiting.event_loop import running_loop, wait_until
+from minos_client._waiting.event_loop import resolve, running_loop, wait_until
 from minos_core import ReplyReader, Signal
 
 # Windows' default loop cannot watch a socket, which anyio makes up for with a thread.
@@ -22,8 +22,8 @@ async def wait(step: Ready | Signal, reader: ReplyReader) -> bool:
     if not step.for_writing and _CAN_WATCH_SOCKETS and isinstance(loop, asyncio.AbstractEventLoop):
         # Every call waits here, where anyio's way would add a third to its cost.
         woken = loop.create_future()
-        timer = loop.call_later(reader.time_left(), _resolve, woken)
-        loop.add_reader(descriptor, _resolve, woken)
+        timer = loop.call_later(reader.time_left(), resolve, woken)
+        loop.add_reader(descriptor, resolve, woken)
         try:
             await woken
         finally:
@@ -36,8 +36,3 @@ async def wait(step: Ready | Signal, reader: ReplyReader) -> bool:
             return True
         if step.patience is not None:
             return False
-
-
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)

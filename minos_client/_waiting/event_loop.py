@@ -76,7 +76,7 @@ async def wait_until(signals: list[Signal], timeout: float | None) -> None:
             with anyio.move_on_after(timeout):
                 await woken.wait()
         else:
-            timer = None if timeout is None else loop.call_later(timeout, _resolve, woken)
+            timer = None if timeout is None else loop.call_later(timeout, resolve, woken)
             await woken
     finally:
         if timer is not None:
@@ -87,13 +87,13 @@ async def wait_until(signals: list[Signal], timeout: float | None) -> None:
 
 def _wake(woken: _Woken, loop: Any, thread: int) -> None:
     if threading.get_ident() != thread:
-        call_soon(loop, _resolve, woken)
+        call_soon(loop, resolve, woken)
     else:
         with suppress(RuntimeError):  # the loop was closed with this task still waiting
-            _resolve(woken)
+            resolve(woken)
 
 
-def _resolve(woken: _Woken) -> None:
+def resolve(woken: _Woken) -> None:
     if isinstance(woken, anyio.Event):
         woken.set()
     elif not woken.done():

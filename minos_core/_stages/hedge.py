@@ -13,7 +13,7 @@ from minos_core._fork import now_and_after_fork
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive
 from minos_core._signals import counts
-from minos_core._tasks import Task
+from minos_core._tasks import Task, cancel_newest_first
 
 _REMEMBERED = 500
 _RECKON_EVERY = 20  # calls, which is also the fewest that have a 95th percentile
@@ -81,8 +81,7 @@ class Hedge(Frozen, fixed="after max_share"):
                 counts.add("hedges", 1, request, inner, {"minos.hedge.won": winner is tasks[1]})
             return winner.result()
         finally:
-            for task in reversed(tasks):  # or a queued hedge would take the first's connection
-                task.cancel()
+            cancel_newest_first(tasks)
 
     def _may_hedge(self, request: DecisionRequest, inner: Inner) -> bool:
         now = inner.clock.now()
