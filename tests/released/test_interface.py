@@ -72,6 +72,7 @@ def breaks(before, after):
             found.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT
             and found.obj.name in BATCHES
             and found.old_value.name == "concurrency"
+            and (found.old_value.default, found.new_value.default) == ("16", "None")
         )
     ]
 
