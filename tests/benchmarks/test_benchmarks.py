@@ -7,6 +7,7 @@ pytest.importorskip("memray", reason="the benchmarks need Linux")
 from benchmarks import allocations
 
 
+@pytest.mark.slow
 def test_every_timed_part_runs(tmp_path):
     need("nginx")
     parts = [
@@ -25,6 +26,7 @@ def test_every_timed_part_runs(tmp_path):
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_jobs_run_beside_both_peers(tmp_path):
     printed = python("-m", "benchmarks", "jobs", "--quick", "--chart", tmp_path / "j.png").stdout
     assert printed.count("%, 0% |") == 4

@@ -116,6 +116,7 @@ def test_a_collector_receives_the_otlp_export(hosted):
     assert by_name["gen_ai.client.inference.usage.input_tokens"].sum.data_points[0].as_int == 100
 
 
+@pytest.mark.slow
 def test_local_first_escalates_what_the_report_showed_it_gets_wrong(hosted, small_model, tmp_path):
     plain, obscure = "Book me a flight and a hotel for my trip abroad", "zzz"
     labelled = tmp_path / "labelled.csv"

@@ -69,6 +69,7 @@ def test_calls_on_the_selectors_loop_keep_their_own_spans(hosted, otel):
     assert sorted(marks) == sorted(TEXTS * 2)
 
 
+@pytest.mark.slow
 def test_the_conformance_suite_takes_a_seventh_client(monkeypatch):
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     files = [f"tests/conformance/test_{name}.py" for name in ("calls", "replies", "connections")]

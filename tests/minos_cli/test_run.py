@@ -161,6 +161,7 @@ def test_what_would_lose_data_is_refused_first(minos, server, tmp_path, header, 
     assert ([path.name for path in tmp_path.iterdir()], server.requests) == (["in.csv"], [])
 
 
+@pytest.mark.slow
 def test_public_rows_through_the_local_model(minos, tmp_path, small_model):
     source = public_data("data/clinc150.csv")
     domains = sorted({row["domain"] for row in rows_of(source)})

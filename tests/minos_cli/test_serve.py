@@ -83,6 +83,7 @@ def test_a_malformed_request_gets_a_clear_reply_with_an_id(url, head, status, wo
         assert words in reply.read().decode()
 
 
+@pytest.mark.slow
 def test_an_abandoned_request_does_not_hold_the_model(url):
     client = Client(SystemOne(base_url=url), retries=None)
     minutes_of_work = QuestionSet(

@@ -36,6 +36,7 @@ def sureness(text):
 
 
 @pytest.mark.parametrize("ending", SAVERS)
+@pytest.mark.slow
 def test_every_format_sends_the_same_texts_and_gives_the_same_answers(
     minos, server, tmp_path, ending
 ):

@@ -63,7 +63,7 @@ def interrupted(call, at):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize("is_traced", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "limiter",
     [lambda: ConcurrencyLimit(1), lambda: Adaptive(max_concurrency=1), lambda: TokenBucket(300, 1)],

@@ -33,6 +33,7 @@ def test_the_benchmarks_goals(name):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_any_silent_bucket(seed):
     draw = random.Random(seed).uniform
     rate, burst, latency = draw(15, 150), draw(0.25, 2), draw(0.05, 0.4)
@@ -82,6 +83,7 @@ def test_timeouts_in_a_queue_shrink_the_window():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_four_jobs_share_one_limit_fairly(seed):
     world = World.of(Bucket(80, seed=seed))
     batches = [world.batch([f"{job} {row}" for row in range(1500)]) for job in "abcd"]

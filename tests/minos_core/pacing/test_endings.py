@@ -58,6 +58,7 @@ def test_a_row_that_always_fails_is_alone_in_that(bad, status, concurrency):
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
+@pytest.mark.slow
 def test_bad_rows_do_not_slow_a_long_job(status):
     world = failing(lambda row, now: row % 200 == 17 and row < 2500, status)
     batch = run(world, 4000)
@@ -182,6 +183,7 @@ def test_a_key_that_stops_working_ends_the_batch(status, concurrency):
 
 @pytest.mark.parametrize("status", [502, 503])
 @pytest.mark.parametrize("breaker", [None, CircuitBreaker])
+@pytest.mark.slow
 def test_a_dead_first_provider_does_not_slow_the_spare(status, breaker):
     stages = standard_stages(routing=[Fallback(SPARE)], breaker=breaker and breaker())
     batch = run(failing(lambda row, now: True, status), 3000, stages=stages)

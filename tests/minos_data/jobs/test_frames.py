@@ -52,6 +52,7 @@ def test_an_empty_list_of_columns_sends_nothing(server):
     assert [request.json["state"] for request in server.requests] == ["a"]
 
 
+@pytest.mark.slow
 def test_a_cluster_loses_a_worker_and_holds_one_rate(server, redis, tmp_path):
     server.default = echo
     settings = {
