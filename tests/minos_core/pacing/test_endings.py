@@ -181,9 +181,8 @@ def test_a_key_that_stops_working_ends_the_batch(status, concurrency):
     assert len(world.sent) <= 30 + 32
 
 
-@pytest.mark.parametrize("status", [502, 503])
+@pytest.mark.parametrize("status", [502, pytest.param(503, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("breaker", [None, CircuitBreaker])
-@pytest.mark.slow
 def test_a_dead_first_provider_does_not_slow_the_spare(status, breaker):
     stages = standard_stages(routing=[Fallback(SPARE)], breaker=breaker and breaker())
     batch = run(failing(lambda row, now: True, status), 3000, stages=stages)

@@ -114,6 +114,12 @@ def test_an_unknown_cost_is_never_zero(events):
     assert (budget.unpriced, len(events(1106))) == (1, 1)
 
 
+def test_a_budget_that_only_counts_tells_of_an_unknown_cost_once(events):
+    pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(math.inf)])
+    assert all(call(pipe, reply())[0].is_urgent for _ in range(3))
+    assert (budget.unpriced, len(events(1106))) == (3, 1)
+
+
 def test_a_spent_budget_is_not_retried_nor_fallen_back_from_and_renews():
     budget, always = Budget(1, period=60), lambda error: True
     routing = [Fallback(pipeline(SPARE), should_fall_back=always)]
