@@ -1,10 +1,15 @@
+import glob
 import inspect
 import logging
 import os
 import pkgutil
+import shutil
 import signal
 import ssl
+import subprocess
 import sys
+import tempfile
+import time
 
 import pytest
 import trustme
@@ -15,7 +20,7 @@ from minos_core import UnsupportedError
 from minos_local import Local
 from tests.support.clients import EVERY_STACK, Bench, Stack
 from tests.support.programs import SMALL_MODEL, Program, free_port, need
-from tests.support.server import Server, echo
+from tests.support.server import Server, echo, wait_for
 from tests.support.telemetry import Listener
 from tests.support.tickets import KEY
 
@@ -110,6 +115,43 @@ def redis(tmp_path):
     with Program([need("redis-server"), *options], port) as program:
         program.url = f"redis://127.0.0.1:{port}"
         yield program
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or need("initdb")
+    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if as_user:
+            shutil.chown(folder, "nobody")
+        options, port = {"cwd": folder, "stderr": subprocess.DEVNULL, **as_user}, free_port()
+        setup = [initdb, "-D", "data", "-U", "minos", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(setup, check=True, stdout=subprocess.DEVNULL, **options)
+        server = [initdb.replace("initdb", "postgres"), "-D", "data", "-p", port, "-k", folder]
+        with Program([*server, "-h", "127.0.0.1", "-F"], port, **options) as running:
+            ready = [
+                initdb.replace("initdb", "pg_isready"),
+                "-q",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(port),
+            ]
+            wait_for(lambda: subprocess.call(ready) == 0)
+            yield f"postgresql://minos@127.0.0.1:{port}/"
+            running.process.send_signal(3)  # SIGQUIT, which ends its children too
+            running.process.wait()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of a new, empty database."""
+    import psycopg
+
+    name = f"t{time.time_ns()}"
+    with psycopg.connect(postgres_server + "postgres", autocommit=True) as database:
+        database.execute(f"CREATE DATABASE {name}")
+    return postgres_server + name
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The last release, unpacked from this repository's history."""
+"""Each release, unpacked from this repository's history."""
 
 import io
 import os
@@ -9,17 +9,19 @@ import pytest
 
 from tests.support.programs import ROOT, python
 
-RELEASED = "5b0462c"
+FIRST, SECOND = "5b0462c", "fd62419"
+since_the_second = pytest.mark.parametrize("released", [SECOND], indirect=True)
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
+@pytest.fixture(scope="session", params=[pytest.param(FIRST, marks=pytest.mark.slow), SECOND])
+def released(request, tmp_path_factory):
+    commit = request.param
     try:
-        command = ["git", "archive", RELEASED]
+        command = ["git", "archive", commit]
         archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git has no commit {RELEASED} here")
-    folder = tmp_path_factory.mktemp("released")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git has no commit {commit} here")
+    folder = tmp_path_factory.mktemp(commit, numbered=True)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder

@@ -7,6 +7,7 @@ import shutil
 import griffe
 import pytest
 
+from tests.released.conftest import since_the_second
 from tests.support.pages import blocks, commands
 from tests.support.programs import ROOT
 from tests.support.tickets import KEY, PNG
@@ -103,17 +104,32 @@ def test_every_flag_and_choice_is_still_there(old, new):
     assert [flag for flag in before if flag not in after] == []
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_the_released_manual_runs_unchanged(
-    name, released, new, hosted, tmp_path, request, monkeypatch
-):
-    page = released / "docs" / f"{name}.md"
-    program = "\n".join(blocks(page, "python"))
+@pytest.fixture
+def run_page(released, new, hosted, tmp_path, request, monkeypatch):
+    """Runs the examples of a released page of the manual on today's code."""
     shutil.copytree(released / "examples", tmp_path / "examples")
     (tmp_path / "receipt.png").write_bytes(PNG)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_BASE_URL", hosted.url)
-    if "REDIS_URL" in program:
-        monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
-    assert new("-c", program + "\nprint('done')").endswith("done\n")
-    assert all(new("-m", "minos_cli", *shlex.split(command)) for command in commands(page))
+
+    def run(name):
+        page = released / "docs" / f"{name}.md"
+        program = "\n".join(blocks(page, "python"))
+        if "REDIS_URL" in program:
+            monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
+        assert new("-c", program + "\nprint('done')").endswith("done\n")
+        assert all(new("-m", "minos_cli", *shlex.split(command)) for command in commands(page))
+
+    return run
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_released_manual_runs_unchanged(name, run_page):
+    run_page(name)
+
+
+@since_the_second
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["extending", "recipes", "records", "services"])
+def test_the_pages_that_the_second_release_added_run_unchanged(name, run_page):
+    run_page(name)

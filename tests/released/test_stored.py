@@ -1,6 +1,9 @@
-"""What the release stored opens whole."""
+"""What a release stored opens whole."""
 
 import pytest
+
+from tests.released.conftest import since_the_second
+from tests.support.programs import public_data
 
 CACHED = """
 import sys
@@ -31,6 +34,62 @@ from triage import Ticket
 client = Client(limiter=RedisTokenBucket(sys.argv[1], rate=0.01, burst=1))
 print(type(client.try_evaluate(Ticket, "Help!", deadline=20)).__name__)
 """
+WRITE_RECORDS = """
+import sys
+from minos_client import Client
+from minos_core import Record, Shadow, TypeSafe, standard_stages
+from minos_data import Records
+from triage import Ticket
+
+records = Records(sys.argv[1])
+record = Record(records, shadow=Shadow(TypeSafe(model="next"), max_per_day=9))
+with Client(stages=standard_stages(record=record)) as client:
+    client.evaluate(Ticket, "Zażółć", context={"id": "T-1", "subject": "9"})
+    client.try_evaluate(Ticket, None, context={"id": "T-2"})
+records.confirm("T-1", {"team": "billing"}, signal="reopened")
+"""
+READ_RECORDS = """
+import sys, msgspec
+from minos_data import Records
+fields = "id subject time questions state answers usage cost error shadow labels signals".split()
+for decision in Records(sys.argv[1], create=False):
+    print(msgspec.json.encode([getattr(decision, field) for field in fields]).decode())
+"""
+LEARN = """
+import csv, sys
+from minos_core import QuestionSet, choice
+from minos_local import Learned, learn
+from minos_client import Client
+
+domains = ["banking", "travel"]
+questions = QuestionSet({"domain": choice("About?", domains)})
+if len(sys.argv) > 1:
+    rows = [row for row in csv.DictReader(open(sys.argv[1])) if row["domain"] in domains]
+    learn(questions, rows[::10], "model", labels={"domain": "domain"}, column="text")
+learned = Learned("model")
+for text in ("book a flight to paris", "what is my balance", "Photosynthesis yields glucose."):
+    answer = Client(learned).evaluate(questions, text)["domain"]
+    print(answer.value, round(answer.certainty, 4), learned.thresholds, learned.identity)
+"""
+
+
+@since_the_second
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_records(old, new, hosted, request, kind):
+    store = "decisions.db" if kind == "sqlite" else request.getfixturevalue("postgres")
+    old("-c", WRITE_RECORDS, store)
+    written = old("-c", READ_RECORDS, store)
+    assert len(written.splitlines()) == 2
+    assert "reopened" in written
+    assert new("-c", READ_RECORDS, store) == written
+
+
+@since_the_second
+@pytest.mark.slow
+def test_a_learned_model(old, new, encoder):
+    answers = old("-c", LEARN, public_data("data/clinc150-train.csv"))
+    assert answers.startswith("travel")
+    assert new("-c", LEARN) == answers
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])

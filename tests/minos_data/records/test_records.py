@@ -1,11 +1,5 @@
-import glob
-import os
-import shutil
 import sqlite3
 import stat
-import subprocess
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date
@@ -16,8 +10,7 @@ from minos_client import Client
 from minos_core import QuestionSet, Record, Shadow, score
 from minos_core.testing import FakeProvider
 from minos_data import Records, assess, compare
-from tests.support.programs import Program, free_port, need, python
-from tests.support.server import wait_for
+from tests.support.programs import python
 from tests.support.tickets import FAKE_ANSWERS, Mood, Team, Ticket
 
 WORKER = """
@@ -36,42 +29,11 @@ for number in range(300):
 """
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or need("initdb")
-    as_user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if as_user:
-            shutil.chown(folder, "nobody")
-        options, port = {"cwd": folder, "stderr": subprocess.DEVNULL, **as_user}, free_port()
-        setup = [initdb, "-D", "data", "-U", "minos", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(setup, check=True, stdout=subprocess.DEVNULL, **options)
-        server = [initdb.replace("initdb", "postgres"), "-D", "data", "-p", port, "-k", folder]
-        with Program([*server, "-h", "127.0.0.1", "-F"], port, **options) as running:
-            ready = [
-                initdb.replace("initdb", "pg_isready"),
-                "-q",
-                "-h",
-                "127.0.0.1",
-                "-p",
-                str(port),
-            ]
-            wait_for(lambda: subprocess.call(ready) == 0)
-            yield f"postgresql://minos@127.0.0.1:{port}/"
-            running.process.send_signal(3)  # SIGQUIT, which ends its children too
-            running.process.wait()
-
-
 @pytest.fixture(params=["sqlite", "postgresql"])
 def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "decisions.db")
-    import psycopg
-
-    url, name = request.getfixturevalue("postgres"), f"t{time.time_ns()}"
-    with psycopg.connect(url + "postgres", autocommit=True) as database:
-        database.execute(f"CREATE DATABASE {name}")
-    return url + name
+    return request.getfixturevalue("postgres")
 
 
 @pytest.fixture
