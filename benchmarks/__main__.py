@@ -15,6 +15,7 @@ PARTS = (
     "layers",
     "startup",
     "in_memory",
+    "release",
     "allocations",
     "growth",
     "memory",

@@ -9,21 +9,15 @@ from typing import Self
 from rich import progress as bars
 
 from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, dollars, notice
-from minos_core import Budget, DecisionError, Outcome, is_transient
+from minos_core import Budget, DecisionError, Outcome
+from minos_core.authoring import fault_of
 from minos_data import Progress
 
-BUDGET_CODES = ("budget_exceeded", "no_price")
 _STORE_EVENTS = (1007, 1008)
 _WAITING_EVENT = 1103
 _WAITING = "waiting for the provider"
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 10.0  # where standard error is a file
-# A batch fails rows with such errors only once its patience has run out.
-_MOST_UNANSWERED = 50
-
-
-class ProviderDown(Stop):
-    pass
 
 
 class Tally(Progress, logging.Handler):
@@ -35,7 +29,7 @@ class Tally(Progress, logging.Handler):
         self.rows = self.reused = self.tokens = 0
         self.errors = Counter[str]()
         self.first_error: DecisionError | None = None
-        self.total = self.rows_in_file = self._unanswered = 0
+        self.total = self.rows_in_file = 0
         self._said_waiting = -math.inf
         self._started = self._drawn = time.monotonic()
         terminal = console(stderr=True)
@@ -65,16 +59,10 @@ class Tally(Progress, logging.Handler):
             self.errors[outcome.kind] += 1
             if outcome.code == "empty_state":
                 self.blank += 1
-            elif outcome.code in BUDGET_CODES:
+            elif fault_of(outcome).blame == "budget":
                 self.out_of_budget = outcome
             else:
                 self.first_error = self.first_error or outcome
-            self._unanswered += is_transient(outcome)
-            if self._unanswered == _MOST_UNANSWERED:
-                cause = f"{_MOST_UNANSWERED} rows in a row: {outcome.kind}: {outcome}"
-                raise ProviderDown(f"the provider is not answering, for {cause}", CALL_FAILED)
-        elif not outcome.is_cached:
-            self._unanswered = 0
         if not isinstance(outcome, DecisionError) and outcome.is_cached:
             self.reused += 1
         else:
@@ -104,6 +92,12 @@ class Tally(Progress, logging.Handler):
         if error.code == "no_price":
             return Stop(f"{error.message}, with --price{advice}", STOPPED)
         return Stop(f"stopped: {error.message} ({self.spending()}){advice}", STOPPED)
+
+    def explain(self, error: DecisionError, advice: str = "") -> Exception:
+        """What to raise for an error that ended the batch."""
+        if error.code == "provider_down":
+            return Stop(f"{error}{advice}", CALL_FAILED)
+        return self.stop_for(error, advice) if fault_of(error).blame == "budget" else error
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "event_id", None) == _WAITING_EVENT:

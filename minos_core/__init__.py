@@ -2,7 +2,7 @@
 
 from minos_core._answers.response import DecisionResponse, Outcome, Source
 from minos_core._answers.typed import Questions
-from minos_core._chain import Inner, Stage
+from minos_core._chain.inner import Inner, Stage
 from minos_core._clock import Clock
 from minos_core._content.image import Image
 from minos_core._effects import Effect, Flow, HttpResponse, Invoke, Send, Signal, Sleep, Spawn, Wait
@@ -23,16 +23,16 @@ from minos_core._errors import (
     UnauthorizedError,
     UnsupportedError,
     ValidationError,
-    is_transient,
 )
+from minos_core._faults import is_transient
 from minos_core._http.connection import HttpConnection
 from minos_core._http.reader import ReplyReader
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
+from minos_core._money.prices import Price
 from minos_core._pipeline import Pipeline
-from minos_core._prices import Price
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat.provider import Chat

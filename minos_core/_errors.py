@@ -45,7 +45,10 @@ class DecisionError(Exception):
     """A failed call. `message` and `detail` may quote the request, so Minos never logs them.
 
     `answers` holds the answers that did come, and `usage` what the provider charged in spite of
-    the failure. A subclass of your own has the kind `Other` unless it names one.
+    the failure. `should_retry` is the server's own advice, if it gave any. `retry_at` is when, on
+    the client's clock, there would have been a retry if the deadline had allowed one.
+
+    A subclass of your own has the kind `Other` unless it names one.
     """
 
     kind: ClassVar[ErrorKind] = ErrorKind.Other
@@ -59,10 +62,8 @@ class DecisionError(Exception):
     failures: tuple[Failure, ...] = ()
     answers: Mapping[str, Any] = MappingProxyType({})
     usage: Usage = NO_USAGE
-    _missed_retry_at: float | None = None  # when there would have been one, but for the deadline
-    _is_transient: bool | None = None  # the server's own word on that
-    _was_hurried = False  # a timeout, after waiting for a permit had used up its time
-    _is_lasting = False  # by the server's type for it, whatever its code
+    should_retry: bool | None = None
+    retry_at: float | None = None
 
     def __init__(
         self,
@@ -175,52 +176,3 @@ class DisposedError(DecisionError):
     """The client is closed."""
 
     kind = ErrorKind.Disposed
-
-
-# Codes that neither waiting nor another state can cure.
-BUDGET_CODES = frozenset({"budget_exceeded", "no_price"})
-LASTING_CODES = BUDGET_CODES | {
-    "insufficient_quota",
-    "billing_error",
-    "model_not_found",
-    "model_required",
-    "model_unavailable",
-}
-MODERATED = "moderated"
-CIRCUIT_OPEN = "circuit_open"
-NOT_SENT = "not_sent"  # a timeout that the provider had no part in
-_TRANSIENT = (RateLimitedError, OverloadedError, ServerError, NetworkError, DecisionTimeoutError)
-
-
-def is_transient(error: DecisionError) -> bool:
-    """Whether the same request may well succeed later: what `Retries` retries by default.
-
-    True for 408, 429, 5xx, network faults and timeouts, unless the server says that trying again
-    is useless, or the quota or the budget is spent.
-    """
-    if error.code in LASTING_CODES or error._is_lasting:
-        return False
-    if error._is_transient is not None:
-        return error._is_transient
-    return isinstance(error, _TRANSIENT) or error.status == 408
-
-
-def is_refusal(error: DecisionError) -> bool:
-    """Whether the request was turned away for now, because there are too many."""
-    return isinstance(error, RateLimitedError | OverloadedError) and is_transient(error)
-
-
-def affects_every_call(error: DecisionError) -> bool:
-    """Whether any other state would fail the same way, so that a batch should stop."""
-    if error.code == MODERATED or is_transient(error):
-        return False
-    return (
-        isinstance(
-            error, UnauthorizedError | UnsupportedError | InvalidQuestionsError | DisposedError
-        )
-        or error.status in (301, 302, 307, 308, 402, 404, 405)
-        or error.code in LASTING_CODES
-        or error._is_lasting
-        # TypeSafe has no code of its own for an unknown model.
-        or (error.code == "api_usage_error" and "model" in error.message.lower())
-    )

@@ -1,6 +1,5 @@
 """A provider behind its stages: the whole client, less the IO."""
 
-import copy
 import math
 import random as system_random
 import warnings
@@ -8,15 +7,21 @@ from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from msgspec import structs
+
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._answers.typed import Questions
-from minos_core._chain import Inner, Stage
+from minos_core._call import PLAIN_CALL, Call
+from minos_core._chain.builder import budgets_of, build_chain, with_limiting_stage
+from minos_core._chain.closing import close_each
+from minos_core._chain.guard import within_deadline
+from minos_core._chain.inner import Inner, Stage
+from minos_core._chain.traits import unwrapped
 from minos_core._clock import SYSTEM_CLOCK, Clock
 from minos_core._content.image import Image, load_images
 from minos_core._credentials import is_credential
 from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError
-from minos_core._guard import within_deadline
 from minos_core._limiters.queue import Limiter
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.http import check_model
@@ -32,7 +37,6 @@ from minos_core._request import (
     with_snapshot,
 )
 from minos_core._settings import Frozen, Limits, positive
-from minos_core._stages.assembly import assemble_chain, close_each
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
@@ -63,6 +67,13 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
     provider gets stages of its own. A wrong setting raises `ValueError`.
     """
 
+    provider: Provider
+    stages: tuple[Stage, ...]
+    timeout: float
+    limits: Limits
+    clock: Clock
+    metadata: Metadata
+
     def __init__(
         self,
         provider: Provider | None = None,
@@ -92,16 +103,21 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
                 raise ValueError(f"{name} must be an instance; write {value.__name__}()")
             if not isinstance(value, kind):
                 raise ValueError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        self._assemble(
+            provider, stages, Runtime(positive("timeout", timeout), limits, clock, random)
+        )
+        self._credentials: dict[str, bytes] = {}  # the digest of each that a view gave
+        self._call = PLAIN_CALL
+
+    def _assemble(self, provider: Provider, stages: Iterable[Stage], runtime: Runtime) -> None:
         self.provider = provider
         self.stages = _check_stages(stages)
-        self.timeout = positive("timeout", timeout)
-        self.limits = limits
-        self.clock = clock
-        self.metadata: Metadata = provider.metadata
-        self._runtime = Runtime(self.timeout, limits, clock, random)
-        self._chain = assemble_chain(self.stages, provider, self._runtime)
-        self._credentials: dict[str, bytes] = {}  # the digest of each that a view gave
-        self._tenant = b""
+        self.timeout = runtime.timeout
+        self.limits = runtime.limits
+        self.clock = runtime.clock
+        self.metadata = provider.metadata
+        self._runtime = runtime
+        self._chain = build_chain(self.stages, provider, runtime)
 
     def with_options(self, **options: Unpack[ViewOptions]) -> "Pipeline":
         """A pipeline with the same stages and other settings. See `Client.with_options`."""
@@ -116,32 +132,27 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
             body = options.get("extra_body")
             provider = provider.with_options(api_key=key, headers=headers, extra_body=body)
         if "limiter" in options:
-            stages = _with_limiter(list(stages), options["limiter"])
-        view = Pipeline(
-            provider,
-            timeout=options.get("timeout", self.timeout),
-            stages=stages,
-            limits=self.limits,
-            clock=self.clock,
-            random=self._runtime.random,
-        )
+            limiter = options["limiter"]
+            stages = with_limiting_stage(
+                list(stages), None if limiter is None else RateLimit(limiter)
+            )
+        view = object.__new__(Pipeline)
+        timeout = positive("timeout", options.get("timeout", self.timeout))
+        view._assemble(provider, stages, structs.replace(self._runtime, timeout=timeout))
+        view._call = self._call
         secrets = {name.lower(): value for name, value in headers.items() if is_credential(name)}
         if key is not None:
             secrets["authorization"] = f"Bearer {key.strip()}"
         digests = {name: sha256(f"{name}: {secrets[name]}".encode()).digest() for name in secrets}
         view._credentials = self._credentials | digests
         if view._credentials:
-            view._tenant = sha256(b"tenant" + b"".join(sorted(view._credentials.values()))).digest()
+            tenant = sha256(b"tenant" + b"".join(sorted(view._credentials.values()))).digest()
+            view._call = structs.replace(view._call, tenant=tenant)
         return view
-
-    def _on(self, runtime: Runtime) -> "Pipeline":
-        twin = copy.copy(self)
-        twin._runtime, twin._chain = runtime, assemble_chain(self.stages, self.provider, runtime)
-        return twin
 
     def find(self, kind: type[S]) -> S | None:
         """The outermost stage of a type, if there is one."""
-        return next((stage for stage in self.stages if isinstance(stage, kind)), None)
+        return next((s for s in map(unwrapped, self.stages) if isinstance(s, kind)), None)
 
     def require(self, kind: type[S]) -> S:
         """The outermost stage of a type. Raises `LookupError` if there is none."""
@@ -185,11 +196,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         """Ask `questions` about `state`. `deadline` is in seconds from the flow's first step."""
         # This frame lives as long as the call, so the work is in functions that do not.
         outcome = yield from self._begin(questions, state, model, images, deadline, context)
-        if isinstance(outcome, DecisionResponse):
-            return questions(outcome) if isinstance(questions, type) else outcome
-        if not isinstance(outcome, DecisionError):
-            raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
-        return outcome
+        return as_result(questions, outcome)
 
     def _begin(
         self,
@@ -199,6 +206,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         images: Iterable[Image] | None,
         deadline: float | None,
         context: Mapping[str, Any] | None,
+        call: Call | None = None,
     ) -> Flow[Outcome]:
         model = self.metadata.model if model is None else check_model(model)
         if deadline is not None:
@@ -208,7 +216,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         except DecisionError as error:
             return finished(error)
         context = NO_CONTEXT if context is None else Context(context)
-        request = DecisionRequest(asked, state, model, (), 0, deadline, context, self._tenant)
+        call = self._call if call is None else call
+        request = DecisionRequest(asked, state, model, (), 0, deadline, context, call)
         if type(state) is not str:
             request = with_snapshot(request, self.limits.max_depth)
         return self._with_images(request, images) if images else self._chain(request)
@@ -231,6 +240,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
             return plain
         count = len(plain["questions"])
         request = ServiceRequest(RAW_CALL, plain.get("model"), count, plain)
+        if budgets := tuple(dict.fromkeys(self._call.budgets + budgets_of(self.stages))):
+            request = request.with_call(budgets=budgets)
         return (yield from self._serve(request, self.provider.evaluate_raw, deadline))
 
     def list_models(self, *, deadline: float | None = None) -> Flow[list[Model] | DecisionError]:
@@ -259,12 +270,13 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         return None if seconds == math.inf else self.clock.now() + seconds
 
 
-def _with_limiter(stages: list[Stage], limiter: Limiter | None) -> list[Stage]:
-    places = [index for index, stage in enumerate(stages) if isinstance(stage, RateLimit)]
-    others = [stage for stage in stages if not isinstance(stage, RateLimit)]
-    if limiter is not None:
-        others.insert(places[0] if places else len(others), RateLimit(limiter))
-    return others
+def as_result(questions: object, outcome: object) -> Any:
+    """What the caller gets: an instance of its `Questions` class, a response, or an error."""
+    if isinstance(outcome, DecisionResponse):
+        return questions(outcome) if isinstance(questions, type) else outcome
+    if not isinstance(outcome, DecisionError):
+        raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
+    return outcome
 
 
 def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
@@ -273,5 +285,5 @@ def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
         if isinstance(stage, type) or not callable(stage):
             raise ValueError(f"a stage is a function or a callable instance, not {stage!r}")
     if sum(isinstance(stage, Retries) and stage.max_retries > 0 for stage in stages) > 1:
-        warnings.warn("one Retries stage around another multiplies the attempts", stacklevel=3)
+        warnings.warn("one Retries stage around another multiplies the attempts", stacklevel=4)
     return stages

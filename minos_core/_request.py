@@ -1,13 +1,14 @@
 """What travels down the pipeline."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeAlias
 
 import msgspec
 from msgspec import Struct, structs
 
+from minos_core._call import PLAIN_CALL, Call
 from minos_core._content.image import Image
 from minos_core._content.plain import encode_state
 from minos_core._errors import ValidationError
@@ -40,33 +41,27 @@ class Context(Mapping[str, Any]):
         return f"Context({', '.join(map(str, self))})"
 
 
-class SplitContext(Context):
-    """One object that all the parts of a split call share."""
-
-    __slots__ = ()
-
-
-class InsistingContext(Context):
-    """Of a request that is to be sent although its provider is out."""
-
-    __slots__ = ()
-
-
-class ShadowContext(Context):
-    """Of a request that no caller waits for, and that must not stand in the way of one."""
-
-    __slots__ = ()
-
-
 NO_CONTEXT = Context({})
 
 
-class DecisionRequest(Struct, frozen=True):
+class _Request(Struct, frozen=True):
+    def with_call(self, **changes: Any) -> Self:
+        """A copy with these fields of its `call` changed. An unknown one raises `TypeError`."""
+        request: Any = self
+        return structs.replace(self, call=structs.replace(request.call, **changes))
+
+    def watched_by(self, watcher: Callable[[Any], object]) -> Self:
+        """A copy whose attempts are also reported to `watcher`, each once, as an `Attempt`."""
+        request: Any = self
+        return self.with_call(watchers=(*request.call.watchers, watcher))
+
+
+class DecisionRequest(_Request, frozen=True):
     """One call as a stage sees it.
 
     `deadline` is an absolute time on `inner.clock.now()`. `context` is what the caller gave for
     the stages: it is never sent, logged or keyed. `state` is the stage's own copy, so a change to
-    it is sent, and does not reach the caller's object.
+    it is sent, and does not reach the caller's object. `call` is the `Call` that it belongs to.
     """
 
     questions: QuestionSet
@@ -76,8 +71,7 @@ class DecisionRequest(Struct, frozen=True):
     attempt: int = 0
     deadline: float | None = None
     context: Mapping[str, Any] = NO_CONTEXT
-    # Stands for the credentials that a view gave, so that each tenant has a cache of its own.
-    _tenant: bytes = b""
+    call: Call = PLAIN_CALL
     # A mutable state with the bytes that it had when the call began.
     _snapshot: tuple[Any, bytes] | None = None
 
@@ -131,7 +125,7 @@ def with_own_state(request: DecisionRequest, max_depth: int) -> DecisionRequest:
     return request.replace(state=msgspec.json.decode(request._snapshot[1]))
 
 
-class ServiceRequest(Struct, frozen=True):
+class ServiceRequest(_Request, frozen=True):
     """A raw call or a listing, as a provider gets it. `body` is the raw call's plain data."""
 
     operation: str
@@ -140,6 +134,7 @@ class ServiceRequest(Struct, frozen=True):
     body: Any = None
     attempt: int = 0
     deadline: float | None = None
+    call: Call = PLAIN_CALL
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. An unknown one raises `TypeError`."""

@@ -1,12 +1,14 @@
 """Flows that run beside each other."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from minos_core._effects import Flow, Signal, Spawn, Wait
 from minos_core._errors import DecisionError, DisposedError
 from minos_core._log import unexpected_exception
+from minos_core._settings import whole
 
 T = TypeVar("T")
 
@@ -55,13 +57,15 @@ class Task(Generic[T]):
         self.done.set()
 
 
-def gather(flows: Iterable[Flow[T]]) -> Flow[list[T | DecisionError]]:
-    """Run `flows` at once, and give what each returned, in order.
+def gather(flows: Iterable[Flow[T]], limit: int | None = None) -> Flow[list[T | DecisionError]]:
+    """Run `flows` at once, or `limit` of them at a time, and give what each returned, in order.
 
     A failure is a value, so it stops no other flow. If one raises, the rest are cancelled and the
     exception goes on up. If the client closes, those that have not ended give its error.
     """
     given = list(flows)
+    if limit is not None and len(given) > whole("limit", limit):
+        return (yield from _gather_in_turns(given, limit))
     if len(given) < 2:
         return [(yield from given[0])] if given else []
     tasks: list[Task[T]] = []
@@ -84,6 +88,36 @@ def gather(flows: Iterable[Flow[T]]) -> Flow[list[T | DecisionError]]:
         return [task.result() if task.done.is_set else interruption for task in tasks]
     finally:
         cancel_newest_first(tasks)
+
+
+def _gather_in_turns(flows: list[Flow[T]], limit: int) -> Flow[list[T | DecisionError]]:
+    waiting = deque(enumerate(flows))
+    results: dict[int, T] = {}
+
+    def work() -> Flow[None]:
+        while True:
+            try:
+                place, flow = waiting.popleft()
+            except IndexError:
+                return
+            results[place] = yield from flow
+
+    endings = yield from gather(work() for _ in range(limit))
+    interruption: Any = next(filter(None, endings), None)
+    return [results.get(place, interruption) for place in range(len(flows))]
+
+
+def wait_for_any(tasks: Sequence[Task[T]], timeout: float | None) -> Flow[DecisionError | None]:
+    """Wait until one of `tasks` has ended, or for `timeout`. Gives an error on closing."""
+    ended = Signal()
+    try:
+        for task in tasks:
+            task.done.subscribe(ended.set)
+        interruption: DecisionError | None = yield Wait(ended, timeout)
+        return interruption
+    finally:
+        for task in tasks:
+            task.done.unsubscribe(ended.set)
 
 
 def cancel_newest_first(tasks: list[Task[T]]) -> None:

@@ -54,6 +54,7 @@ class FakeProvider(Provider):
     """
 
     metadata = Metadata("fake", None, "fake")
+    needs_guard = False
 
     def __init__(self, /, *script: _Step, **answers: Any) -> None:
         self.requests: list[DecisionRequest] = []

@@ -35,7 +35,7 @@ from minos_cli._terminal import (
     shown,
 )
 from minos_client import Client
-from minos_core import Budget
+from minos_core import Budget, DecisionError
 from minos_core.authoring import needs_extra
 from minos_data import QuestionReport, Report, assess, measure, plan
 
@@ -92,7 +92,11 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
                 return
             arguments["concurrency"] = concurrency_for(client, options)
             with Tally(client.require(Budget)) as tally:
-                report = measure(client, asked, source, labels=labels, progress=tally, **arguments)
+                arguments |= {"labels": labels, "progress": tally, "stop_on_outage": True}
+                try:
+                    report = measure(client, asked, source, **arguments)
+                except DecisionError as error:
+                    raise tally.explain(error) from None
             if tally.budget.spent:
                 notice(tally.spending())
     if options["as_json"]:

@@ -20,7 +20,7 @@ from minos_cli._options import (
     table_arguments,
     table_options,
 )
-from minos_cli._progress import BUDGET_CODES, ProviderDown, Tally
+from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
@@ -78,14 +78,13 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
             return
         arguments |= {name: options[name] for name in ("probabilities", "output_encoding")}
         arguments["concurrency"] = concurrency_for(client, options)
+        arguments["stop_on_outage"] = True
         with tally:
             evaluate_file(client, asked, source, output, progress=tally, **arguments)
     except KeyboardInterrupt:
         raise Stop(f"interrupted{goes_on}", INTERRUPTED) from None
-    except ProviderDown as down:
-        raise Stop(down.args[0] + goes_on, CALL_FAILED) from None
     except DecisionError as error:
-        raise tally.stop_for(error, goes_on) if error.code in BUDGET_CODES else error from None
+        raise tally.explain(error, goes_on) from None
     except BrokenPipeError:
         raise  # click ends quietly, as a filter should
     except (OSError, sqlite3.Error, UnicodeEncodeError) as error:

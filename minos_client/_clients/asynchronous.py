@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 import anyio
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, unwrap
+from minos_client._clients.base import ASYNC_INPUT, BaseClient, BatchOptions, CallOptions, unwrap
 from minos_client._drivers.asynchronous import AsyncDriver
 from minos_core import (
     DecisionError,
@@ -91,15 +91,19 @@ class AsyncClient(BaseClient[AsyncDriver]):
         """Each state's answer or `DecisionError`, in order, as fast as the provider allows.
 
         A given `concurrency` is the most rows in flight. Left out, it starts at 16 and may grow to
-        `max_connections`. Refusals and outages are waited out, and cost a row no retry. After
+        `max_connections`. Throttling and outages are waited out, and cost a row no retry. After
         `patience` seconds with no success (60 by default), rows get the error without a request
         each, until a probe succeeds. `states` is read as it is needed: behind a slow row, up to
         `read_ahead` rows on (10,000, or four times a given concurrency).
 
-        An error that every state would meet is raised. Leaving early cancels what is in flight.
+        An error that every state would meet is raised. With `stop_on_outage`, so is one with the
+        `code` `provider_down`, once the patience has run out and 50 rows in a row have failed.
+        Leaving early cancels what is in flight.
         """
-        ask, window = self._batch(questions, states, concurrency, options)
-        return AsyncBatch(self._driver, ask, states, window)
+        if isinstance(states, AsyncIterable):
+            batch = self._batch(questions, ASYNC_INPUT, concurrency, options)
+            return AsyncBatch(batch, aiter(states))
+        return AsyncBatch(self._batch(questions, states, concurrency, options), None)
 
     async def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

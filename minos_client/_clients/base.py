@@ -1,12 +1,9 @@
 """Everything about a client that does not wait."""
 
-import copy
 import random as system_random
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypedDict, TypeVar, Unpack
 
-from minos_client._batches.window import Window
 from minos_client._drivers.base import Driver
 from minos_client._transport.builtin import HttpTransport
 from minos_client._transport.protocols import AsyncTransport, Transport
@@ -27,11 +24,12 @@ from minos_core import (
     Stage,
     UnsupportedError,
 )
-from minos_core.authoring import ViewOptions, finished
+from minos_core.authoring import Batch, ViewOptions
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Driver[Any])
 DEFAULT_RETRIES, DEFAULT_LIMITS, SYSTEM_CLOCK = Retries(), Limits(), Clock()
+ASYNC_INPUT = object()  # stands for states that the async client feeds to the batch itself
 
 
 class ClientOptions(TypedDict, total=False):
@@ -65,6 +63,7 @@ class BatchOptions(CallOptions, total=False):
 
     patience: float
     read_ahead: int | None
+    stop_on_outage: bool
 
 
 class BaseClient(Generic[D]):
@@ -196,29 +195,15 @@ class BaseClient(Generic[D]):
         return self._pipeline.require(kind)
 
     def _batch(
-        self,
-        questions: Any,
-        states: object,
-        concurrency: int | None,
-        options: BatchOptions,
-    ) -> tuple[Callable[[object], Flow[Any]], Window]:
-        """The function that makes each row's flow, and the window that runs them."""
+        self, questions: Any, states: Any, concurrency: int | None, options: BatchOptions
+    ) -> Batch:
         QuestionSet.of(questions)
         if isinstance(states, str | bytes | Mapping) or hasattr(states, "columns"):
             raise TypeError(
                 f"states must be a collection of states, not one {type(states).__name__}"
             )
-        patience, read_ahead = options.pop("patience", 60.0), options.pop("read_ahead", None)
-        window = Window(self._pipeline, concurrency, patience, read_ahead)
-        options["images"] = tuple(options.get("images") or ())
-        evaluate = partial(window.pacer.pipeline.evaluate, questions, **options)
-
-        def ask(state: object) -> Flow[Any]:
-            if isinstance(state, DecisionError):
-                return finished(state)
-            return evaluate(_as_it_is_now(state))
-
-        return ask, window
+        source = None if states is ASYNC_INPUT else iter(states)
+        return Batch(self._pipeline, questions, source, self._driver.start, concurrency, **options)
 
     def _begin_closing(self) -> bool:
         """End every wait with `Disposed`. Gives whether there is anything to clean up."""
@@ -235,16 +220,6 @@ class BaseClient(Generic[D]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._pipeline.provider!r})"
-
-
-def _as_it_is_now(state: object) -> object:
-    """A row is sent after later ones are read, and an input may reuse one object for them all."""
-    if type(state) is str:
-        return state
-    try:
-        return copy.deepcopy(state)
-    except Exception:  # a view cannot be copied; what cannot be sent either is reported by the call
-        return state
 
 
 def _check_proxy(endpoint: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from minos_client._batches.blocking import run_batch
+from minos_client._batches.blocking import outcomes_of
 from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, unwrap
 from minos_client._drivers.blocking import BlockingDriver
 from minos_core import (
@@ -88,15 +88,16 @@ class Client(BaseClient[BlockingDriver]):
         """Each state's answer or `DecisionError`, in order, as fast as the provider allows.
 
         A given `concurrency` is the most rows in flight. Left out, it starts at 16 and may grow to
-        `max_connections`. Refusals and outages are waited out, and cost a row no retry. After
+        `max_connections`. Throttling and outages are waited out, and cost a row no retry. After
         `patience` seconds with no success (60 by default), rows get the error without a request
         each, until a probe succeeds. `states` is read as it is needed: behind a slow row, up to
         `read_ahead` rows on (10,000, or four times a given concurrency).
 
-        An error that every state would meet is raised. Leaving early cancels what is in flight.
+        An error that every state would meet is raised. With `stop_on_outage`, so is one with the
+        `code` `provider_down`, once the patience has run out and 50 rows in a row have failed.
+        Leaving early cancels what is in flight.
         """
-        ask, window = self._batch(questions, states, concurrency, options)
-        return run_batch(self._driver, ask, iter(states), window)
+        return outcomes_of(self._batch(questions, states, concurrency, options))
 
     def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

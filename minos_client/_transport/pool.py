@@ -103,7 +103,8 @@ class Pool:
                 connection = None
         except (OSError, UnicodeError) as error:  # the latter: a host name that IDNA refuses
             failure = network_error(error)
-            raise NetworkError(f"{failure.message} ({origin.authority})") from failure.__cause__
+            message = f"{failure.message} ({origin.authority})"
+            raise NetworkError(message, code=failure.code) from failure.__cause__
         finally:
             if connection is not None:
                 connection.sock.close()
@@ -151,4 +152,5 @@ def _tunnel(sock: socket.socket, origin: Origin, proxy: Proxy) -> Steps[None]:
     status = re.match(rb"HTTP/1\.[01] (\d{3})", reply)
     if status is None or not status[1].startswith(b"2"):
         answer = f"status {int(status[1])}" if status else "no HTTP reply"
-        raise NetworkError(f"the proxy would not connect to {origin.authority}: {answer}")
+        message = f"the proxy would not connect to {origin.authority}: {answer}"
+        raise NetworkError(message, code="connect_failed")

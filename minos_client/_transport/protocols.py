@@ -1,8 +1,19 @@
 """What a driver needs from an HTTP stack."""
 
+import errno
 from typing import Protocol
 
 from minos_core import HttpResponse, NetworkError, ReplyReader, Send
+
+_NO_ROUTE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
+# From the standard library, httpx, aiohttp and urllib3. By name, so that none has to be imported.
+_WHILE_CONNECTING = {
+    "gaierror",
+    "SSLCertVerificationError",
+    "ConnectError",
+    "ClientConnectorError",
+    "NewConnectionError",
+}
 
 
 class Transport(Protocol):
@@ -34,16 +45,25 @@ class AsyncTransport(Protocol):
 def network_error(error: BaseException) -> NetworkError:
     """A library's exception as a `NetworkError`.
 
-    Only the operating system's words are kept: a library's own may quote the request.
+    Only the operating system's words are kept: a library's own may quote the request. If no
+    connection was made, so that nothing can be charged, the `code` is `connect_failed`.
     """
     message, cause = type(error).__name__, None
     link: BaseException | None = error
+    code = None
     for _ in range(10):
         if link is None:
             break
         if isinstance(link, OSError) and link.errno is not None and link.strerror:
             message, cause = link.strerror, OSError(link.errno, link.strerror)
+        if _is_from_connecting(link):
+            code = "connect_failed"
         link = link.__cause__ or link.__context__
-    failure = NetworkError(f"the connection failed: {message}")
+    failure = NetworkError(f"the connection failed: {message}", code=code)
     failure.__cause__ = cause
     return failure
+
+
+def _is_from_connecting(error: BaseException) -> bool:
+    is_named = any(kind.__name__ in _WHILE_CONNECTING for kind in type(error).__mro__)
+    return is_named or (isinstance(error, OSError) and error.errno in _NO_ROUTE)

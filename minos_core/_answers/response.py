@@ -218,12 +218,3 @@ def assemble(
     response._answers = answers
     response._origin = origin
     return response
-
-
-def with_extra_usage(response: DecisionResponse, paid: Usage) -> DecisionResponse:
-    """`response`, for a call that paid for more. A hit's own usage was another call's to pay."""
-    if paid == NO_USAGE:
-        return response
-    return response.replace(
-        usage=paid if response.is_cached else response.usage + paid, is_cached=False
-    )

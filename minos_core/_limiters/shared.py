@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Awaitable
+from functools import partial
 
 from minos_core._clock import Clock
 from minos_core._effects import Flow, Invoke
 from minos_core._limiters.rates import TokenBucket
 from minos_core._log import emit
-from minos_core._outage import Outage
+from minos_core._outage import TimedService
 
 _TIMEOUT = 0.5
 _PAUSE = 2.0
@@ -26,7 +27,7 @@ class SharedBucket(TokenBucket):
     def __init__(
         self, rate: float, burst: int | None = None, *, queue_limit: int | None = None
     ) -> None:
-        self._outage = Outage(_PAUSE)
+        self._service = TimedService(_TIMEOUT, _PAUSE)
         super().__init__(rate, burst, queue_limit=queue_limit)
 
     def _reset(self) -> None:
@@ -41,6 +42,7 @@ class SharedBucket(TokenBucket):
 
         Give how many were taken, and the seconds until the next token was due: under 0 while
         some are saved up. Each of the others is due `1 / rate` later. It may block or be async.
+        A `count` of 0 only tests that the service answers.
         """
 
     def _take_at_once(self, now: float) -> bool:
@@ -52,16 +54,17 @@ class SharedBucket(TokenBucket):
             due.popleft()
         # The local bucket is kept too. It spares the service the calls that could not succeed,
         # and holds the right number of tokens when the service goes away.
-        if not due and self._delay(now, 0) <= _HORIZON and self._outage.may_try(now):
-            timeout = _TIMEOUT if deadline is None else min(_TIMEOUT, max(0, deadline - now) / 2)
-            try:
-                taken, wait = yield Invoke(self.reserve, (len(self._queue), _HORIZON), timeout)
-            except Exception as error:
-                was_hurried = isinstance(error, TimeoutError) and timeout < _TIMEOUT
-                if not was_hurried and self._outage.failed(clock.now()):
-                    emit("SharedLimiterFailed", error, fallback="limiting locally")
-            else:
-                self._outage.succeeded()
+        if not due and self._delay(now, 0) <= _HORIZON:
+            allowed = self._service.time_for(deadline, now)
+            reserved = yield from self._service.call(
+                Invoke(self.reserve, (len(self._queue), _HORIZON), allowed),
+                allowed,
+                clock,
+                partial(emit, "SharedLimiterFailed", fallback="limiting locally"),
+                test=Invoke(self.reserve, (0, _HORIZON)),
+            )
+            if reserved is not None:
+                taken, wait = reserved
                 if not taken:
                     return float(wait)
                 due.extend(clock.now() + max(0, wait + n / self.rate) for n in range(taken))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from minos_core._answers.response import Outcome
 from minos_core._clock import Clock
 from minos_core._effects import Flow, finished, without_query
 from minos_core._errors import DecisionError, UnsupportedError, ValidationError
+from minos_core._estimates import CostHistory
 from minos_core._request import DecisionRequest, ServiceRequest, state_json
 from minos_core._settings import Frozen, Limits
 
@@ -38,10 +39,7 @@ class Runtime(Struct, frozen=True):
     limits: Limits
     clock: Clock
     random: Callable[[], float]
-    # In a batch: makes the stage that paces one provider, from its `Retries` and its fallback rule.
-    _pace: Callable[[Any, Any], Any] | None = None
-    # While metrics are on: makes the stage that measures one provider's attempts, from its stages.
-    _meter: Callable[[Any], Any] | None = None
+    _costs: CostHistory = field(default_factory=CostHistory)  # shared by a client's views
 
     def state_json(self, request: DecisionRequest) -> bytes | ValidationError:
         """The state as JSON (a string, an object or an array), or the error to return for it."""

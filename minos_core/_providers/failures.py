@@ -11,6 +11,7 @@ import msgspec
 from minos_core import _errors as errors
 from minos_core._credentials import redact
 from minos_core._effects import HttpResponse
+from minos_core._faults import MODERATED
 from minos_core._providers.limit_headers import read_reset
 
 MAX_MESSAGE = 300
@@ -23,7 +24,6 @@ _TOO_LARGE_CODES = (
 )
 _TOO_LARGE = "the request is too large"
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
-_LASTING_TYPES = tuple(errors.LASTING_CODES)
 _ADVICE = {"true": True, "false": False}
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
     400: errors.ValidationError,
@@ -64,7 +64,7 @@ def read_failure(
     elif status == 403 and (is_page or "html" in (reply.header("content-type") or "")):
         kind, message = errors.HttpError, "blocked before the API, by a firewall or a proxy"
     elif status == 403 and (_field(metadata, "reasons") or _field(metadata, "patterns")):
-        code = errors.MODERATED  # OpenRouter's moderation or a guardrail, about this one state
+        code = MODERATED  # OpenRouter's moderation or a guardrail, about this one state
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
         kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
     elif status == 413 or code in _TOO_LARGE_CODES or "maximum context length" in message:
@@ -80,10 +80,8 @@ def read_failure(
     )
     if error.retry_after is None and status == 429:
         error.retry_after = read_reset(reply, now)
-    if _field(detail, "error", "type") in _LASTING_TYPES:
-        error._is_lasting = True
     if advice := reply.header("x-should-retry"):
-        error._is_transient = _ADVICE.get(advice.lower())
+        error.should_retry = _ADVICE.get(advice.lower())
     return error
 
 

@@ -12,10 +12,10 @@ from minos_core._content.plain import NotJson, to_plain
 from minos_core._credentials import is_credential
 from minos_core._effects import Flow, HttpResponse, Send
 from minos_core._errors import (
-    NOT_SENT,
     DecisionError,
     DecisionTimeoutError,
 )
+from minos_core._faults import NOT_SENT
 from minos_core._providers import endpoint
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import (
@@ -56,6 +56,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 class HttpProvider(Provider, fixed="base_url capabilities"):
     _profile: ClassVar[Profile]
     _state_field: ClassVar[str]
+    needs_guard = False
 
     def __init__(
         self,

@@ -31,6 +31,7 @@ class SystemOne(WholeSetProvider):
 
     _profile = Profile(name="custom", capabilities=Capabilities())
     _state_field = "state"
+    needs_guard = False
 
     def _encode_questions(self, questions: QuestionSet) -> bytes:
         return encode(questions._wire())

@@ -32,6 +32,8 @@ class _Prepared(msgspec.Struct, frozen=True):
 
 
 class WholeSetProvider(HttpProvider):
+    needs_guard = False
+
     def _settle(self) -> None:
         self._head = self._encode_head(self.metadata.model)
         able = msgspec.json.encode(self.capabilities, order="deterministic").decode()

@@ -2,28 +2,26 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, Protocol
 
 from msgspec import Struct, to_builtins
 
-from minos_core._answers.response import Outcome, Source
+from minos_core._answers.response import Outcome
+from minos_core._chain.attempts import Attempt
 from minos_core._content.plain import encode
 from minos_core._errors import DecisionError
-from minos_core._prices import FREE, Price, Prices, cost_of, price_for
 from minos_core._questions.options import key_of
 from minos_core._questions.question_set import QuestionSet
 from minos_core._usage import Usage
-
-_Asked = Sequence[tuple[str, str | None]]  # providers and models: the first, then the routed ones
 
 
 class Result(Struct, frozen=True, kw_only=True):
     """How a call ended.
 
-    `answers` has each one's `to_dict()` and its `source`, by name. `cost` is in US dollars: the
-    reported one, or else from a price, and 0 for a hit. `error` is a failure's kind.
+    `answers` has each one's `to_dict()` and its `source`, by name. `cost` is in US dollars, for
+    all the call's attempts: 0 for a hit, and None if one's is unknown. `error` is a failure's kind.
     """
 
     latency: float
@@ -68,37 +66,20 @@ class Sink(Protocol):
         """
 
 
-def result_of(outcome: Outcome, latency: float, asked: _Asked, prices: Prices) -> dict[str, Any]:
+def result_of(outcome: Outcome, latency: float, attempts: Sequence[Attempt]) -> dict[str, Any]:
     """The fields of a `Result`."""
     if isinstance(outcome, DecisionError):
         answers = {name: answer.to_dict() for name, answer in outcome.answers.items()}
         ending: dict[str, Any] = {"model": None, "is_cached": False, "error": str(outcome.kind)}
-        cost = cost_of(outcome.usage, price_for(prices, *asked[0]))
     else:
         sources = outcome.sources
         answers = {
             n: {**a.to_dict(), "source": to_builtins(sources[n])} for n, a in outcome.items()
         }
         ending = {"model": outcome.model, "is_cached": outcome.is_cached, "error": None}
-        cost = 0.0 if outcome.is_cached else _cost(outcome.usage, sources.values(), asked, prices)
+    costs = [attempt.cost for attempt in attempts if attempt.cost is not None]
+    cost = float(sum(costs)) if len(costs) == len(attempts) else None
     return {"latency": latency, "answers": answers, "usage": outcome.usage, "cost": cost, **ending}
-
-
-def _cost(usage: Usage, sources: Iterable[Source], asked: _Asked, prices: Prices) -> float | None:
-    """None where tokens at several prices were added up."""
-    found: set[Price | None] = set()
-    for source in sources:
-        if source.reason != "fallback":
-            found.add(price_for(prices, *asked[0]))
-        if source.reason in ("fallback", "escalated"):
-            # A price goes by the name that was asked for, and a reply may give a longer one.
-            routed = {price_for(prices, *each) for each in asked[1:] if each[0] == source.provider}
-            found |= (
-                routed if len(routed) == 1 else {price_for(prices, source.provider, source.model)}
-            )
-    if len(found) == 1:
-        return cost_of(usage, found.pop())
-    return usage.cost if found == {FREE, None} else None
 
 
 def described(questions: QuestionSet) -> tuple[str, dict[str, dict[str, Any]]]:

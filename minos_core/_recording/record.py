@@ -1,24 +1,25 @@
-"""The stage."""
+"""The stage that keeps a record of each decision."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse, Outcome
-from minos_core._chain import Inner
+from minos_core._chain.attempts import Attempt
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._clock import SYSTEM_CLOCK
 from minos_core._content.plain import encode, to_plain
-from minos_core._effects import Flow, Invoke, Spawn
+from minos_core._effects import Flow, Invoke
 from minos_core._log import emit
-from minos_core._prices import prices_among
 from minos_core._recording.decision import Decision, Result, Sink, described, new_id, result_of
 from minos_core._recording.outbox import Outbox
 from minos_core._recording.shadow import Shadow
-from minos_core._request import DecisionRequest, ShadowContext, with_own_state
-from minos_core._routing.route import Route
+from minos_core._request import DecisionRequest, with_own_state
 from minos_core._settings import Frozen, whole
 from minos_core._signals import counts
 
@@ -34,6 +35,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
     the client writes what is waiting. A wrong setting raises `ValueError`.
     """
 
+    traits = Traits(falls_back=False)
+    needs_guard = False
+
     def __init__(
         self,
         records: Sink,
@@ -47,7 +51,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         if not (redact is None or callable(redact)) or not isinstance(shadow, Shadow | None):
             raise ValueError("redact must be a function of the state, and shadow a Shadow(...)")
         self.records, self.redact, self.shadow = records, redact, shadow
-        self.routes = () if shadow is None else (shadow._route,)
+        self.routes = () if shadow is None else (shadow.route,)
         self.dropped = 0
         self._outbox = Outbox(records, whole("queue_limit", queue_limit), self._write_failed)
         self._clock = SYSTEM_CLOCK
@@ -56,9 +60,11 @@ class Record(Frozen, fixed="records redact shadow routes"):
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         self._clock = clock = inner.clock
         wall, started = clock.wall(), clock.now()
-        outcome = yield from inner(request)
+        attempts: list[Attempt] = []
+        outcome = yield from inner(request.watched_by(attempts.append))
         try:
-            decision = self._decision(request, inner, outcome, wall, clock.now() - started)
+            result = result_of(outcome, clock.now() - started, attempts)
+            decision = self._decision(request, inner, wall, result)
         except Exception as error:
             self._drop("redact", 1, error)
             return outcome
@@ -69,11 +75,11 @@ class Record(Frozen, fixed="records redact shadow routes"):
             and isinstance(outcome, DecisionResponse)
             and not outcome.is_cached
         ):
-            yield from self._start_shadow(self.shadow, decision, request, inner)
+            yield from self.shadow.start(request, inner, partial(self._keep_shadow, decision))
         return outcome
 
     def _decision(
-        self, request: DecisionRequest, inner: Inner, outcome: Outcome, wall: float, latency: float
+        self, request: DecisionRequest, inner: Inner, wall: float, result: dict[str, Any]
     ) -> Decision:
         depth = inner.runtime.limits.max_depth
         if self.redact is not None:
@@ -92,38 +98,21 @@ class Record(Frozen, fixed="records redact shadow routes"):
             questions=questions,
             state=msgspec.json.decode(state) if isinstance(state, bytes) else None,
             images=[image._digest.hex() for image in request.images],
-            **result_of(outcome, latency, _asked(request, inner), prices_among(inner._stages)),
+            **result,
         )
 
     def _keep(self, decision: Decision) -> Flow[bool]:
         if not (is_kept := self._outbox.put(decision)):
             self._drop("queue_full", 1)
         if self._outbox.needs_writer(self._clock.now()):
-            yield Invoke(self._outbox.write, (self._clock,), on_done=_unheeded)
+            yield Invoke(self._outbox.write, (self._clock,), on_done=_ignore_result)
         return is_kept
 
-    def _start_shadow(
-        self, shadow: Shadow, decision: Decision, request: DecisionRequest, inner: Inner
+    def _keep_shadow(
+        self, decision: Decision, outcome: Outcome, latency: float, attempts: list[Attempt]
     ) -> Flow[None]:
-        if inner.runtime.random() >= shadow.sample:
-            return
-        if reason := shadow._begin(inner):
-            counts.add("shadow.skipped", 1, request, inner, {"minos.reason": reason})
-            return
-        task = yield Spawn(self._ask_shadow(shadow, decision, request, inner), detached=True)
-        task.done.subscribe(shadow._end)
-
-    def _ask_shadow(
-        self, shadow: Shadow, decision: Decision, request: DecisionRequest, inner: Inner
-    ) -> Flow[None]:
-        started, about = inner.clock.now(), shadow._route.metadata
-        request = structs.replace(
-            request, deadline=started + shadow.timeout, context=ShadowContext(request.context)
-        )
-        outcome = yield from shadow._route.ask(request, inner)
-        asked, prices = [(about.provider, about.model)], prices_among(inner._stages)
-        result = result_of(outcome, inner.clock.now() - started, asked, prices)
-        yield from self._keep(structs.replace(decision, shadow=Result(**result)))
+        result = Result(**result_of(outcome, latency, attempts))
+        yield from self._keep(structs.replace(decision, shadow=result))
 
     def close(self) -> None:
         """Write what is waiting. The client calls this, and `records` stays open."""
@@ -153,14 +142,5 @@ def _kind(error: Exception | None) -> str | None:
     return None if error is None else type(error).__name__
 
 
-def _asked(request: DecisionRequest, inner: Inner) -> list[tuple[str, str | None]]:
-    lists = (getattr(stage, "routes", ()) for stage in inner._stages)
-    routes = [
-        r for each in lists if isinstance(each, Sequence) for r in each if isinstance(r, Route)
-    ]
-    others = [(route.metadata.provider, route.metadata.model) for route in routes]
-    return [(inner.metadata.provider, request.model), *others]
-
-
-def _unheeded(error: BaseException | None) -> None:
+def _ignore_result(error: BaseException | None) -> None:
     """The outbox reports its own failures."""

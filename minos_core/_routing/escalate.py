@@ -1,25 +1,20 @@
 """Puts the questions that a provider was unsure of to a stronger one."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
 from msgspec import structs
 
-from minos_core._answers.response import DecisionResponse, Outcome, assemble, with_extra_usage
-from minos_core._chain import Inner
+from minos_core._answers.merging import merge_outcomes
+from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._content.plain import encode
 from minos_core._effects import Flow
-from minos_core._errors import (
-    BUDGET_CODES,
-    LASTING_CODES,
-    NOT_SENT,
-    DecisionError,
-    DecisionTimeoutError,
-    ErrorKind,
-    UnsupportedError,
-)
+from minos_core._errors import DecisionError, DecisionTimeoutError, UnsupportedError
+from minos_core._faults import MODEL_CODES, NOT_SENT, fault_of
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
@@ -30,7 +25,6 @@ from minos_core._request import DecisionRequest
 from minos_core._routing.route import Route
 from minos_core._settings import Frozen
 from minos_core._signals import counts
-from minos_core._usage import NO_USAGE
 
 
 class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity routes"):
@@ -43,6 +37,9 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
     `provider` too. With `require_sure`, a failed second request fails the call, and its error holds
     the answers that were sure. A wrong setting raises `ValueError`.
     """
+
+    traits = Traits(falls_back=False)
+    needs_guard = False
 
     def __init__(
         self,
@@ -62,7 +59,7 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         self.threshold = MappingProxyType(each) if isinstance(threshold, Mapping) else threshold
         self._route = Route(provider)
         self.routes = (self._route,)
-        manner = b" rest" * send_on_rest + b" sure" * require_sure
+        manner = (b" rest" if send_on_rest else b"") + (b" sure" if require_sure else b"")
         self.identity = self._route.identity + encode(sorted(each.items())) + manner
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -90,12 +87,31 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         counts.annotate_span(
             {"minos.escalation.escalated": escalated, "minos.escalation.skipped": skipped}
         )
-        if not isinstance(second, DecisionError):
-            return _merge(request.questions, first, second)
-        is_whole = first is not None and len(first) == len(request.questions)
-        if first is None or not is_whole or self.require_sure or second.code in BUDGET_CODES:
-            return _with_sure_answers(second, first, unsure)
-        return with_extra_usage(_left_standing(first, unsure, second.kind), second.usage)
+        return self._merge(request.questions, first, second, unsure)
+
+    def _merge(
+        self,
+        questions: QuestionSet,
+        first: DecisionResponse | None,
+        second: Outcome | None,
+        unsure: Mapping[str, object],
+    ) -> Outcome:
+        if second is None:
+            assert first is not None  # or every question would be unsure
+            return first
+        if isinstance(second, DecisionResponse):
+            second = _with_reason(second, second, reason="escalated")
+            return merge_outcomes(questions, [second] if first is None else [first, second])
+        if first is None:
+            return second
+        is_whole = len(first) == len(questions)
+        if is_whole and not self.require_sure and fault_of(second).blame != "budget":
+            first = _with_reason(first, unsure, reason="not_escalated", cause=str(second.kind))
+            return merge_outcomes(questions, [first, second])
+        error = merge_outcomes(questions, [first, second], failure=second)
+        assert isinstance(error, DecisionError)
+        error.answers = {**{n: first[n] for n in first if n not in unsure}, **second.answers}
+        return error
 
     def _ask_all(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
         named = self.threshold
@@ -114,7 +130,7 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
                 return outcome
             if not isinstance(outcome, UnsupportedError) and not is_too_large(outcome):
                 return outcome
-            if outcome.code in LASTING_CODES:  # it is set up wrongly, which must not go unnoticed
+            if outcome.code in MODEL_CODES:  # it is set up wrongly, which must not go unnoticed
                 return outcome
             unfit = fitting.keys() & {failure.question for failure in outcome.failures} or set(
                 fitting
@@ -134,41 +150,10 @@ def _only(questions: Mapping[str, Question[Any]], request: DecisionRequest) -> D
     return request.replace(questions=QuestionSet._trusted(questions))
 
 
-def _with_sure_answers(
-    error: DecisionError, first: DecisionResponse | None, unsure: Mapping[str, object]
-) -> DecisionError:
-    if first is not None:
-        error.answers = {**{n: first[n] for n in first if n not in unsure}, **error.answers}
-        error.usage += NO_USAGE if first.is_cached else first.usage
-    return error
-
-
-def _left_standing(
-    first: DecisionResponse, unsure: Mapping[str, object], cause: ErrorKind
+def _with_reason(
+    response: DecisionResponse, names: Iterable[str], **changes: str
 ) -> DecisionResponse:
-    changes = {"reason": "not_escalated", "cause": str(cause)}
-    sources = first.sources
-    return first.replace(
-        sources={name: structs.replace(sources[name], **changes) for name in unsure}
+    sources = response.sources
+    return response.replace(
+        sources={name: structs.replace(sources[name], **changes) for name in names}
     )
-
-
-def _merge(
-    questions: QuestionSet, first: DecisionResponse | None, second: DecisionResponse | None
-) -> DecisionResponse:
-    halves = [half for half in (first, second) if half is not None]
-    if second is None:
-        return halves[0]
-    answers = {**(first or {}), **second}
-    sources = {} if first is None else dict(first.sources)
-    for name, source in second.sources.items():
-        sources[name] = structs.replace(source, reason="escalated")
-    # A cached half was paid for by another call, so it counts only if both halves are cached.
-    paid = [half.usage for half in halves if not half.is_cached]
-    origin = structs.replace(
-        halves[0]._origin,
-        usage=sum(paid or [half.usage for half in halves], NO_USAGE),
-        sources=tuple(sources[name] for name in questions),
-        is_cached=not paid,
-    )
-    return assemble(questions, tuple(answers[name] for name in questions), origin)

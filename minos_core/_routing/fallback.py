@@ -1,57 +1,40 @@
-"""Tries other providers when one fails."""
+"""Tries other providers when one fails, or is slow under a deadline."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import structs
 
-from minos_core._answers.response import DecisionResponse, Outcome, with_extra_usage
-from minos_core._chain import Inner
-from minos_core._effects import Flow
-from minos_core._errors import (
-    BUDGET_CODES,
-    CIRCUIT_OPEN,
-    DecisionError,
-    DisposedError,
-    ErrorKind,
-    affects_every_call,
-)
+from minos_core._answers.merging import merge_outcomes
+from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._chain.inner import Inner
+from minos_core._effects import Flow, Spawn
+from minos_core._errors import DecisionError, ErrorKind
+from minos_core._faults import CIRCUIT_OPEN, fault_of
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Metadata, Provider
-from minos_core._request import DecisionRequest, InsistingContext
+from minos_core._request import DecisionRequest
 from minos_core._routing.route import Route
 from minos_core._settings import Frozen, positive
 from minos_core._signals import counts
-from minos_core._stages.breaker import CircuitBreaker
-from minos_core._usage import NO_USAGE, Usage
+from minos_core._stages.circuit import Circuit
+from minos_core._tasks import Task, cancel_newest_first, wait_for_any
 
 _ABOUT_THE_REQUEST = (ErrorKind.Validation, ErrorKind.InvalidQuestions, ErrorKind.Refused)
+_FAILURES_TO_OPEN = 5
 
 
 def _is_providers_fault(error: DecisionError) -> bool:
     return error.kind not in _ABOUT_THE_REQUEST
 
 
-def _is_set_up_wrongly(error: DecisionError) -> bool:
-    is_ours = isinstance(error, DisposedError) or error.code in BUDGET_CODES
-    return not is_ours and affects_every_call(error)
-
-
-class _Spare(Route):
-    def __init__(self, target: Provider | Pipeline, owner: "Fallback", has_spare: bool) -> None:
-        super().__init__(target)
-        self._has_spare, self._falls_back = has_spare, owner._falls_back
-        self._memory = None if owner.cooldown is None else CircuitBreaker(cooldown=owner.cooldown)
-
-    def _memory_of(self, provider: Metadata) -> CircuitBreaker | None:
-        return self._memory
-
-
 class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
     """On a failure, asks each of `providers` in turn. The state reaches every one that is tried.
 
-    Give a `Pipeline` in place of a provider to set its retries, cache, limiter or timeout. Under
-    a deadline each provider gets an equal share of the time that is left.
+    Give a `Pipeline` in place of a provider to set its retries, cache, limiter or timeout. Under a
+    deadline each provider has an equal share of the time that is left. When its share ends, the
+    next one starts beside it, and the first answer wins.
 
     A provider that is down is passed over for `cooldown` seconds, as by a `CircuitBreaker`; with
     None, each is always tried. If all are out, one is still tried. `should_fall_back` says which
@@ -59,7 +42,7 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
     raises `ValueError`.
     """
 
-    _has_spare = True
+    needs_guard = False
 
     def __init__(
         self,
@@ -73,87 +56,174 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
             raise ValueError("should_fall_back must be a function of the error")
         self.should_fall_back = should_fall_back
         self.cooldown = None if cooldown is None else positive("cooldown", cooldown)
-        self._memories: dict[Metadata, CircuitBreaker] = {}  # of each provider that is put first
-        self.routes = tuple(
-            _Spare(provider, self, number < len(providers))
-            for number, provider in enumerate(providers, 1)
-        )
+        self.routes = tuple(map(Route, providers))
         self.identity = b"fallback" + b"".join(route.identity for route in self.routes)
-
-    def _memory_of(self, provider: Metadata) -> CircuitBreaker | None:
-        if self.cooldown is None:
-            return None
-        known = self._memories.get(provider)
-        return known or self._memories.setdefault(provider, CircuitBreaker(cooldown=self.cooldown))
-
-    def _falls_back(self, error: DecisionError) -> bool:
-        if isinstance(error, DisposedError) or error.code in BUDGET_CODES:
-            return False
-        return error.code == CIRCUIT_OPEN or self.should_fall_back(error)
+        # By route, and by the metadata of each provider that this stage has stood in front of.
+        self._circuits: dict[Route | Metadata, Circuit] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        outcome = yield from inner(_share(request, inner, len(self.routes) + 1))
-        first, steps, name = outcome, 0, inner.metadata.provider
-        wasted = NO_USAGE  # a failure may have been paid for
-        answers: dict[str, object] = {}  # or have answered some questions
-        are_all_out = _is_out(outcome)
-        for route in self.routes:
-            if not isinstance(outcome, DecisionError) or not self._goes_on(outcome, request, inner):
+        circuits = [self._circuit(inner.metadata), *map(self._circuit, self.routes)]
+        return _Turns(self, circuits, request, inner).run()
+
+    def _circuit(self, key: Route | Metadata) -> Circuit | None:
+        if self.cooldown is None:
+            return None
+        known = self._circuits.get(key)
+        return known or self._circuits.setdefault(key, Circuit(_FAILURES_TO_OPEN, self.cooldown))
+
+
+class _Turns:
+    """One call's way through the providers. A provider's place is 0 for the first."""
+
+    def __init__(
+        self,
+        stage: Fallback,
+        circuits: list[Circuit | None],
+        request: DecisionRequest,
+        inner: Inner,
+    ) -> None:
+        self._stage, self._circuits = stage, circuits
+        self._request, self._inner = request, inner
+        self._names = [inner.metadata.provider, *(each.metadata.provider for each in stage.routes)]
+        self._outcomes: dict[int, Outcome] = {}  # by place
+        self._causes: dict[int, str] = {}  # why each later provider was asked
+        self._winner: int | None = None
+
+    def run(self) -> Flow[Outcome]:
+        deadline = self._request.deadline
+        if deadline is None:
+            yield from self._in_turn()
+        elif interruption := (yield from self._overlapping(deadline)):
+            return interruption
+        if all(map(_is_out, self._outcomes.values())):
+            yield from self._probe_one()
+        answered_by = None if self._winner is None else self._names[self._winner]
+        about = {
+            "minos.fallback.steps": len(self._causes),
+            "minos.fallback.answered_by": answered_by,
+        }
+        counts.annotate_span({name: value for name, value in about.items() if value is not None})
+        return self._result()
+
+    def _in_turn(self) -> Flow[None]:
+        for place in range(len(self._names)):
+            if place:
+                self._announce(place)
+            self._note(place, (yield from self._ask(place, self._request)))
+            if not self._may_go_on():
                 break
-            cause, following = str(outcome.kind), route.metadata.provider
-            wasted, answers = wasted + outcome.usage, {**outcome.answers, **answers}
-            emit("FallingBack", provider=name, error_kind=cause, next_provider=following)
-            about = {"error.type": cause, "minos.fallback.to": following}
-            counts.add("fallbacks", 1, request, inner, about)
-            outcome = yield from route.ask(_share(request, inner, len(self.routes) - steps), inner)
-            steps, name, are_all_out = steps + 1, following, are_all_out and _is_out(outcome)
-            if isinstance(outcome, DecisionResponse):
-                outcome = _as_fallback(outcome, cause, wasted)
-        if are_all_out and self.cooldown is not None:
-            name, outcome = yield from self._try_one(request, inner)
-        if isinstance(outcome, DecisionError) and isinstance(first, DecisionError):
-            wasted, answers = wasted + outcome.usage, {**outcome.answers, **answers}
-            if _is_out(outcome) or (_is_set_up_wrongly(outcome) and not _is_set_up_wrongly(first)):
-                outcome = first  # or a broken spare would turn one passing fault into a batch's end
-            outcome.usage, outcome.answers = wasted, answers
-        answered = (
-            {} if isinstance(outcome, DecisionError) else {"minos.fallback.answered_by": name}
+
+    def _overlapping(self, deadline: float) -> Flow[DecisionError | None]:
+        """Start each provider when the one before it fails, or has used its share of the time."""
+        clock, count = self._inner.clock, len(self._names)
+        tasks: list[Task[Outcome]] = []
+        is_next_due, share_ends_at = True, deadline
+        try:
+            while True:
+                if is_next_due:
+                    if tasks:
+                        self._announce(len(tasks))
+                    share_ends_at = clock.now() + (deadline - clock.now()) / (count - len(tasks))
+                    tasks.append((yield Spawn(self._ask(len(tasks), self._request))))
+                running = [task for place, task in enumerate(tasks) if place not in self._outcomes]
+                has_next = len(tasks) < count and self._may_go_on()
+                left = max(0.0, share_ends_at - clock.now()) if has_next else None
+                if interruption := (yield from wait_for_any(running, left)):
+                    return interruption
+                ended_before = len(self._outcomes)
+                for place, task in enumerate(tasks):
+                    if task.done.is_set and place not in self._outcomes:
+                        self._note(place, task.result())
+                is_share_over = len(self._outcomes) == ended_before
+                is_next_due = (
+                    len(tasks) < count
+                    and self._may_go_on()
+                    and clock.now() < deadline
+                    and (is_share_over or len(tasks) - 1 in self._outcomes)
+                )
+                if is_share_over and not is_next_due:
+                    count = len(tasks)  # the deadline has passed, so start no more
+                if not is_next_due and self._is_decided(len(tasks)):
+                    return None
+        finally:
+            cancel_newest_first(tasks)
+
+    def _is_decided(self, started: int) -> bool:
+        """Whether one has answered, or no provider is running whose answer could still count."""
+        if self._winner is not None:
+            return True
+        for place in range(started):
+            if place not in self._outcomes:
+                return False
+            if not self._falls_back(self._outcomes[place]):
+                break
+        return True
+
+    def _probe_one(self) -> Flow[None]:
+        """All are out. Try the one that was tried longest ago, so that a recovery is soon found."""
+        tried_at = [circuit.tried_at for circuit in self._circuits if circuit is not None]
+        if tried_at:
+            place = tried_at.index(min(tried_at))
+            outcome = yield from self._ask(place, self._request.with_call(is_probe=True))
+            self._outcomes = {}
+            self._note(place, outcome)
+
+    def _ask(self, place: int, request: DecisionRequest) -> Flow[Outcome]:
+        circuit, breaker = self._circuits[place], None
+        if circuit is not None:
+            breaker = partial(circuit.run, was_overtaken=lambda: (self._winner or 0) > place)
+        if place == 0:
+            return (yield from self._inner(request.with_call(breaker=breaker)))
+        return (yield from self._stage.routes[place - 1].ask(request, self._inner, breaker=breaker))
+
+    def _note(self, place: int, outcome: Outcome) -> None:
+        self._outcomes[place] = outcome
+        if self._winner is None and isinstance(outcome, DecisionResponse):
+            self._winner = place
+
+    def _may_go_on(self) -> bool:
+        return all(map(self._falls_back, self._outcomes.values()))
+
+    def _falls_back(self, outcome: Outcome) -> bool:
+        if not isinstance(outcome, DecisionError):
+            return False
+        if fault_of(outcome).blame in ("closed", "budget"):
+            return False
+        return outcome.code == CIRCUIT_OPEN or self._stage.should_fall_back(outcome)
+
+    def _announce(self, place: int) -> None:
+        before = self._outcomes.get(place - 1)
+        cause = str(before.kind if isinstance(before, DecisionError) else ErrorKind.Timeout)
+        self._causes[place], following = cause, self._names[place]
+        emit(
+            "FallingBack",
+            provider=self._names[place - 1],
+            error_kind=cause,
+            next_provider=following,
         )
-        counts.annotate_span({"minos.fallback.steps": steps, **answered})
-        return outcome
+        about = {"error.type": cause, "minos.fallback.to": following}
+        counts.add("fallbacks", 1, self._request, self._inner, about)
 
-    def _goes_on(self, error: DecisionError, request: DecisionRequest, inner: Inner) -> bool:
-        is_late = request.deadline is not None and inner.clock.now() >= request.deadline
-        return not is_late and self._falls_back(error)
-
-    def _try_one(self, request: DecisionRequest, inner: Inner) -> Flow[tuple[str, Outcome]]:
-        """The provider that was tried longest ago, so that whichever recovers is soon found."""
-        request = structs.replace(request, context=InsistingContext(request.context))
-        memories = [self._memory_of(inner.metadata), *(route._memory for route in self.routes)]
-        tried_at = [memory._tried_at for memory in memories if memory is not None]
-        if (place := tried_at.index(min(tried_at))) == 0:
-            return inner.metadata.provider, (yield from inner(request))
-        route = self.routes[place - 1]
-        outcome = yield from route.ask(request, inner)
-        if isinstance(outcome, DecisionResponse):
-            outcome = _as_fallback(outcome, ErrorKind.Overloaded.value, NO_USAGE)
-        return route.metadata.provider, outcome
+    def _result(self) -> Outcome:
+        outcomes = [self._outcomes[place] for place in sorted(self._outcomes)]
+        errors = [outcome for outcome in outcomes if isinstance(outcome, DecisionError)]
+        if self._winner is None:
+            failure = errors[-1] if _is_telling(errors[-1], errors[0]) else errors[0]
+            return merge_outcomes(self._request.questions, errors, failure=failure)
+        response = self._outcomes[self._winner]
+        if self._winner and isinstance(response, DecisionResponse):
+            changes = {"reason": "fallback", "cause": self._causes[self._winner]}
+            response = response.replace(
+                sources={n: structs.replace(s, **changes) for n, s in response.sources.items()}
+            )
+        return merge_outcomes(self._request.questions, [*errors, response]) if errors else response
 
 
 def _is_out(outcome: Outcome) -> bool:
     return isinstance(outcome, DecisionError) and outcome.code == CIRCUIT_OPEN
 
 
-def _share(request: DecisionRequest, inner: Inner, providers_left: int) -> DecisionRequest:
-    if request.deadline is None:
-        return request
-    now = inner.clock.now()
-    return request.replace(deadline=now + (request.deadline - now) / providers_left)
-
-
-def _as_fallback(response: DecisionResponse, cause: str, wasted: Usage) -> DecisionResponse:
-    sources = {
-        name: structs.replace(source, reason="fallback", cause=cause)
-        for name, source in response.sources.items()
-    }
-    return with_extra_usage(response.replace(sources=sources), wasted)
+def _is_telling(last: DecisionError, first: DecisionError) -> bool:
+    """A spare's wrong key must not turn the first provider's passing fault into a batch's end."""
+    is_only_the_spares = fault_of(last).blame == "setup" and fault_of(first).blame != "setup"
+    return not _is_out(last) and not is_only_the_spares

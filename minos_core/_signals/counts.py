@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
 from minos_core._request import AnyRequest
 from minos_core._signals.attributes import Attributes, call_attributes
 from minos_core._signals.installed import meter_token, tracer_token

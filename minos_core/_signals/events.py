@@ -3,7 +3,7 @@
 from logging import WARNING
 from typing import Any
 
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
 from minos_core._errors import DecisionError, DisposedError, ErrorKind
 from minos_core._log import emit, is_logged
 from minos_core._request import LISTING, AnyRequest

@@ -1,69 +1,44 @@
 """Books attempts, tokens and cost to the provider and the model that used them."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from msgspec import structs
 
-from minos_core._answers.response import DecisionResponse, Origin, Outcome
-from minos_core._chain import Inner, Stage
-from minos_core._effects import Flow
+from minos_core._answers.response import DecisionResponse, Origin
+from minos_core._call import PLAIN_CALL, Call
+from minos_core._chain.attempts import Attempt
 from minos_core._errors import DecisionError
-from minos_core._prices import cost_of, price_for, prices_among
 from minos_core._providers.replies import raw_origin
 from minos_core._request import DecisionRequest
-from minos_core._signals.attributes import (
-    CallAttributes,
-    call_attributes,
-    exception_type,
-)
+from minos_core._signals.attributes import CallAttributes, call_attributes, exception_type
 from minos_core._signals.instruments import Instruments, current_instruments
 from minos_core._usage import NO_USAGE, Usage
 
 
-def metered(inner: Inner) -> Inner:
-    """A twin of `inner` with a `Meter` at its end, and at the end of every route from it."""
-    if inner.runtime._meter is not None:
-        return inner
-    if inner._metered is None:
-        runtime = structs.replace(inner.runtime, _meter=Meter)
-        stages: list[Stage] = [*inner._stages, Meter(inner._stages)]
-        inner._metered = Inner(stages, inner._provider, runtime, inner._end)
-    return inner._metered
+def metered(request: DecisionRequest) -> DecisionRequest:
+    """`request`, with each of its attempts booked once, on any route."""
+    if request.call is PLAIN_CALL:
+        return structs.replace(request, call=_METERED_CALL)
+    return request if _book in request.call.watchers else request.watched_by(_book)
 
 
-class Meter:
-    def __init__(self, stages: Sequence[object]) -> None:
-        self._prices = prices_among(stages)
+def _book(attempt: Attempt) -> None:
+    if (instruments := current_instruments()) is None:
+        return
+    request, result = attempt.request, attempt.outcome
+    known = call_attributes(attempt.metadata, request.operation, request.model)
+    about, usage, model = known.served, NO_USAGE, None
+    if failure := error_type(result):
+        about = {**about, "error.type": failure}
+        usage = result.usage if isinstance(result, DecisionError) else usage
+    elif (origin := origin_of(result)) and not origin.is_cached:
+        usage, model = origin.usage, origin.model
+    instruments.counters["attempts"].add(1, about)
+    if usage != NO_USAGE:
+        book_tokens(instruments, usage, model, known, request)
+    if attempt.cost is not None and (attempt.cost or usage != NO_USAGE):
+        instruments.cost.add(attempt.cost, known.by_estimate[attempt.is_estimated])
 
-    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        result: Any = None
-        try:
-            result = outcome = yield from inner(request)
-            return outcome
-        except BaseException as error:
-            result = error
-            raise
-        finally:
-            if instruments := current_instruments():
-                self._book(instruments, request, inner, result)
 
-    def _book(
-        self, instruments: Instruments, request: DecisionRequest, inner: Inner, result: object
-    ) -> None:
-        known = call_attributes(inner.metadata, request.operation, request.model)
-        attempt, usage, model = known.served, NO_USAGE, None
-        if failure := error_type(result):
-            attempt = {**attempt, "error.type": failure}
-            usage = result.usage if isinstance(result, DecisionError) else usage
-        elif (origin := origin_of(result)) and not origin.is_cached:
-            usage, model = origin.usage, origin.model
-        instruments.counters["attempts"].add(1, attempt)
-        if usage != NO_USAGE:
-            book_tokens(instruments, usage, model, known, request)
-            price = price_for(self._prices, inner.metadata.provider, request.model)
-            if (cost := cost_of(usage, price)) is not None:
-                instruments.cost.add(cost, known.by_estimate[usage.cost is None])
+_METERED_CALL = Call(watchers=(_book,))
 
 
 def origin_of(result: object) -> Origin | None:

@@ -8,7 +8,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context, attach, detach
 
 from minos_core._answers.response import DecisionResponse, Outcome
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Invoke, Send, Spawn
 from minos_core._errors import DecisionError
 from minos_core._providers.replies import raw_origin
@@ -27,16 +27,11 @@ _FAILED = trace.Status(trace.StatusCode.ERROR)
 
 def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     known = call_attributes(inner.metadata, request.operation, request.model)
-    tracer, span, context = current_tracer(), None, None
-    if tracer is not None:
-        attributes = known.span
-        if request.operation != LISTING:
-            attributes = {**attributes, "minos.request.question_count": request.question_count}
-        span = tracer.start_span(known.span_name, kind=trace.SpanKind.CLIENT, attributes=attributes)
-        context = trace.set_span_in_context(span)
+    span = _start_span(known, request)
+    context = None if span is None else trace.set_span_in_context(span)
     instruments, started = current_instruments(), inner.clock.now()
     if instruments is not None:
-        inner = metered(inner)
+        request = metered(request)
     result: Any = None
     try:
         result = yield from inner(request) if context is None else _within(context, inner, request)
@@ -51,6 +46,15 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
             _end(span, result)
     outcome: Outcome = result
     return outcome
+
+
+def _start_span(known: CallAttributes, request: DecisionRequest) -> trace.Span | None:
+    if (tracer := current_tracer()) is None:
+        return None
+    attributes = known.span
+    if request.operation != LISTING:
+        attributes = {**attributes, "minos.request.question_count": request.question_count}
+    return tracer.start_span(known.span_name, kind=trace.SpanKind.CLIENT, attributes=attributes)
 
 
 def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) -> Flow[Any]:

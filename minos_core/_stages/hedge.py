@@ -3,21 +3,22 @@
 import math
 import threading
 from collections import deque
-from functools import partial
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
-from minos_core._effects import Flow, Signal, Spawn, Wait
-from minos_core._errors import DecisionError, is_refusal
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
+from minos_core._effects import Flow, Spawn
+from minos_core._errors import DecisionError
+from minos_core._faults import fault_of
 from minos_core._fork import now_and_after_fork
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive
 from minos_core._signals import counts
-from minos_core._tasks import Task, cancel_newest_first
+from minos_core._tasks import Task, cancel_newest_first, wait_for_any
 
 _REMEMBERED = 500
-_RECKON_EVERY = 20  # calls, which is also the fewest that have a 95th percentile
-_PAUSE = 5.0  # seconds without hedges after a refusal that names no wait
+_RECOMPUTE_EVERY = 20  # calls, which is also the fewest that have a 95th percentile
+_PAUSE = 5.0  # seconds without hedges after a 429 or 503 that names no wait
 # Each call earns `max_share` of a hedge, and this many can be saved up. With fewer than _PLENTY
 # saved, a call must be twice as slow, so that the last go to the calls that need them most.
 _MOST_SAVED, _PLENTY = 10.0, 3.0
@@ -27,9 +28,12 @@ class Hedge(Frozen, fixed="after max_share"):
     """Starts a second attempt after `after` seconds. The first success cancels the other.
 
     With `after=None` that is the 95th percentile of the times seen. At most `max_share` of calls
-    are hedged, and none while the provider is refusing. A provider may charge for both attempts.
+    are hedged, and none while the provider is throttling. A provider may charge for both attempts.
     A wrong setting raises `ValueError`.
     """
+
+    traits = Traits(scope="attempt")
+    needs_guard = False
 
     def __init__(self, after: float | None = None, max_share: float = 0.05) -> None:
         self.after = None if after is None else positive("after", after)
@@ -60,7 +64,7 @@ class Hedge(Frozen, fixed="after max_share"):
 
     def _attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         outcome = yield from inner(request)
-        if isinstance(outcome, DecisionError) and is_refusal(outcome):
+        if isinstance(outcome, DecisionError) and fault_of(outcome).should_slow_down:
             self._paused_until = inner.clock.now() + max(outcome.retry_after or 0.0, _PAUSE)
         return outcome
 
@@ -68,15 +72,17 @@ class Hedge(Frozen, fixed="after max_share"):
         tasks: list[Task[Outcome]] = []
         try:
             tasks.append((yield Spawn(self._attempt(request, inner))))
-            interruption = yield Wait(tasks[0].done, delay)
+            interruption = yield from wait_for_any(tasks, delay)
             if not interruption and not tasks[0].done.is_set and self._may_hedge(request, inner):
                 tasks.append((yield Spawn(self._attempt(request, inner))))
-            decided = Signal()
-            for task in tasks:
-                task.done.subscribe(partial(_set_if_decided, decided, tasks))
-            if isinstance(interruption := interruption or (yield Wait(decided)), DecisionError):
+            while not interruption:
+                running = [task for task in tasks if not task.done.is_set]
+                if not running or any(map(_has_answered, tasks)):
+                    break
+                interruption = yield from wait_for_any(running, None)
+            if interruption:
                 return interruption
-            winner = next(filter(_has_ended_well, tasks), tasks[0])
+            winner = next(filter(_has_answered, tasks), tasks[0])
             if len(tasks) > 1:
                 counts.add("hedges", 1, request, inner, {"minos.hedge.won": winner is tasks[1]})
             return winner.result()
@@ -97,15 +103,10 @@ class Hedge(Frozen, fixed="after max_share"):
         with self._lock:
             self._times.append(seconds)
             self._calls += 1
-            if self._calls % _RECKON_EVERY == 0:
+            if self._calls % _RECOMPUTE_EVERY == 0:
                 self._delay = sorted(self._times)[int(len(self._times) * 0.95) - 1]
 
 
-def _has_ended_well(task: Task[Outcome]) -> bool:
-    """An exception counts too, so that it goes on up."""
-    return task.done.is_set and not isinstance(task._result, DecisionError)
-
-
-def _set_if_decided(decided: Signal, tasks: list[Task[Outcome]]) -> None:
-    if any(map(_has_ended_well, tasks)) or all(task.done.is_set for task in tasks):
-        decided.set()
+def _has_answered(task: Task[Outcome]) -> bool:
+    """Raises what the attempt raised."""
+    return task.done.is_set and not isinstance(task.result(), DecisionError)

@@ -3,7 +3,8 @@
 from logging import DEBUG, ERROR
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._effects import Flow
 from minos_core._errors import DecisionError
 from minos_core._log import is_logged, unexpected_exception
@@ -19,6 +20,8 @@ class Logging:
     """
 
     __slots__ = ()
+    traits = Traits(scope="call", is_observer=True)
+    needs_guard = False
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         # ERROR is the highest level that a call uses: if it is off, they all are.

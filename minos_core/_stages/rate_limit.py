@@ -1,10 +1,13 @@
 """Makes each attempt take a permit."""
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
-from minos_core._effects import Flow, HttpResponse, Spawn
-from minos_core._errors import NOT_SENT, DecisionTimeoutError
-from minos_core._guard import excuse_if_hurried, within_deadline
+from minos_core._chain.attempts import Attempt, last_reply
+from minos_core._chain.guard import within_deadline
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
+from minos_core._effects import Flow
+from minos_core._errors import DecisionTimeoutError
+from minos_core._faults import NOT_SENT
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
@@ -19,10 +22,13 @@ class RateLimit(Frozen, fixed="limiter"):
     Raises `ValueError` for anything but a `Limiter`.
     """
 
+    needs_guard = False
+
     def __init__(self, limiter: Limiter) -> None:
         if isinstance(limiter, type) or not isinstance(limiter, Limiter):
             raise ValueError(f"limiter must be one such as TokenBucket(rate=10), not {limiter!r}")
         self.limiter = limiter
+        self.traits = Traits(scope="attempt", limiter=limiter)
         self._watch = getattr(limiter, "watch", None)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -48,42 +54,10 @@ class RateLimit(Frozen, fixed="limiter"):
             self.limiter.release()
 
     def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
-        let_in_at = inner.clock.now()
-        counts.waited(let_in_at - asked_at, request, inner)
+        counts.waited(inner.clock.now() - asked_at, request, inner)
         if self._watch is None:
-            outcome = yield from inner(request)
-        else:
-            report = self._watch(request, inner.clock)
-            outcome, reply = yield from with_reply(inner(request))
-            report(outcome, reply)
-        if request.deadline is not None:
-            excuse_if_hurried(outcome, asked_at, let_in_at, request.deadline)
+            return (yield from inner(request))
+        report, attempts = self._watch(request, inner.clock), list[Attempt]()
+        outcome = yield from inner(request.watched_by(attempts.append))
+        report(outcome, last_reply(attempts))
         return outcome
-
-
-def with_reply(attempt: Flow[Outcome]) -> Flow[tuple[Outcome, HttpResponse | None]]:
-    """The outcome, and the last HTTP reply on the way to it."""
-    # Not `relay`, which would cost every row of a batch another generator.
-    last: HttpResponse | None = None
-
-    def of_a_child(flow: Flow[Outcome]) -> Flow[Outcome]:  # such as a hedge
-        nonlocal last
-        outcome, last = yield from with_reply(flow)
-        return outcome
-
-    try:
-        effect = next(attempt)
-        while True:
-            if type(effect) is Spawn and not effect.detached:
-                effect = Spawn(of_a_child(effect.flow))
-            try:
-                answer = yield effect
-            except BaseException as error:
-                effect = attempt.throw(error)
-            else:
-                last = answer if isinstance(answer, HttpResponse) else last
-                effect = attempt.send(answer)
-    except StopIteration as done:
-        return done.value, last
-    finally:
-        attempt.close()

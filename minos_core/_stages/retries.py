@@ -3,15 +3,11 @@
 from collections.abc import Callable
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._effects import Flow, Sleep
-from minos_core._errors import (
-    BUDGET_CODES,
-    CIRCUIT_OPEN,
-    DecisionError,
-    DisposedError,
-    is_transient,
-)
+from minos_core._errors import DecisionError
+from minos_core._faults import CIRCUIT_OPEN, fault_of, is_transient
 from minos_core._request import DecisionRequest, with_snapshot
 from minos_core._settings import Frozen, positive, whole
 from minos_core._signals import events
@@ -25,7 +21,12 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
     Jitter adds up to half of a backoff. No wait is longer than `max_delay`, and one that would
     pass the call's deadline is not started. `should_retry` is given each error, and by default
     says yes to the passing ones. A wrong setting raises `ValueError`.
+
+    In a batch, the batch decides when to try again, within these settings.
     """
+
+    traits = Traits(scope="request")
+    needs_guard = False
 
     def __init__(
         self,
@@ -48,38 +49,20 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         if isinstance(request, DecisionRequest) and type(request.state) is not str:
             request = with_snapshot(request, inner.runtime.limits.max_depth)
-        retries = 0
+        policy = None
         while True:
             outcome = yield from inner(request)
             if not isinstance(outcome, DecisionError):
                 return outcome
-            delay = self._delay(outcome, retries, request.deadline, inner)
-            if delay is None:
+            policy = policy or _policy_for(self, request, inner)
+            delay = policy.next_delay(outcome)
+            if delay is None or not _fits(delay, outcome, request.deadline, inner):
                 return outcome
-            retries += 1
             request = request.replace(attempt=request.attempt + 1)
             events.attempt_retrying(request, inner, outcome)
             outcome = yield Sleep(delay)
             if isinstance(outcome, DecisionError):
                 return outcome
-
-    def _delay(
-        self, error: DecisionError, retries: int, deadline: float | None, inner: Inner
-    ) -> float | None:
-        """Seconds until the next attempt, or None if there is to be none."""
-        if retries == self.max_retries or error.code == CIRCUIT_OPEN or not self._applies_to(error):
-            return None
-        delay = error.retry_after
-        delay = self._backoff(retries, inner) if delay is None else min(delay, self.max_delay)
-        return delay if fits(delay, error, deadline, inner) else None
-
-    def _applies_to(self, error: DecisionError) -> bool:
-        is_final = isinstance(error, DisposedError) or error.code in BUDGET_CODES
-        return not is_final and self.should_retry(error)
-
-    def _backoff(self, retries: int, inner: Inner) -> float:
-        jitter = 1 + inner.runtime.random() / 2 if self.jitter else 1
-        return min(self.initial_backoff * 2.0**retries * jitter, self.max_delay)
 
     def __repr__(self) -> str:
         return (
@@ -88,10 +71,56 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
         )
 
 
-def fits(delay: float, error: DecisionError, deadline: float | None, inner: Inner) -> bool:
+class RetryPolicy:
+    """Decides the retries of one request. A batch has a policy of its own, built on this one."""
+
+    __slots__ = ("_inner", "_retries_used", "_settings")
+
+    def __init__(self, settings: Retries, inner: Inner) -> None:
+        self._settings = settings
+        self._inner = inner
+        self._retries_used = 0
+
+    def next_delay(self, error: DecisionError) -> float | None:
+        """Seconds until the next attempt, or None if there is to be none."""
+        if error.code == CIRCUIT_OPEN or not self._is_retryable(error):
+            return None
+        return self._use_a_retry(error)
+
+    def _is_retryable(self, error: DecisionError) -> bool:
+        fault = fault_of(error)
+        is_final = fault.blame in ("closed", "budget") and not fault.should_retry
+        return not is_final and self._settings.should_retry(error)
+
+    def _use_a_retry(self, error: DecisionError) -> float | None:
+        if self._retries_used == self._settings.max_retries:
+            return None
+        delay = self._backoff(error)
+        self._retries_used += 1
+        return delay
+
+    def _backoff(self, error: DecisionError) -> float:
+        settings, delay = self._settings, error.retry_after
+        if delay is None:
+            jitter = 1 + self._inner.runtime.random() / 2 if settings.jitter else 1
+            delay = settings.initial_backoff * 2.0**self._retries_used * jitter
+        return min(delay, settings.max_delay)
+
+
+def _policy_for(settings: Retries, request: DecisionRequest, inner: Inner) -> RetryPolicy:
+    batch = request.call.batch
+    policy: RetryPolicy = (
+        RetryPolicy(settings, inner)
+        if batch is None
+        else batch.retry_policy(settings, request, inner)
+    )
+    return policy
+
+
+def _fits(delay: float, error: DecisionError, deadline: float | None, inner: Inner) -> bool:
     """Whether there is time to wait and try again."""
     at = inner.clock.now() + delay
     if deadline is None or at < deadline:
         return True
-    error._missed_retry_at = at
+    error.retry_at = at
     return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from minos_core._chain import Stage
+from minos_core._chain.inner import Stage
 from minos_core._limiters.queue import Limiter
 from minos_core._stages.breaker import CircuitBreaker
 from minos_core._stages.budget import Budget

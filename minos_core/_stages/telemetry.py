@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._effects import Flow
 from minos_core._request import DecisionRequest
 from minos_core._signals.installed import is_listening
@@ -18,6 +19,8 @@ class Telemetry:
     """
 
     __slots__ = ()
+    traits = Traits(scope="call", is_observer=True)
+    needs_guard = False
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         return _observer()(request, inner) if is_listening() else inner(request)

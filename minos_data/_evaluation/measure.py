@@ -40,6 +40,7 @@ def measure(
     limit: int | None = None,
     sample: int | None = None,
     progress: Progress | None = None,
+    stop_on_outage: bool = False,
     **options: Unpack[TableOptions],
 ) -> Report:
     """Ask `questions` about each labelled row of a table, and score the answers.
@@ -50,6 +51,7 @@ def measure(
 
     A fault in the table raises `ValueError` before any request is made. An error that every row
     would meet is raised, but the rows that a spent budget leaves only count as failed.
+    `stop_on_outage` is that of `evaluate_many`.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
@@ -96,6 +98,7 @@ def measure(
         take,
         concurrency=concurrency,
         outlives_the_budget=True,
+        stop_on_outage=stop_on_outage,
     )
     return _report(
         rows,

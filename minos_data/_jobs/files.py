@@ -34,6 +34,7 @@ def evaluate_file(
     sample: int | None = None,
     output_encoding: str = "utf-8",
     progress: Progress | None = None,
+    stop_on_outage: bool = False,
     **options: Unpack[TableOptions],
 ) -> None:
     """Copy a table to `output`, adding NAME, NAME_certainty and error, each after `prefix`.
@@ -44,7 +45,7 @@ def evaluate_file(
     async client is run on an event loop of its own, and is the faster.
 
     A fault in the file raises `TableError` before any request. An error that every row would meet
-    is raised, and `output` is then left as it was.
+    is raised, and `output` is then left as it was. `stop_on_outage` is that of `evaluate_many`.
     """
     asked, target = QuestionSet.of(questions), Path(output)
     added = AnswerColumns(asked, prefix, probabilities)
@@ -64,7 +65,7 @@ def evaluate_file(
 
         begin(progress, selection, selection.count)
         rows = (row for _, row in selection.rows())
-        saving: Any = {"journal": journal, "fresh": fresh}
+        saving: Any = {"journal": journal, "fresh": fresh, "stop_on_outage": stop_on_outage}
         run_rows(client, asked, rows, selection.state, take, concurrency=concurrency, **saving)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import minos_client
 from minos_core import DecisionError, Outcome, QuestionSet
+from minos_core.authoring import fault_of
 from minos_data._jobs.journal import Journal
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ def run_rows(
     journal: Path | None = None,
     fresh: bool = False,
     outlives_the_budget: bool = False,
+    stop_on_outage: bool = False,
 ) -> None:
     """Call `take` for each row, in order. An async client is run on an event loop of its own.
 
@@ -40,7 +42,9 @@ def run_rows(
             stage = stack.enter_context(Journal(journal, fresh=fresh, is_on_a_loop=not is_blocking))
             client = client.with_options(stages=[stage, *client.stages])
         states = map(state_of, ahead)
-        batch = client.evaluate_many(questions, states, concurrency, read_ahead=_READ_AHEAD)
+        batch = client.evaluate_many(
+            questions, states, concurrency, read_ahead=_READ_AHEAD, stop_on_outage=stop_on_outage
+        )
         try:
             if isinstance(batch, Generator):
                 for outcome in stack.enter_context(closing(batch)):
@@ -48,7 +52,7 @@ def run_rows(
             else:
                 asyncio.run(_drain(batch, lambda outcome: take(next(behind), outcome)))
         except DecisionError as error:
-            if not outlives_the_budget or error.code not in ("budget_exceeded", "no_price"):
+            if not outlives_the_budget or fault_of(error).blame != "budget":
                 raise
             for row in behind:
                 take(row, error)

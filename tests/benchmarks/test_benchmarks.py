@@ -17,12 +17,13 @@ def test_every_timed_part_runs(tmp_path):
         "layers",
         "startup",
         "in_memory",
+        "release",
         "growth",
         "memory",
         "files",
     ]
     printed = python("-m", "benchmarks", *parts, "--quick", "--chart", tmp_path / "c.png").stdout
-    assert printed.count("\n## ") == 13
+    assert printed.count("\n## ") == 14
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -229,3 +229,16 @@ def test_damaged_progress_is_named_with_its_cure(minos, server, tmp_path, write,
     assert ("out.csv.minos-progress is damaged" in said, "--fresh" in said) == (True, True)
     minos(*RUN, "--fresh")
     assert len(rows_of(tmp_path / "out.csv")) == 300
+
+
+def test_a_rerun_whose_remaining_rows_are_all_bad_ends_with_them_marked(
+    minos, server, tmp_path, write
+):
+    write([f"bad {n}" if n % 3 == 0 else f"good {n}" for n in range(171)])
+    server.default = lambda request: http({}, 422) if b"bad" in request.body else echo(request)
+    minos(*RUN, status=1)
+    (tmp_path / "out.csv").unlink()
+    server.default = lambda request: http({}, 500) if b"bad" in request.body else echo(request)
+    assert "57 Server" in minos(*RUN, status=1).stderr
+    failed = [row["text"] for row in rows_of(tmp_path / "out.csv") if row["error"]]
+    assert failed == [f"bad {n}" for n in range(0, 171, 3)]

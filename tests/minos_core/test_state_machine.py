@@ -124,7 +124,7 @@ class EveryStage(RuleBasedStateMachine):
         assert all(call.task.done.is_set for call in self.calls)
         self.each_answer_is_its_calls_own()
         assert [cache._flights for cache in self.caches] == [{}, {}]
-        assert (self.breaker._probe, self.budget._running) == (None, set())
+        assert (self.breaker._circuit._probe, self.budget._account._running) == (None, set())
         for limiter in self.limiters:
             assert (list(limiter._queue), getattr(limiter, "_holders", [])) == ([], [])
 

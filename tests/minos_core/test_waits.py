@@ -166,12 +166,12 @@ def test_answers_to_an_equal_set_are_bound_to_the_callers():
     assert drive(provider.split("request", finished))[0] == "request"
 
 
-def test_a_paid_failure_of_unknown_cost_leaves_the_price_open():
+def test_a_paid_failure_of_unknown_cost_is_counted_once_a_cost_is_known():
     refused = {"answers": {"is_urgent": {"type": "refusal"}}, "usage": {"input_tokens": 9}}
     pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(1)])
     assert call(pipe, reply(refused))[0].usage == Usage(9)
     call(pipe, reply({**BODY, "usage": {"cost": 0.5}}))
-    assert (budget.spent, budget.unpriced) == (0.5, 0)
+    assert (budget.spent, budget.unpriced) == (1.0, 0)
 
 
 def test_an_interrupted_wait_for_a_permit_gives_up_its_place():

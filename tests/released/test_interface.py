@@ -68,6 +68,8 @@ def breaks(before, after):
         and found.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE
         # Nor does it know that no program calls these by name.
         and found.obj.name not in ("__setattr__", "__del__")
+        # Its constructor took a driver and a window, which no program could make or reach.
+        and not found.obj.path.endswith("AsyncBatch.__init__")
         # A batch with no concurrency still starts at 16.
         and not (
             found.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT

@@ -1,4 +1,4 @@
-"""Runs whole batches in simulated time: the real window, pacer and pipeline, with no socket."""
+"""Runs whole batches in simulated time: the real batch loop and pipeline, with no socket."""
 
 import heapq
 import json
@@ -8,7 +8,6 @@ from functools import cache, partial
 from itertools import count
 
 from benchmarks.workload import REPLY, Ticket, pipeline
-from minos_client._batches.window import Window
 from minos_core import (
     Clock,
     DecisionError,
@@ -16,21 +15,25 @@ from minos_core import (
     HttpResponse,
     Invoke,
     Send,
+    Signal,
     Sleep,
     Spawn,
     Task,
     Wait,
+    authoring,
 )
 
 
 class World(Clock):
     """A clock, and a driver that moves it. `answer(state, now, url)` gives a server's verdict."""
 
-    def __init__(self, answer):
+    def __init__(self, answer, body_for=lambda sent, url: REPLY.body):
         self.answer = answer
+        self.body_for = body_for  # of a 200
         self.time = 0.0
         self.sent = []  # (time, state, status)
         self.in_flight = self.most_in_flight = 0
+        self.tasks = {}  # those that are running, each with its children
         self._due, self._order = [], count()
 
     @classmethod
@@ -57,19 +60,34 @@ class World(Clock):
             function()
         self.time = self.time if until is None else until
 
-    def start(self, flow):
-        task = Task()
-        task.cancelled.subscribe(lambda: self.later(0, lambda: (flow.close(), task.finish())))
+    def start(self, flow, task=None):
+        task = task or Task()
+        self.tasks[task] = []
+        task.cancelled.subscribe(lambda: self.later(0, partial(self._end, flow, task)))
         self.later(0, partial(self._step, flow, task))
         return task
+
+    def _end(self, flow, task, result=None):
+        """As in a real driver, a flow's children end before it does."""
+        if task in self.tasks:
+            flow.close()
+            for child_flow, child in reversed(self.tasks.pop(task)):
+                child.cancel()
+                self._end(child_flow, child)
+            is_cancelled = task.cancelled.is_set and result is None
+            task.finish(result, GeneratorExit() if is_cancelled else None)
 
     def pipeline(self, **settings):
         return pipeline(clock=self, random=random.Random(1).random, **settings)
 
-    def batch(self, states, concurrency=None, patience=60.0, read_ahead=None, **settings):
-        window = Window(self.pipeline(**settings), concurrency, patience, read_ahead)
+    def batch(self, states, concurrency=None, questions=Ticket, **settings):
+        names = ("patience", "read_ahead", "stop_on_outage", "deadline", "pack")
+        options = {name: settings.pop(name) for name in names if name in settings}
+        pipe = settings.pop("pipeline", None) or self.pipeline(**settings)
         states = map(str, range(states)) if isinstance(states, int) else states
-        return Batch(self, window, iter(states))
+        return Batch(
+            self, authoring.Batch(pipe, questions, iter(states), self.start, concurrency, **options)
+        )
 
     @property
     def refused(self):
@@ -85,7 +103,7 @@ class World(Clock):
         try:
             effect = flow.send(reply)
         except StopIteration as done:
-            task.finish(done.value)
+            self._end(flow, task, done.value)
             return
         resume = partial(self._step, flow, task)
         if isinstance(effect, Send):
@@ -93,9 +111,14 @@ class World(Clock):
         elif isinstance(effect, Sleep):
             self.later(effect.seconds, resume)
         elif isinstance(effect, Invoke):
-            self.later(0, partial(resume, effect.function(*effect.args)))
+            result = effect.function(*effect.args)
+            effect.report(None)
+            self.later(0, partial(resume, result))
         elif isinstance(effect, Spawn):
-            self.later(0, partial(resume, self.start(effect.flow)))
+            child = self.start(effect.flow, Task(effect.detached))
+            if not effect.detached:
+                self.tasks[task].append((effect.flow, child))
+            self.later(0, partial(resume, child))
         else:
             once = cache(resume)
             effect.signal.subscribe(partial(self.later, 0, once))
@@ -103,15 +126,16 @@ class World(Clock):
                 self.later(effect.timeout, once)
 
     def _send(self, send, resume):
-        state = json.loads(send.body)["state"]
+        sent = json.loads(send.body)
+        state = sent["state"]
         verdict = self.answer(state, self.time, send.url)
+        body = self.body_for(sent, send.url) if verdict.status == 200 else b"{}"
         self.sent.append((self.time, state, verdict.status))
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
 
         def arrive():
             self.in_flight -= 1
-            body = REPLY.body if verdict.status == 200 else b"{}"
             reply = HttpResponse(verdict.status, verdict.headers, body)
             resume(reply if verdict.seconds <= send.timeout else DecisionTimeoutError("too slow"))
 
@@ -119,37 +143,23 @@ class World(Clock):
 
 
 class Batch:
-    def __init__(self, world, window, states):
+    def __init__(self, world, batch):
         self.outcomes, self.ended_at, self.raised = [], None, None
-        world.start(self._consume(world, window, states))
+        world.start(self._consume(world, batch))
 
     @property
     def lost(self):
         return [n for n, outcome in enumerate(self.outcomes) if isinstance(outcome, DecisionError)]
 
-    def _consume(self, world, window, states):
-        while True:
-            changed = window.watch()
-            if window.wants_input:
-                if (state := next(states, None)) is None:
-                    window.end_input()
+    def _consume(self, world, batch):
+        try:
+            while (step := batch.advance()) is not None:
+                if isinstance(step, Signal):
+                    yield Wait(step)
                 else:
-                    task, row = (
-                        world.start(window.pacer.pipeline.evaluate(Ticket, state)),
-                        window.add(),
-                    )
-                    task.done.subscribe(
-                        lambda task=task, row=row: window.finish(row, task.result())
-                    )
-            if row := window.pop_ready():
-                self.outcomes.append(row.outcome)
-                continue
-            try:
-                if window.is_over():
-                    break
-            except DecisionError as error:
-                self.raised = error
-                break
-            if not window.wants_input:
-                yield Wait(changed)
+                    self.outcomes.append(step)
+        except DecisionError as error:
+            self.raised = error
+        finally:
+            batch.stop()
         self.ended_at = world.time

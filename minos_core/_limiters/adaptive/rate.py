@@ -20,6 +20,8 @@ _MOST_PER_SUCCESS = 0.1
 _DOUBLING = 0.7
 # A pause in the job makes the measure too low, so one cut takes at most half.
 _DEEPEST_CUT = 0.5
+# Rows that are always throttled would otherwise halve the rate without end.
+_LEAST_RATE = 0.1
 # A measure this many times the last one shows that the last one was too low.
 _SURPRISE = 1.1
 # One stray refusal says nothing of the rate. It takes this many, less _FORGIVEN for each success.
@@ -89,6 +91,7 @@ class RateFinder:
                 # Some of the allowance went unused, in a pause or while the pace was too low.
                 seen = (seen + self.rate) / 2
             self._measured = min(self.rate, max(seen, self.rate * _DEEPEST_CUT))
+            self._measured = max(self._measured, _LEAST_RATE)
         self.rate = self._measured * _UNDER
         self._settle = min(_SETTLE * (self._measured / _AT_RATE) ** (1 / 3), _LONGEST_SETTLE)
         self.next_start = now + 1 / self.rate

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from minos_core._answers.response import Outcome
 from minos_core._clock import Clock
 from minos_core._effects import Flow, HttpResponse, finished
-from minos_core._errors import DecisionError, RateLimitedError, is_refusal
+from minos_core._errors import DecisionError, RateLimitedError
+from minos_core._faults import fault_of
 from minos_core._limiters.adaptive.quota import Quota
 from minos_core._limiters.adaptive.rate import RateFinder
 from minos_core._limiters.queue import QueuedLimiter
@@ -89,7 +90,7 @@ class Schedule(QueuedLimiter):
                 self.failures = 0
                 is_wanted = bool(self._queue) and self.rate.next_start > max(now, self._opens_at())
                 self.rate.succeeded(started, is_wanted)
-            elif is_refusal(outcome):
+            elif fault_of(outcome).should_slow_down:
                 if outcome.retry_after:
                     self._paused_until = max(self._paused_until, now + outcome.retry_after)
                 elif not is_spent:

@@ -44,6 +44,8 @@ class WindowFinder:
 
     def timed_out(self, started: float, now: float) -> None:
         """One that hangs while others are answered promptly is no sign of a queue."""
+        if now - started < self._usual < math.inf:
+            return  # the caller allowed less time than any reply takes
         if self._answered_at < started or self._recent > self._usual * _NEAR_USUAL:
             self._timeout = now - started
             if started >= self._cut_at:

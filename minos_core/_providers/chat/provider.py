@@ -52,6 +52,7 @@ class Chat(HttpProvider, fixed="mode"):
         capabilities=Capabilities(max_options=255, max_levels=len(prompt.LETTERS)),
     )
     _state_field = "messages"
+    needs_guard = False
 
     def __init__(
         self,

@@ -1,13 +1,14 @@
 """Turns a call into one request for each question, and their answers back into one."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
 
+from minos_core._answers.merging import merge_outcomes
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._effects import Flow
-from minos_core._errors import CIRCUIT_OPEN, DecisionError, Failure, affects_every_call
+from minos_core._errors import DecisionError, Failure
+from minos_core._faults import CIRCUIT_OPEN
 from minos_core._providers.chat.prompt import LETTERS, option_texts
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
@@ -18,6 +19,7 @@ from minos_core._usage import NO_USAGE
 Ask = Callable[[DecisionRequest], Flow[Outcome]]
 ADAPTED = "adapted"  # the code of a failure that taught the provider how to ask
 _MOST_ADAPTATIONS = 8
+_QUESTIONS_AT_ONCE = 32  # under a blocking client each takes a thread
 
 
 def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
@@ -37,22 +39,26 @@ def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
         return _in_two_steps(part, name, question) if is_wide else part(name, question)
 
     names = list(request.questions)
-    outcomes = dict(zip(names, (yield from gather(map(whole, names))), strict=True))
+    outcomes = dict(
+        zip(names, (yield from gather(map(whole, names), _QUESTIONS_AT_ONCE)), strict=True)
+    )
     barred = [name for name in names if getattr(outcomes[name], "code", None) == CIRCUIT_OPEN]
     if barred and any(isinstance(each, DecisionResponse) for each in outcomes.values()):
         # One question was a breaker's probe, and has opened the way for the rest.
-        outcomes.update(zip(barred, (yield from gather(map(whole, barred))), strict=True))
+        again = yield from gather(map(whole, barred), _QUESTIONS_AT_ONCE)
+        outcomes.update(zip(barred, again, strict=True))
+    merged = merge_outcomes(request.questions, outcomes.values())
+    # It includes the requests that only taught the provider how to ask, or chose a group.
     usage = sum((outcome.usage for outcome in paid), NO_USAGE)
-    answered = [each for each in outcomes.values() if isinstance(each, DecisionResponse)]
-    answers = {name: answer for response in answered for name, answer in response.items()}
-    failed = {name: each for name, each in outcomes.items() if isinstance(each, DecisionError)}
-    if failed:
-        error = copy.copy(max(failed.values(), key=affects_every_call))
-        error.answers, error.usage = answers, usage
-        error.failures = tuple(Failure(str(e.kind), name, e.message) for name, e in failed.items())
-        return error
-    sources = {name: response.sources[name] for response in answered for name in response}
-    return _like(answered[0], request.questions, answers).replace(usage=usage, sources=sources)
+    if isinstance(merged, DecisionResponse):
+        return merged.replace(usage=usage)
+    merged.usage = usage
+    merged.failures = tuple(
+        Failure(str(each.kind), name, each.message)
+        for name, each in outcomes.items()
+        if isinstance(each, DecisionError)
+    )
+    return merged
 
 
 def _like(

@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
 from minos_core._content.plain import encode
 from minos_core._errors import ValidationError
 from minos_core._request import DecisionRequest, state_json
@@ -25,5 +25,5 @@ def cache_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError
     digest.update(state)
     for image in request.images:
         digest.update(image._digest)
-    digest.update(request._tenant)
+    digest.update(request.call.tenant)
     return digest.digest()

@@ -1,13 +1,16 @@
 """Answers a repeated request from memory or a store, and merges identical calls in flight."""
 
 import copy
+import math
 import threading
 from collections import OrderedDict
 
 from minos_core._answers.response import Outcome
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
+from minos_core._chain.traits import Traits
 from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DecisionTimeoutError, DisposedError, RateLimitedError
+from minos_core._faults import fault_of
 from minos_core._fork import now_and_after_fork
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive, whole
@@ -16,17 +19,22 @@ from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.store import GuardedStore, Store
 from minos_core._usage import NO_USAGE
 
+# A cache key, and the limiters and budgets that the call must pass. Calls under different ones are
+# not merged, or one view's limit would delay another's calls.
+_FlightKey = tuple[bytes, tuple[int, ...], tuple[object, ...]]
+
 
 class _Flight:
     """One call that others wait for. Ending with no result tells one of them to take over."""
 
-    __slots__ = ("is_followed", "landed", "provider", "questions", "result")
+    __slots__ = ("inner", "is_followed", "key", "landed", "request", "result")
 
-    def __init__(self, provider: object, questions: object) -> None:
-        self.questions = questions
+    def __init__(self, key: _FlightKey, request: DecisionRequest, inner: Inner) -> None:
+        self.key = key
+        self.request = request
+        self.inner = inner
         self.is_followed = False
         self.landed = Signal()
-        self.provider = provider
         self.result: Entry | DecisionError | None = None
 
 
@@ -37,6 +45,9 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
     A store gets `store_timeout` seconds to reply. After a failure it rests for `store_pause`, and
     no call fails for it. A wrong setting raises `ValueError`.
     """
+
+    traits = Traits(scope="call")
+    needs_guard = False
 
     def __init__(
         self,
@@ -66,7 +77,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._flights: dict[bytes, _Flight] = {}
+        self._flights: dict[_FlightKey, _Flight] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         key = cache_key(request, inner)
@@ -80,9 +91,10 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                         entry = self._recall(key, inner.clock.now())
                         if entry is not None:
                             return to_response(entry, request.questions)
-                        flight = self._flights.get(key)
+                        flight = self._flights.get(_flight_key(key, request, inner))
                         if flight is None:
-                            mine = self._flights[key] = _Flight(inner._provider, request.questions)
+                            mine = _Flight(_flight_key(key, request, inner), request, inner)
+                            self._flights[mine.key] = mine
                             break
                         flight.is_followed = True
                     outcome = yield from _follow(flight, request, inner)
@@ -91,16 +103,16 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 return (yield from self._lead(key, mine, request, inner))
             finally:
                 if mine is not None:
-                    self._land(key, mine)
+                    self._land(mine)
         except KeyboardInterrupt:  # it may have come during the landing
             if mine is not None:
-                self._land(key, mine)
+                self._land(mine)
             raise
 
-    def _land(self, key: bytes, flight: _Flight) -> None:
+    def _land(self, flight: _Flight) -> None:
         with self._lock:
-            if self._flights.get(key) is flight:
-                del self._flights[key]
+            if self._flights.get(flight.key) is flight:
+                del self._flights[flight.key]
         flight.landed.set()
 
     def _lead(
@@ -120,7 +132,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 flight.result = shared = copy.copy(outcome)
                 shared.usage = NO_USAGE  # only the leader paid
             return outcome
-        if store is None and not self.max_entries and self._lands_alone(key, flight):
+        if store is None and not self.max_entries and self._lands_alone(flight):
             return outcome
         flight.result = entry = to_entry(outcome, clock.wall() + self.ttl)
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
@@ -132,9 +144,9 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 )
         return outcome
 
-    def _lands_alone(self, key: bytes, flight: _Flight) -> bool:
+    def _lands_alone(self, flight: _Flight) -> bool:
         with self._lock:
-            return not flight.is_followed and self._flights.pop(key, None) is flight
+            return not flight.is_followed and self._flights.pop(flight.key, None) is flight
 
     def _recall(self, key: bytes, now: float) -> Entry | None:
         found = self._memory.get(key)
@@ -153,6 +165,10 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 self._memory.popitem(last=False)
 
 
+def _flight_key(key: bytes, request: DecisionRequest, inner: Inner) -> _FlightKey:
+    return key, inner.admission, request.call.budgets
+
+
 def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
     left = None if request.deadline is None else max(0.0, request.deadline - inner.clock.now())
     interruption = yield Wait(flight.landed, left)
@@ -163,19 +179,41 @@ def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Out
         return to_response(result, request.questions)
     if left is not None and not flight.landed.is_set:
         return DecisionTimeoutError("the deadline passed while an identical call was in flight")
-    retry_at = None if result is None else result._missed_retry_at
-    if retry_at is not None and (request.deadline is None or retry_at < request.deadline):
-        return None  # this call has the time that the leader lacked
-    if result is not None and result.answers and flight.questions is not request.questions:
-        return None  # the answers on the error are bound to another set's Enums
+    is_shared = result is not None and _would_fail_alike(result, flight, request, inner)
+    return copy.copy(result) if is_shared else None
+
+
+def _would_fail_alike(
+    error: DecisionError, flight: _Flight, request: DecisionRequest, inner: Inner
+) -> bool:
+    """Whether a waiting call should take the leader's `error`, and not try for itself."""
+    leader, call = flight.request, request.call
+    if error.retry_at is not None and (request.deadline or math.inf) > error.retry_at:
+        return False  # it has the time that the leader lacked
+    if isinstance(error, DecisionTimeoutError):
+        if inner.runtime.timeout > flight.inner.runtime.timeout:
+            return False
+    elif _is_from_our_side(error) and inner.stages != flight.inner.stages:
+        return False
+    if error.answers and leader.questions is not request.questions:
+        return False  # the answers on the error are bound to another set's Enums
+    if call.batch not in (None, leader.call.batch) and fault_of(error).should_retry:
+        return False  # a batch waits out what a plain call does not
     # Another client's failure may be about its own key.
-    return copy.copy(result) if request._tenant or flight.provider is inner._provider else None
+    return bool(call.tenant) or flight.inner.provider is inner.provider
+
+
+def _is_from_our_side(error: DecisionError) -> bool:
+    return isinstance(error, RateLimitedError) and error.status is None
 
 
 def _is_personal(error: DecisionError, request: DecisionRequest) -> bool:
-    """Whether the failure came from this caller's own deadline or closing."""
-    is_own_limiter = isinstance(error, RateLimitedError) and error.status is None
-    out_of_time = isinstance(error, DecisionTimeoutError) or (
-        is_own_limiter and error._missed_retry_at is None
+    """Whether the failure came from this caller's own deadline, fallback or closing."""
+    if isinstance(error, DisposedError):
+        return True
+    if request.call.fallbacks and fault_of(error).should_retry:
+        return True  # it gave up early, because it had somewhere else to go
+    is_out_of_time = isinstance(error, DecisionTimeoutError) or (
+        _is_from_our_side(error) and error.retry_at is None
     )
-    return isinstance(error, DisposedError) or (out_of_time and request.deadline is not None)
+    return is_out_of_time and request.deadline is not None

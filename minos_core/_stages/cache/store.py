@@ -4,17 +4,16 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Protocol, runtime_checkable
 
-from minos_core._chain import Inner
+from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Invoke
 from minos_core._fork import now_and_after_fork
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._log import emit
-from minos_core._outage import Outage
+from minos_core._outage import Outage, TimedService
 
 MAX_PENDING_WRITES = 1024
 # Reads take turns here, so that a burst of calls is not mistaken for a slow store.
 _READS_AT_ONCE = 32
-_FAIR_TRY = 0.9  # a read that timed out with less of the timeout than this is not held against it
 
 
 @runtime_checkable
@@ -33,7 +32,7 @@ class GuardedStore:
         self._store = store
         self._timeout = timeout
         # Apart, because a store that is full or read-only still has entries to give.
-        self._reading = Outage(pause)
+        self._reading = TimedService(timeout, pause)
         self._writing = Outage(pause)
         self._turns = ConcurrencyLimit(_READS_AT_ONCE)
         now_and_after_fork(self._reset)
@@ -43,31 +42,17 @@ class GuardedStore:
 
     def read(self, key: str, inner: Inner, deadline: float | None) -> Flow[object]:
         """What the store holds. It is not bytes if that takes too long, queueing included."""
-        clock = inner.clock
-        if self._reading.is_paused(clock.now()):
-            return None
-        now = clock.now()
-        # Half of a deadline is left for asking the provider.
-        until = now + (
-            self._timeout if deadline is None else min(self._timeout, (deadline - now) / 2)
-        )
-        return (yield from self._turns.holding(self._ask(key, inner, until), clock, until))
-
-    def _ask(self, key: str, inner: Inner, until: float) -> Flow[object]:
         now = inner.clock.now()
-        if until <= now or not self._reading.may_try(now):
+        allowed = self._reading.time_for(deadline, now)
+        if self._reading.is_paused(now, allowed):
             return None
-        try:
-            data: object = yield Invoke(self._store.get, (key,), until - now)
-        except Exception as error:
-            was_hurried = (
-                isinstance(error, TimeoutError) and until - now < self._timeout * _FAIR_TRY
-            )
-            if not was_hurried and self._reading.failed(inner.clock.now()):
-                emit("CacheReadFailed", error, provider=inner.metadata.provider)
-            return None
-        self._reading.succeeded()
-        return data
+        asking = self._ask(key, inner, allowed, now + allowed)
+        return (yield from self._turns.holding(asking, inner.clock, now + allowed))
+
+    def _ask(self, key: str, inner: Inner, allowed: float, until: float) -> Flow[object]:
+        read = Invoke(self._store.get, (key,), until - inner.clock.now())
+        report = partial(emit, "CacheReadFailed", provider=inner.metadata.provider)
+        return (yield from self._reading.call(read, allowed, inner.clock, report))
 
     def write(self, key: str, data: bytes, ttl: float, inner: Inner) -> Flow[None]:
         if not self._writing.may_try(inner.clock.now()):
@@ -76,7 +61,11 @@ class GuardedStore:
         done = partial(self._written, ticket, inner)
         if len(self._pending) < MAX_PENDING_WRITES:
             self._pending.add(ticket)
-            yield Invoke(self._store.set, (key, data, ttl), on_done=done)
+            try:
+                yield Invoke(self._store.set, (key, data, ttl), on_done=done)
+            except BaseException:  # cancelled, so `done` may never be called
+                self._pending.discard(ticket)
+                raise
             return
         # The store has fallen behind. Waiting briefly slows the callers to its pace.
         try:

@@ -7,8 +7,8 @@ import redis as redis_py
 import redis.asyncio as async_redis
 from redis import Redis
 
-from minos_client import Client, RedisStore
-from minos_core import Cache
+from minos_client import Client, RedisStore, RedisTokenBucket
+from minos_core import Cache, standard_stages
 from tests.support.clients import DRIVERS
 from tests.support.programs import Program, free_port, need, python
 from tests.support.server import wait_for
@@ -107,3 +107,26 @@ def test_a_url_may_name_a_node_of_a_cluster(tmp_path, server, events):
             with Client.from_config(settings, provider=server.provider()) as client:
                 assert client.evaluate(Ticket, "a").response.is_cached is is_cached
         assert (nodes[1].dbsize(), events(1007), events(1100)) == (2, [], [])
+
+
+@pytest.mark.stacks(DRIVERS[:2])
+@pytest.mark.parametrize("part", ["cache", "limiter"])
+def test_a_frozen_store_takes_time_from_only_one_call_with_a_deadline(
+    make, server, redis, events, part
+):
+    left = []
+
+    def time_left(request, inner):
+        left.append(request.deadline - inner.clock.now())
+        return inner(request)
+
+    cache = Cache(store=RedisStore(redis.url), store_pause=0.01)
+    options = {"cache": cache, "limiter": RedisTokenBucket(redis.url, 1000)}
+    client = make(server.provider(), stages=[*standard_stages(**{part: options[part]}), time_left])
+    redis.process.send_signal(signal.SIGSTOP)
+    for number in range(30):
+        client.try_evaluate(Ticket, str(number), deadline=0.9)
+    redis.process.send_signal(signal.SIGCONT)
+    assert left[0] < 0.5
+    assert min(left[1:]) > 0.5
+    assert len(events(1007 if part == "cache" else 1100)) == 1

@@ -11,9 +11,11 @@ from minos_core import (
     Escalate,
     Fallback,
     Image,
+    OpenRouter,
     Price,
     Record,
     Shadow,
+    SystemOne,
     TypeSafe,
     standard_stages,
 )
@@ -50,9 +52,17 @@ def test_answers_hits_and_failures_are_each_recorded():
     ) == (True, False, False)
 
 
-def test_tokens_of_two_providers_get_no_one_price():
-    routing = [Escalate(FakeProvider(**FAKE_ANSWERS), 0.75)]
-    call(pipeline(stages=standard_stages(record=Record(kept := Kept()), routing=routing)), reply())
+def test_the_cost_is_that_of_every_attempt_at_its_own_price():
+    routing = [Escalate(OpenRouter(api_key="key"), 0.75)]
+    pipe = pipeline(stages=standard_stages(record=Record(kept := Kept()), routing=routing))
+    call(pipe, reply(), reply({**BODY, "usage": {"input_tokens": 7, "cost": 0.5}}))
+    assert kept[0].cost == pytest.approx(283 * 0.042e-6 + 0.5)
+
+
+def test_the_cost_is_unknown_if_one_attempts_is():
+    routing = [Escalate(SystemOne(base_url="http://own"), 0.75)]
+    pipe = pipeline(stages=standard_stages(record=Record(kept := Kept()), routing=routing))
+    call(pipe, reply(), reply())
     assert kept[0].cost is None
 
 

@@ -97,7 +97,8 @@ def test_what_is_not_reported_is_not_recorded(otel):
     call(pipeline(), reply({"answers": ANSWERS}))
     assert dict(otel.spans()[0].attributes) == AT_CREATION
     assert otel.metrics().keys() - LATER == {DURATION, "minos.answer.confidence"}
-    assert "minos.usage.cost" not in otel.metrics()
+    [cost] = otel.points("minos.usage.cost")
+    assert cost.attributes["minos.cost.estimated"] is True
 
 
 def test_a_hit_is_marked_in_every_signal(otel, events):

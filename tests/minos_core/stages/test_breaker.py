@@ -118,7 +118,7 @@ def test_a_batch_waits_for_a_circuit_within_its_patience(ends_at, lost):
 
 
 @pytest.mark.parametrize(
-    "ours", [lambda: {"limiter": ConcurrencyLimit(1)}, lambda: {"budget": Budget(1)}]
+    "ours", [lambda: {"limiter": ConcurrencyLimit(1)}, lambda: {"budget": Budget(0.001)}]
 )
 def test_a_timeout_after_our_own_long_wait_is_no_fault(ours):
     world, breaker = World.of(Unlimited(latency=(1, 1))), CircuitBreaker(1)

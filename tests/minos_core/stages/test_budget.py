@@ -63,9 +63,9 @@ def test_64_at_once_pass_the_cap_by_one_call_at_most(seed):
     assert len(batch.outcomes) - len(batch.lost) == len(provider.costs)
 
 
-def test_one_goes_alone_and_then_all_go_together():
+def test_under_a_small_cap_one_goes_alone_and_then_all_go_together():
     world = World.of(Unlimited(latency=(1, 1)))
-    pipe = world.pipeline(stages=[budget := Budget(1)])
+    pipe = world.pipeline(stages=[budget := Budget(0.001)])
     calls = [world.start(pipe.evaluate(Ticket, TEXT, deadline=d)) for d in [None] * 9 + [0.5]]
     world.run()
     assert [at for at, _, _ in world.sent] == [0] + [1] * 8
@@ -74,7 +74,7 @@ def test_one_goes_alone_and_then_all_go_together():
 
 
 def test_closing_ends_the_wait():
-    pipe = pipeline(stages=[Budget(1)])
+    pipe = pipeline(stages=[Budget(0.001)])
     first, second = pipe.evaluate(Ticket, TEXT), pipe.evaluate(Ticket, TEXT)
     next(first), next(second)
     assert finish(second, DisposedError()).kind == "Disposed"
@@ -88,7 +88,8 @@ def test_closing_ends_the_wait():
         (None, {"input_tokens": 10**6}, 0.042, True),
         ({"jev-latest": Price(1), "typesafe": Price(2)}, {"input_tokens": 10**6}, 1, True),
         ({"typesafe": Price(2)}, {"input_tokens": 10**6}, 2, True),
-        ({"openai": Price(2)}, {"input_tokens": 10**6}, 0.042, True),
+        ({"TypeSafe": Price(2)}, {"input_tokens": 10**6}, 2, True),
+        ({"jev-1.14.0": Price(3), "jev-latest": Price(1)}, {"input_tokens": 10**6}, 3, True),
     ],
 )
 @pytest.mark.parametrize("cap", [100, math.inf])
@@ -154,7 +155,7 @@ def test_wrong_settings(wrong):
 
 def test_behind_a_provider_that_hangs_calls_wait_for_one_timeout():
     world = World.of(Unlimited(latency=(99, 99)))
-    pipe = world.pipeline(stages=[Budget(1)], timeout=5)
+    pipe = world.pipeline(stages=[Budget(0.001)], timeout=5)
     calls = [world.start(pipe.evaluate(Ticket, TEXT)) for _ in range(20)]
     world.run()
     assert ({each.result().kind for each in calls}, world.time <= 10) == ({"Timeout"}, True)

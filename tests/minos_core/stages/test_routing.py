@@ -1,12 +1,13 @@
 """`Fallback` and `Escalate` on the fake clock."""
 
 import json
+import math
 
 import pytest
 
+from benchmarks.servers import Verdict
 from minos_core import (
     Cache,
-    DecisionTimeoutError,
     DisposedError,
     Escalate,
     Failure,
@@ -17,6 +18,7 @@ from minos_core import (
     ServerError,
     Source,
     SystemOne,
+    Task,
     TokenBucket,
     UnsupportedError,
     Usage,
@@ -25,6 +27,7 @@ from minos_core import (
 )
 from minos_core.testing import FakeProvider
 from tests.support.driving import call, finish, pipeline
+from tests.support.simulation import World
 from tests.support.tickets import FAKE_ANSWERS, KEY, TEXT, Mood, Team, Ticket, body_with, reply
 
 SECOND = OpenRouter(api_key="second-key", model="strong")
@@ -84,16 +87,71 @@ def test_closing_and_cancelling_never_fall_back():
         flow.throw(KeyboardInterrupt())
 
 
+def racing(*verdicts, deadline, calls=1, **options):
+    """Calls, one after another, on three providers that each always give their own verdict."""
+    by_host = dict(zip(("typesafe", "openrouter", "third"), verdicts, strict=False))
+    world = World(lambda state, now, url: next(v for host, v in by_host.items() if host in url))
+    routes = [Pipeline(each, retries=None) for each in (SECOND, THIRD)[: len(verdicts) - 1]]
+    pipe, ends = world.pipeline(stages=[Fallback(*routes, **options)]), []
+    for _ in range(calls):
+        started, task = world.time, world.start(pipe.evaluate(Ticket, TEXT, deadline=deadline))
+        while not task.done.is_set:
+            world.run(until=world.time + 0.01)
+        ends.append((task.result(), round(world.time - started, 1)))
+    assert world.tasks == {}
+    return ends
+
+
+def answered_by(outcome):
+    return outcome.response.sources["team"].provider
+
+
+HANGS = Verdict(200, math.inf)
+
+
 def test_a_provider_that_hangs_leaves_time_for_the_next():
-    pipe = routed(Fallback(SECOND, THIRD))
-    flow = pipe.evaluate(Ticket, TEXT, deadline=9)
-    send = next(flow)
-    for _ in range(2):
-        assert send.timeout == 3
-        pipe.clock.advance(3)
-        send = flow.send(DecisionTimeoutError())
-    assert (send.url, send.timeout) == (THIRD.metadata.endpoint, 3)
-    assert finish(flow, reply()).is_urgent
+    [(ticket, seconds)] = racing(HANGS, HANGS, Verdict(200, 1), deadline=9)
+    assert ticket.response.sources["team"] == Source("custom", "jev-1.14.0", "fallback", "Timeout")
+    assert seconds == 7
+
+
+def test_the_first_keeps_running_when_its_share_of_the_time_ends():
+    ends = racing(Verdict(200, 0.18), Verdict(200, 0.18), deadline=0.3, calls=20)
+    assert [answered_by(ticket) for ticket, _ in ends] == ["typesafe"] * 20
+
+
+def test_a_provider_that_is_always_overtaken_is_passed_over():
+    ends = racing(HANGS, Verdict(200, 0.1), deadline=2, calls=7)
+    assert [seconds for _, seconds in ends] == [1.1] * 5 + [0.1] * 2
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "kind", "seconds"),
+    [
+        ([Verdict(500, 1), Verdict(200, 1)], None, 2),
+        ([Verdict(200, 8), Verdict(422, 1), Verdict(200, 0.1)], None, 8),
+        ([Verdict(422, 6), Verdict(200, 4)], "Validation", 6),
+        ([Verdict(500, 7), Verdict(503, 1)], "Overloaded", 7),
+        ([HANGS, HANGS], "Timeout", 10),
+    ],
+)
+def test_how_overlapping_providers_end(verdicts, kind, seconds):
+    [(outcome, taken)] = racing(*verdicts, deadline=10)
+    assert getattr(outcome, "kind", None) == kind
+    assert taken == seconds
+
+
+def test_no_spare_is_started_after_the_deadline():
+    [(outcome, _)] = racing(HANGS, Verdict(200, 1), deadline=0)
+    assert outcome.code == "not_sent"
+
+
+def test_closing_ends_the_overlap():
+    flow = routed(Fallback(SECOND)).evaluate(Ticket, TEXT, deadline=9)
+    next(flow)
+    flow.send(task := Task())
+    assert finish(flow, DisposedError()).kind == "Disposed"
+    assert task.cancelled.is_set
 
 
 @pytest.mark.parametrize("cache_is_outside", [False, True])

@@ -1,6 +1,7 @@
 """What tokens cost, for providers that do not say."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -31,25 +32,31 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
 FREE = Price(0.0)
 # By provider, as third parties quoted them between September and November 2026.
-_PUBLISHED = {"typesafe": Price(0.042), "openai": Price(0.10), "local": FREE, "learned": FREE}
+_PUBLISHED = {
+    "typesafe": Price(0.042),
+    "openai": Price(0.10),
+    "local": FREE,
+    "learned": FREE,
+    "fake": Price(0.042),  # so that a test's budget is spent as a real one would be
+}
 Prices = Price | Mapping[str, Price] | None
 
 
-class Priced:
-    """A stage that holds the user's prices."""
+def given_price(given: Prices, provider: str, models: Iterable[str | None]) -> Price | None:
+    """The user's price for the first of `models` that has one, or else for the provider."""
+    if not isinstance(given, Mapping):
+        return None if _PUBLISHED.get(provider) is FREE else given
+    by_name = {name.casefold(): price for name, price in given.items()}
+    found = (by_name.get(name.casefold()) for name in (*models, provider) if name)
+    return next(filter(None, found), None)
 
-    price: Prices
 
-
-def prices_among(stages: Iterable[object]) -> Prices:
-    return next((stage.price for stage in stages if isinstance(stage, Priced)), None)
-
-
-def price_for(given: Prices, provider: str, model: str | None) -> Price | None:
-    published = _PUBLISHED.get(provider)
-    if isinstance(given, Mapping):
-        return given.get(model or provider) or given.get(provider) or published
-    return published if given is None or published is FREE else given
+def price_for(budgets: Iterable[Any], provider: str, *models: str | None) -> Price | None:
+    """The price that the first of `budgets` gives, or else the published one."""
+    for budget in budgets:
+        if price := given_price(budget.price, provider, models):
+            return price
+    return _PUBLISHED.get(provider)
 
 
 def cost_of(usage: Usage, price: Price | None) -> float | None:

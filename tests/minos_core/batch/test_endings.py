@@ -31,7 +31,7 @@ def failing(when, status, headers=None, server=None):
     server = server or Unlimited()
 
     def answer(state, now, url):
-        if "spare" not in url and when(int(state), now):
+        if "spare" not in url and when(int(state) if state.isdigit() else -1, now):
             return Verdict(status, math.inf if status == TIMEOUT else 0.01, headers or {})
         return server.handle(now)
 
@@ -53,7 +53,7 @@ def test_a_row_that_always_fails_is_alone_in_that(bad, status, concurrency):
     assert batch.lost == bad
     assert max(world.attempts.values()) <= (12 if status == 503 else 5)
     unharmed = run(failing(lambda row, now: False, status), 100, concurrency=concurrency)
-    own_time = len(bad) * (26 if status == TIMEOUT else 7)
+    own_time = len(bad) * {TIMEOUT: 26, 503: 14}.get(status, 7)
     assert batch.ended_at < unharmed.ended_at + own_time
 
 
@@ -193,23 +193,84 @@ def test_a_job_that_is_refused_at_its_start_soon_gets_up_to_speed():
     assert run(failing(lambda row, now: now < 5, 429, server=Bucket(50)), 1000).ended_at < 31
 
 
+@pytest.mark.parametrize("concurrency", [None, 1, 4])
 @pytest.mark.parametrize(
-    ("bad", "concurrency", "most"),
-    [
-        (range(50, 55), 1, 5),
-        (range(50, 70), 4, 20),
-        (range(40), None, 45),
-        (range(100, 400), None, 700),
-    ],
+    "bad", [range(40), range(50, 55), range(50, 110), range(100, 400), range(390, 450)], ids=str
 )
-def test_a_block_of_bad_rows_does_not_cost_the_rest(bad, concurrency, most):
-    batch = run(failing(lambda row, now: row in bad, 500), 1000, concurrency=concurrency)
-    assert (set(bad) <= set(batch.lost), len(batch.lost) <= most) == (True, True), len(batch.lost)
+def test_a_block_of_bad_rows_costs_no_good_row(bad, concurrency):
+    batch = run(failing(lambda row, now: row in bad, 500), 450, concurrency=concurrency)
+    assert batch.lost == list(bad)
+
+
+@pytest.mark.parametrize("status", [429, 503, TIMEOUT])
+def test_nor_does_a_block_that_is_throttled_or_hangs(status):
+    batch = run(failing(lambda row, now: 50 <= row < 110, status), 200, concurrency=4)
+    assert batch.lost == list(range(50, 110))
+
+
+def test_a_given_read_ahead_bounds_the_search_past_bad_rows():
+    world = failing(lambda row, now: 10 <= row < 200, 500)
+    assert run(world, 250, read_ahead=20).lost == list(range(10, 200))
+    first_asked = [state for _, state, _ in world.sent if state.isdigit()][:30]
+    assert max(map(int, first_asked)) < 10 + 64
+
+
+@pytest.mark.parametrize("concurrency", [None, 4])
+@pytest.mark.parametrize("status", [500, 503])
+def test_bad_rows_that_open_a_circuit_cost_no_good_row(status, concurrency):
+    world = failing(lambda row, now: 100 <= row < 110, status)
+    stages = standard_stages(breaker=CircuitBreaker())
+    assert run(world, 600, concurrency=concurrency, stages=stages).lost == list(range(100, 110))
+
+
+@pytest.mark.parametrize("headers", [{}, {"Retry-After": "2"}], ids=str)
+@pytest.mark.parametrize("bad", [[98], [97, 99]], ids=str)
+def test_a_last_row_that_is_always_throttled_fails_within_seconds(bad, headers):
+    world = failing(lambda row, now: row in bad, 429, headers)
+    batch = run(world, 100)
+    assert batch.lost == bad
+    assert batch.ended_at < 15
+    assert world.attempts["This is a test."] == 1
+
+
+@pytest.mark.parametrize("status", [429, *FAULTS])
+def test_a_last_row_that_meets_an_outage_alone_is_not_lost(status):
+    world = failing(lambda row, now: 1 < now < 30, status, server=Unlimited(latency=(0.3, 0.3)))
+    assert run(world, 5, concurrency=1).lost == []
+
+
+def test_a_stage_that_cannot_take_the_test_request_does_not_end_the_batch(events):
+    def numbers_only(request, inner):
+        return inner(request.replace(state=str(int(request.state))))
+
+    stages = [*standard_stages(breaker=CircuitBreaker()), numbers_only]
+    assert run(failing(lambda row, now: row == 4, 500), 5, stages=stages).lost == [4]
+    assert len(events(1006)) == 1
+
+
+@pytest.mark.parametrize(("status", "wait"), [(500, 2), (429, 50)])
+def test_max_delay_bounds_every_wait_but_for_throttling(status, wait):
+    world = failing(lambda row, now: row == 3 and now < 1, status, {"Retry-After": "50"})
+    assert run(world, 10, retries=Retries(max_delay=2)).lost == []
+    first, second = [at for at, state, _ in world.sent if state == "3"]
+    assert second - first == pytest.approx(wait, abs=0.5)
+
+
+def test_it_can_stop_in_a_lasting_outage():
+    batch = run(failing(lambda row, now: row >= 20 or now > 1, 502), 500, stop_on_outage=True)
+    assert batch.raised.code == "provider_down"
+    assert len(batch.lost) == 50
+
+
+def test_bad_rows_are_no_outage_to_stop_for():
+    batch = run(failing(lambda row, now: row >= 0, 500), 57, stop_on_outage=True)
+    assert batch.raised is None
+    assert len(batch.lost) == 57
 
 
 def test_one_row_that_is_always_told_to_wait_does_not_hold_the_job_open():
     world = failing(lambda row, now: row == 50, 503, {"Retry-After": "10"})
-    assert (run(world, 1000).lost, world.attempts["50"]) == ([50], 4)
+    assert (run(world, 1000).lost, world.attempts["50"]) == ([50], 5)
 
 
 def test_rows_that_hang_do_not_shrink_the_window():
@@ -230,6 +291,16 @@ def test_the_parts_of_one_row_are_no_outage():
     world = failing(lambda row, now: row == 9, 500)
     batch = run(world, 10, concurrency=1, provider=InParts(api_key="key", env={}))
     assert (batch.lost, world.attempts["9"]) == ([9], 9)
+
+
+def test_nor_are_the_parts_that_a_users_stage_makes():
+    def in_three(request, inner):
+        return (yield from gather([inner(request) for _ in range(3)]))[0]
+
+    world = failing(lambda row, now: row == 9, 500)
+    batch = run(world, 10, concurrency=1, stages=standard_stages(routing=[in_three]))
+    assert batch.lost == [9]
+    assert batch.ended_at < 8
 
 
 def test_a_slow_shadow_does_not_hold_the_rows_back():

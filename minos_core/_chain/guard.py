@@ -1,52 +1,70 @@
-"""Holds users' stages and providers to the contracts that Minos's own keep by themselves."""
+"""Holds a stage or a provider to the contracts of a flow, unless it declares that it keeps them.
 
-import os
+The contracts: no effect outlasts the deadline, a failure is returned and not raised, the caller's
+state is not changed, and a provider answers the questions that it was asked.
+"""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse
+from minos_core._call import PLAIN_CALL, Call
+from minos_core._chain.traits import needs_guard
 from minos_core._clock import Clock
 from minos_core._effects import Effect, Flow, Invoke, Send, Sleep, Spawn, Wait, finished, relay
 from minos_core._errors import DecisionError, DecisionTimeoutError, InvalidResponseError
-from minos_core._providers.base import Runtime
+from minos_core._providers.base import Provider, Runtime
 from minos_core._request import DecisionRequest, with_own_state
 
 T = TypeVar("T")
 Step = Callable[[Any, Any], Flow[Any]]
-_CORE = os.path.dirname(__file__) + os.sep
 # A wait for work that ends at the deadline by itself gets this long to hear of it.
 _GRACE = 0.05
-_SLIGHT_WAIT = 0.1  # as a share of the time that a call has left
 
 
-def _is_ours(code: Any) -> bool:
-    return code is not None and code.co_filename.startswith(_CORE)
+def guard_stage(step: Step, runtime: Runtime, for_call: Callable[[Any, Call], Any]) -> Step:
+    """`for_call` makes the stage's `inner` for a call that is not plain."""
+
+    def guarded(request: Any, inner: Any) -> Flow[Any]:
+        if request.call is not PLAIN_CALL:
+            inner = for_call(inner, request.call)
+        flow = _start(step, request, inner, runtime)
+        last_flow: object = inner.last_flow
+        if flow is last_flow:  # the stage only handed on
+            inner.last_flow = None
+            return flow
+        return _outcome(_in_time(flow, request, runtime), None)
+
+    return guarded
 
 
-def guard(step: Step, runtime: Runtime, *, answers: bool = False) -> Step:
-    """`step`, with its own state, its deadline held and its raised failures as outcomes.
-
-    Set `answers` for a provider, whose response must be to the questions that it was asked.
-    """
-    if _is_ours(getattr(step, "__code__", None)):
+def guard_provider(provider: Provider, step: Step, runtime: Runtime) -> Step:
+    """`step` is one of the provider's methods."""
+    name = getattr(step, "__name__", "")
+    if hasattr(type(provider), name) and not needs_guard(provider, name):
         return step
 
     def guarded(request: Any, onward: object) -> Flow[Any]:
-        if type(request) is DecisionRequest:
-            request = with_own_state(request, runtime.limits.max_depth)
-        try:
-            flow = step(request, onward)
-        except DecisionError as error:
-            return finished(error)
-        if not answers and _is_ours(getattr(flow, "gi_code", None)):
-            return flow  # the stage only handed on
-        if request.deadline is not None:
-            flow = within_deadline(flow, request.deadline, runtime.clock)
-        return _outcome(flow, request if answers else None)
+        flow = _in_time(_start(step, request, onward, runtime), request, runtime)
+        return _outcome(flow, request if type(request) is DecisionRequest else None)
 
     return guarded
+
+
+def _start(step: Step, request: Any, onward: object, runtime: Runtime) -> Flow[Any]:
+    if type(request) is DecisionRequest:
+        request = with_own_state(request, runtime.limits.max_depth)
+    try:
+        return step(request, onward)
+    except DecisionError as error:
+        return finished(error)
+
+
+def _in_time(flow: Flow[Any], request: Any, runtime: Runtime) -> Flow[Any]:
+    deadline = request.deadline
+    return flow if deadline is None else within_deadline(flow, deadline, runtime.clock)
 
 
 def _outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any]:
@@ -95,12 +113,6 @@ def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | De
         if not was_cut:
             raise
     return _too_late()
-
-
-def excuse_if_hurried(outcome: object, asked_at: float, let_in_at: float, deadline: float) -> None:
-    """A timeout says nothing of the provider if a stage of ours held the attempt up for long."""
-    if isinstance(outcome, DecisionTimeoutError):
-        outcome._was_hurried |= let_in_at - asked_at > (deadline - asked_at) * _SLIGHT_WAIT
 
 
 def _too_late() -> DecisionTimeoutError:

@@ -1,0 +1,264 @@
+"""One provider in one batch: its limiter, its health, its probe and its test request."""
+
+import copy
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from minos_core._answers.response import Outcome
+from minos_core._batch.health import SECONDS_BEFORE_DOUBT, Health
+from minos_core._batch.row import Row
+from minos_core._batch.streak import FailureStreak
+from minos_core._chain.attempts import Attempt, last_reply
+from minos_core._chain.inner import Inner
+from minos_core._effects import Flow, Signal, Sleep, Wait
+from minos_core._errors import DecisionError
+from minos_core._faults import NOT_SENT, fault_of
+from minos_core._limiters.adaptive.for_batches import BatchLimiter
+from minos_core._limiters.concurrency import ConcurrencyLimit
+from minos_core._log import unexpected_exception
+from minos_core._request import DecisionRequest
+from minos_core._usage import NO_USAGE
+
+TEST_STATE = "This is a test."
+# A row waits this long for the input to give another row, before a test request is sent instead.
+_WAIT_FOR_ANOTHER_ROW = 2.0
+
+
+class Doubt(Protocol):
+    """A row that does not yet know whether its failures are its own."""
+
+    @property
+    def provider(self) -> "ProviderState": ...
+
+    def has_proof_of_life(self) -> bool: ...
+
+
+class ProviderState:
+    """`on_change` says that the loop may have a row to start. `has_other_rows` asks if it could."""
+
+    def __init__(
+        self,
+        limiter: BatchLimiter,
+        patience: float,
+        on_change: Callable[[], None],
+        on_start: Callable[[], None],
+        has_other_rows: Callable[[], bool],
+    ) -> None:
+        self.limiter = limiter
+        self.health = Health(limiter, patience)
+        self.has_retries = False  # without them every row gets its one attempt, come what may
+        self._on_change, self._on_start = on_change, on_start
+        self._has_other_rows = has_other_rows
+        self._probe = ConcurrencyLimit(1)
+        self._testing = threading.Lock()
+        self._first_attempts: set[object] = set()  # waiting for a permit or in flight
+        self._doubts: set[Doubt] = set()
+        self._changed = Signal()
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether a row is waiting for proof of life that no attempt under way could give."""
+        return bool(self._doubts) and not self._first_attempts and not self._testing.locked()
+
+    def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        """The gate's work in a batch: make the attempt when it may be made, and learn from it."""
+        if self.health.streak is None and request.call.rows[0].doubt is None:
+            return self._paced(request, inner)
+        return self._attempt_after_failures(request, inner)
+
+    def is_skipped(self, request: DecisionRequest) -> bool:
+        """Whether `request` should fail at once, unless it is the probe."""
+        streak = self.health.streak
+        if streak is None:
+            return False
+        if request.call.fallbacks:
+            return streak.is_passed_over or streak.is_given_up
+        return streak.is_given_up and self.has_retries
+
+    def note_ending(self, request: DecisionRequest) -> None:
+        """`request` is ending with a failure that may not be its own."""
+        streak = self.health.streak
+        for row in request.call.rows:
+            if streak is not None and streak.is_given_up:
+                row.is_given_up = True
+            elif request.call.fallbacks:
+                row.was_handed_over = True
+
+    def _attempt_after_failures(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        row: Row = request.call.rows[0]
+        doubt: Doubt | None = row.doubt
+        row.doubt = None
+        if doubt is not None and doubt.provider is self:
+            interruption = yield from self._wait_for_proof_of_life(doubt, request, inner)
+            if interruption is not None:
+                return interruption
+        if not self.is_skipped(request) and not (request.attempt and self.health.is_down):
+            return (yield from self._paced(request, inner))
+        # Rows that have failed take turns, so that new ones get to be tried.
+        if not self._probe.try_acquire():
+            if request.call.fallbacks and (unsent := self._unsent_error(request, float("-inf"))):
+                return unsent
+            if refusal := (yield from self._probe.acquire(inner.clock, request.deadline)):
+                return refusal
+        try:
+            if self.health.streak is not None:
+                return (yield from self._paced(request, inner))
+        finally:
+            self._probe.release()
+        return (yield from self._paced(request, inner))
+
+    def _paced(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        health, clock, ticket = self.health, inner.clock, object()
+        if health.streak is not None and (unsent := self._unsent_error(request, clock.now())):
+            return unsent
+        try:
+            if not request.attempt:
+                self._first_attempts.add(ticket)
+            if refusal := (yield from self.limiter.acquire(clock, request.deadline, ticket)):
+                return refusal
+            if health.streak is not None and (unsent := self._unsent_error(request, clock.now())):
+                return unsent
+            self._on_start()
+            outcome = yield from self._send(request, inner)
+        finally:
+            self.limiter.release(ticket)
+            self._first_attempts.discard(ticket)
+            self._wake_doubts()
+        if health.streak is not None and isinstance(outcome, DecisionError):
+            yield from self._test_if_due(request, inner)
+            if self.is_skipped(request) or health.is_down:
+                self.note_ending(request)
+        return outcome
+
+    def _send(self, request: DecisionRequest, inner: Inner, is_test: bool = False) -> Flow[Outcome]:
+        health, call, clock = self.health, request.call, inner.clock
+        number, started, attempts = health.start_attempt(), clock.now(), list[Attempt]()
+        call.rows[0].was_sent_in_outage = was_down = health.is_down
+        teach_limiter = self.limiter.watch(request, clock)
+        watchers = (*call.watchers, attempts.append)
+        is_probe = call.is_probe or is_test or self._doubts_the_circuit(request)
+        outcome = yield from inner(request.with_call(watchers=watchers, is_probe=is_probe))
+        if not isinstance(outcome, DecisionError):
+            health.succeeded(number, is_probe=was_down, is_test=is_test)
+            if is_test:
+                self.limiter.stop_backing_off()
+            elif not health.is_failing:  # or an answer from before the outage would end the backoff
+                teach_limiter(outcome, last_reply(attempts))
+            return outcome
+        fault = fault_of(outcome)
+        # A row that has failed before, while others succeed, says little of the provider.
+        telling_attempts = 2 if fault.blame == "rate_limit" else 1
+        is_telling = request.attempt < telling_attempts or health.is_down
+        if is_telling and not is_test and not health.is_in_bad_rows:
+            teach_limiter(outcome, last_reply(attempts))
+        if fault.should_retry and fault.blame != "budget" and outcome.code != NOT_SENT:
+            health.failed(
+                number,
+                outcome,
+                started,
+                clock.now(),
+                call.rows[0],
+                is_first_failure=not request.attempt and not is_test,
+                has_fallback=bool(call.fallbacks),
+            )
+            if is_test:
+                health.confirm_outage()
+            self._on_change()
+        elif outcome.status is not None:
+            health.succeeded(number, is_probe=was_down, is_test=is_test)
+            self.limiter.stop_backing_off()
+        return outcome
+
+    def _doubts_the_circuit(self, request: DecisionRequest) -> bool:
+        """Bad rows can open a circuit. The batch respects it once it knows of an outage itself."""
+        streak = self.health.streak
+        is_confirmed = streak is not None and streak.is_confirmed
+        return self.health.has_failed and not is_confirmed and not request.call.fallbacks
+
+    def _unsent_error(self, request: DecisionRequest, now: float) -> DecisionError | None:
+        """The provider's last error, for a request that is skipped and is not due as a probe."""
+        streak = self.health.streak
+        if streak is None or not self.is_skipped(request):
+            return None
+        if not request.attempt and now >= streak.probe_at:
+            return None
+        self.note_ending(request)
+        error = copy.copy(streak.error)
+        error.usage, error.request_id, error.answers = NO_USAGE, None, {}
+        return error
+
+    def _wait_for_proof_of_life(
+        self, doubt: Doubt, request: DecisionRequest, inner: Inner
+    ) -> Flow[DecisionError | None]:
+        """Wait until the provider has answered something since the row failed, or is down."""
+        health, clock = self.health, inner.clock
+        deadline = float("inf") if request.deadline is None else request.deadline
+        has_waited = False
+        try:
+            self._doubts.add(doubt)
+            while True:
+                changed = self._changed
+                if doubt.has_proof_of_life() or health.is_down or clock.now() >= deadline:
+                    return None
+                if self.has_doubts and (has_waited or not self._has_other_rows()):
+                    if health.would_trust_a_test:
+                        yield from self._test(request, inner)
+                    return None
+                self._on_change()
+                seconds = min(_WAIT_FOR_ANOTHER_ROW, deadline - clock.now())
+                if isinstance(interruption := (yield Wait(changed, seconds)), DecisionError):
+                    return interruption
+                has_waited = not changed.is_set
+        finally:
+            self._doubts.discard(doubt)
+
+    def _wake_doubts(self) -> None:
+        if self._doubts:
+            changed, self._changed = self._changed, Signal()
+            changed.set()
+
+    def _test_if_due(self, request: DecisionRequest, inner: Inner) -> Flow[None]:
+        health, streak = self.health, self.health.streak
+        if streak is None or request.call.fallbacks or self._testing.locked():
+            return
+        if health.is_out_of_patience:
+            # Rows are about to fail unsent, so make sure that the provider is at fault.
+            outcome = (yield from self._test(request, inner)) if self.has_retries else None
+            is_unpaid = isinstance(outcome, DecisionError) and fault_of(outcome).blame == "budget"
+            if health.streak is streak and not is_unpaid and not self._testing.locked():
+                health.give_up(inner.clock.now())
+        elif (
+            self.has_retries
+            and health.needs_other_rows
+            and health.would_trust_a_test
+            and streak.waited >= SECONDS_BEFORE_DOUBT
+            and not self._has_other_rows()
+        ):
+            yield from self._test(request, inner)
+
+    def _test(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
+        """Ask the row's questions about a harmless text, unless a test is already under way."""
+        streak, outcome = self.health.streak, None
+        if self._testing.acquire(blocking=False):  # pragma: no branch (only if threads race)
+            try:
+                outcome = yield from self._send_test(streak, request, inner)
+            except Exception as error:  # a user's stage or provider may expect only real rows
+                unexpected_exception(request.operation, error)
+            finally:
+                self._testing.release()
+                self._wake_doubts()
+        return outcome
+
+    def _send_test(
+        self, streak: FailureStreak | None, request: DecisionRequest, inner: Inner
+    ) -> Flow[Outcome | None]:
+        if streak is not None:
+            streak.was_tested = True
+            # It does not queue behind rows for a permit, but it obeys `Retry-After`.
+            if (left := streak.asked_until - inner.clock.now()) > 0:
+                interruption = yield Sleep(left)
+                if interruption or self.health.streak is not streak:
+                    return None
+        test = request.replace(state=TEST_STATE, images=(), attempt=0).with_call(rows=(Row(),))
+        return (yield from self._send(test, inner, is_test=True))

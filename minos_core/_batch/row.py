@@ -1,0 +1,22 @@
+"""One row of a batch."""
+
+from typing import Any
+
+
+class Row:
+    """The loop, the retry policy and the providers' states each note here what the others need."""
+
+    order = -1  # among the rows that have started, which differs from `place` after an outage
+    is_done = False
+    outcome: Any = None
+    cost = 0.0  # of its attempts so far
+    paid_attempts = 0
+    was_asked = False
+    doubt: Any = None  # the retry policy that must have proof of life before its next attempt
+    was_sent_in_outage = False  # of its latest attempt
+    was_handed_over = False  # to a fallback, before its provider had been waited for
+    is_given_up = False  # it failed because its provider outlasted the batch's patience
+
+    def __init__(self, place: int = 0, state: object = None) -> None:
+        self.place = place  # in the input
+        self.state = state

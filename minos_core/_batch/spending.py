@@ -1,0 +1,53 @@
+"""Near a cap, keeps enough of the budget to finish the rows that have begun."""
+
+import math
+import threading
+from typing import Any
+
+from minos_core._batch.row import Row
+from minos_core._chain.attempts import Attempt
+from minos_core._chain.builder import budgets_of
+from minos_core._chain.traits import routes_of, traits_of
+from minos_core._pipeline import Pipeline
+from minos_core._providers.base import Provider
+
+
+class Spending:
+    """A budget reserves for one attempt at a time, but a row may take several, as to escalate."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        routed = [s for stage in pipeline.stages for r in routes_of(stage) for s in r.stages]
+        budgets = pipeline._call.budgets + budgets_of([*pipeline.stages, *routed])
+        self.budgets: tuple[Any, ...] = tuple(each for each in budgets if each.max_cost < math.inf)
+        self._starts_slowly = type(pipeline.provider).split is not Provider.split or any(
+            routes_of(stage) and not traits_of(stage).falls_back for stage in pipeline.stages
+        )
+        self._dearest_row = 0.0  # of those that took several attempts
+        self._asked_rows = 0  # that have ended
+        self._paid_for_running_rows = 0.0
+        self._lock = threading.Lock()
+
+    def watch(self, attempt: Attempt) -> None:
+        rows = [row for row in attempt.request.call.rows if row.order >= 0]
+        for row in rows:
+            row.was_asked = True
+        if attempt.cost and rows:
+            with self._lock:
+                self._paid_for_running_rows += attempt.cost
+                for row in rows:
+                    row.cost += attempt.cost / len(rows)
+                    row.paid_attempts += 1
+
+    def end_row(self, row: Row) -> None:
+        with self._lock:
+            self._paid_for_running_rows -= row.cost
+            self._asked_rows += row.was_asked
+            if row.paid_attempts > 1:
+                self._dearest_row = max(self._dearest_row, row.cost)
+
+    def has_room(self, running: int, retrying: int) -> bool:
+        # Until some rows have ended, nothing says what a whole row costs.
+        if self._starts_slowly and running - retrying > self._asked_rows:
+            return False
+        needed = (running + 1) * self._dearest_row - self._paid_for_running_rows
+        return not running or all(needed <= each.max_cost - each.spent for each in self.budgets)

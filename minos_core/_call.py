@@ -1,0 +1,40 @@
+"""What a request carries for the chain, beside what it asks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """The call that a request belongs to: `request.call`. Change it with `request.with_call`.
+
+    `request.replace` keeps it, so every part and retry of a call has the same one. It is never
+    sent, and only `tenant` is part of the cache's key.
+
+    Attributes:
+        rows: In a batch, a token for each row that the request is about.
+        batch: In a batch, its `Pacer`.
+        tenant: Stands for the credentials that a view gave.
+        budgets: Each `Budget` that the request's attempts count towards.
+        watchers: Functions that are given an `Attempt` as each attempt ends. They must not raise.
+        fallbacks: In a batch, each `Route` that may be asked if this provider fails.
+        breaker: A stage to run around each attempt at this provider, inside its cache and
+            retries. A batch leaves it out, because it tracks each provider's health itself.
+        is_probe: Whether to send the request even through an open circuit.
+        is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
+    """
+
+    rows: tuple[Any, ...] = ()
+    batch: Any = None
+    tenant: bytes = b""
+    budgets: tuple[Any, ...] = ()
+    watchers: tuple[Callable[[Any], object], ...] = ()
+    fallbacks: tuple[Any, ...] = ()
+    breaker: Any = None
+    is_probe: bool = False
+    is_background: bool = False
+
+
+# Every plain call shares this one, so it allocates nothing and skips the chain's own steps.
+PLAIN_CALL = Call()

@@ -1,0 +1,1 @@
+"""How stages are joined to each other and to a provider. Nothing here names a stage's class."""

@@ -1,0 +1,138 @@
+"""The provider's end of the chain, where each attempt is counted and reported, once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from minos_core._chain.guard import Step
+from minos_core._effects import Flow, HttpResponse
+from minos_core._errors import DecisionError, UnsupportedError, ValidationError
+from minos_core._faults import CONNECT_FAILED, fault_of
+from minos_core._money.account import Reservation
+from minos_core._money.meter import count_cost, reserve
+from minos_core._providers.base import Metadata, Runtime
+
+
+class Attempt(Struct, gc=False):
+    """One attempt at a provider, as a watcher is told of it. See `DecisionRequest.watched_by`.
+
+    Attributes:
+        request: What was asked: a `DecisionRequest`, or a `ServiceRequest` for a raw call.
+        metadata: Who was asked.
+        started: When it began, on the client's clock.
+        timeout: The seconds that it was allowed.
+        outcome: What the provider gave, or the exception that ended it, such as a cancellation.
+        reply: The last HTTP reply, if one came.
+        was_sent: Whether the request may have reached the provider.
+        cost: What it cost in US dollars, or None if there is no telling.
+        is_estimated: Whether `cost` was worked out, and not reported by the provider.
+    """
+
+    request: Any
+    metadata: Metadata
+    started: float
+    timeout: float
+    outcome: Any = None
+    reply: HttpResponse | None = None
+    was_sent: bool = False
+    cost: float | None = 0.0
+    is_estimated: bool = False
+
+    def __repr__(self) -> str:
+        return f"Attempt({self.metadata.provider}, was_sent={self.was_sent}, cost={self.cost})"
+
+
+def last_reply(attempts: list[Attempt]) -> HttpResponse | None:
+    """Of several attempts, such as a hedge and its rival, the last reply that came."""
+    return next((each.reply for each in reversed(attempts) if each.reply is not None), None)
+
+
+def reported(evaluate: Step, metadata: Metadata, request: Any, runtime: Runtime) -> Flow[Any]:
+    """Make one attempt within the call's budgets, and tell the call's watchers how it went."""
+    if request.call.budgets:
+        return _within_budgets(evaluate, metadata, request, runtime)
+    return _attempt(evaluate, metadata, request, runtime, ())
+
+
+def _within_budgets(
+    evaluate: Step, metadata: Metadata, request: Any, runtime: Runtime
+) -> Flow[Any]:
+    reservations: list[Reservation] = []
+    try:
+        try:
+            refusal = yield from reserve(reservations, request, metadata, runtime)
+            return refusal or (
+                yield from _attempt(evaluate, metadata, request, runtime, reservations)
+            )
+        finally:
+            _release(reservations)
+    except KeyboardInterrupt:  # it may have come during the release
+        _release(reservations)
+        raise
+
+
+def _release(reservations: Sequence[Reservation]) -> None:
+    for reservation in reservations:
+        reservation.release()
+
+
+def _attempt(
+    evaluate: Step,
+    metadata: Metadata,
+    request: Any,
+    runtime: Runtime,
+    reservations: Sequence[Reservation],
+) -> Flow[Any]:
+    attempt = Attempt(request, metadata, runtime.clock.now(), runtime.timeout)
+    if request.deadline is not None:
+        attempt.timeout = min(attempt.timeout, request.deadline - attempt.started)
+    try:
+        return (yield from _noting_replies(evaluate, attempt, runtime))
+    finally:
+        _report(attempt, reservations, runtime)
+
+
+def _report(attempt: Attempt, reservations: Sequence[Reservation], runtime: Runtime) -> None:
+    count_cost(attempt, reservations, runtime)
+    for watcher in attempt.request.call.watchers:
+        watcher(attempt)
+
+
+def _noting_replies(evaluate: Step, attempt: Attempt, runtime: Runtime) -> Flow[Any]:
+    # Stepped by hand, because `relay` would cost every row of a batch more generators.
+    flow = None
+    try:
+        flow = evaluate(attempt.request, runtime)
+        effect = next(flow)
+        attempt.was_sent = True
+        while True:
+            try:
+                answer = yield effect
+            except BaseException as error:
+                effect = flow.throw(error)
+            else:
+                if isinstance(answer, HttpResponse):
+                    attempt.reply = answer
+                del effect  # the request's body is not needed while the reply is decoded
+                effect = flow.send(answer)
+    except StopIteration as done:
+        attempt.outcome = outcome = done.value
+        attempt.was_sent = attempt.reply is not None or not _was_stopped_before_sending(outcome)
+        return outcome
+    except BaseException as error:
+        attempt.outcome = error
+        raise
+    finally:
+        if flow is not None:
+            flow.close()
+
+
+def _was_stopped_before_sending(outcome: object) -> bool:
+    if not isinstance(outcome, DecisionError) or outcome.status is not None:
+        return False
+    return (
+        isinstance(outcome, ValidationError | UnsupportedError)
+        or outcome.code == CONNECT_FAILED
+        or fault_of(outcome).blame in ("client", "setup", "rate_limit")
+    )

@@ -1,0 +1,133 @@
+"""Joins a list of stages to a provider. This is the one place that reads their `Traits`.
+
+    call stages → [split] → request stages → [gate] → attempt stages → [report] → provider
+
+The steps in brackets are the chain's own, as is one before each stage that falls back. They act on
+what `request.call` says, so a plain call skips all but a provider's split.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from minos_core._answers.response import Outcome
+from minos_core._chain.guard import guard_provider
+from minos_core._chain.inner import ChainStep, Inner, Stage, stages_with_inners
+from minos_core._chain.traits import routes_of, traits_of
+from minos_core._effects import Flow, finished
+from minos_core._money.meter import refusal_if_spent
+from minos_core._providers.base import Provider, Runtime
+from minos_core._request import DecisionRequest
+
+
+def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -> Inner:
+    requests_begin, attempts_begin = _boundaries(stages)
+    joined: list[Stage] = []
+    for stage in stages[:requests_begin]:
+        if (routes := routes_of(stage)) and traits_of(stage).falls_back:
+            joined.append(ChainStep(partial(_offer_fallbacks, routes)))
+        joined.append(stage)
+    if type(provider).split is not Provider.split:
+        joined.append(_Split(provider, runtime))
+    joined += [*stages[requests_begin:attempts_begin], _GATE, *stages[attempts_begin:]]
+    return Inner(joined, provider, runtime)
+
+
+def _boundaries(stages: Sequence[Stage]) -> tuple[int, int]:
+    """The places of the first stage about a request, and of the first about an attempt."""
+    requests_begin, attempts_begin = len(stages), None
+    for place, stage in reversed(list(enumerate(stages))):
+        scope = "call" if hasattr(stage, "routes") else traits_of(stage).scope
+        if scope == "call":
+            break
+        if scope is not None:
+            requests_begin = place
+        if scope == "request" and attempts_begin is None:
+            attempts_begin = place + 1
+    return requests_begin, requests_begin if attempts_begin is None else attempts_begin
+
+
+def _offer_fallbacks(
+    routes: tuple[Any, ...], request: DecisionRequest, inner: Inner
+) -> Flow[Outcome]:
+    batch = request.call.batch
+    flow: Flow[Outcome] = (
+        inner(request) if batch is None else batch.ask_with_fallbacks(routes, request, inner)
+    )
+    return flow
+
+
+class _Split:
+    needs_guard = False
+
+    def __init__(self, provider: Provider, runtime: Runtime) -> None:
+        self._split = guard_provider(provider, provider.split, runtime)
+
+    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        call = request.call
+        # The provider may build its parts anew.
+        return self._split(
+            request, lambda part: inner(part if part.call is call else part.replace(call=call))
+        )
+
+
+def _gate(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    """Decides whether and when an attempt may go on to the stages that are about attempts."""
+    call = request.call
+    # Before any permit is taken, so that a spent budget uses up no limit that others share.
+    if call.budgets and (refusal := refusal_if_spent(call.budgets, request, inner.metadata)):
+        return finished(refusal)
+    flow: Flow[Outcome]
+    if call.batch is not None:
+        flow = call.batch.attempt(request, inner)
+    else:
+        flow = inner(request) if call.breaker is None else call.breaker(request, inner)
+    return flow
+
+
+_GATE = ChainStep(_gate)
+
+
+def without_observers(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    return tuple(stage for stage in stages if not traits_of(stage).is_observer)
+
+
+def budgets_of(stages: Sequence[Stage]) -> tuple[Any, ...]:
+    budgets = (traits_of(stage).budget for stage in stages)
+    return tuple(dict.fromkeys(budget for budget in budgets if budget is not None))
+
+
+def with_limiting_stage(stages: Sequence[Stage], limiting: Stage | None) -> list[Stage]:
+    """`stages`, with `limiting` in place of every stage that declares a limiter."""
+    places = [place for place, stage in enumerate(stages) if traits_of(stage).limiter is not None]
+    others = [stage for place, stage in enumerate(stages) if place not in places]
+    if limiting is not None:
+        others.insert(places[0] if places else len(others), limiting)
+    return others
+
+
+def route_chain(
+    route: object, stages: Sequence[Stage], provider: Provider, runtime: Runtime, beside: Inner
+) -> Inner:
+    """The chain to a route's provider, for the routing stage whose `inner` is `beside`.
+
+    It has the route's own `stages`, and the observers and budgets that stand in `beside`.
+    """
+    observers, budgets = [], []
+    for stage, inner in stages_with_inners(beside):
+        traits = traits_of(stage)
+        if traits.is_observer:
+            observers.append(stage)
+        elif traits.budget is not None or "has_budget" in inner._memo:
+            budgets.append(stage)
+    if "routes" not in beside._memo:
+        beside._memo["routes"] = WeakKeyDictionary()
+    # A budget inside a bare function shows itself only once a call has passed through it.
+    chains: dict[int, Inner] = beside._memo["routes"].setdefault(route, {})
+    if len(budgets) not in chains:
+        shared = [] if budgets_of(stages) else budgets
+        _, place = _boundaries(stages)
+        joined = [*observers, *stages[:place], *shared, *stages[place:]]
+        chains[len(budgets)] = build_chain(joined, provider, runtime)
+    return chains[len(budgets)]

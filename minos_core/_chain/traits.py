@@ -1,0 +1,92 @@
+"""What a stage may declare about itself, and how a wrapper passes that on."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
+
+S = TypeVar("S")
+_FORWARDED = ("traits", "identity", "routes", "close", "aclose")
+
+
+class Traits(Struct, frozen=True, kw_only=True):
+    """What the chain's builder needs to know of a stage. Declare it as the attribute `traits`.
+
+    Attributes:
+        scope: What the stage is about. `call`: a whole call or row, as a cache is. `request`: one
+            request to a provider with all its attempts, as `Retries` is. `attempt`: one attempt,
+            as a limiter is. A provider splits a call, and a batch packs rows, outside the last
+            two. A batch paces attempts outside the last one. A stage with `routes` has `call`.
+        falls_back: Whether the stage asks its `routes` when the provider fails. If so, a batch
+            hands rows to it early in an outage, and does not wait for the provider.
+        is_observer: Whether it only observes. One that stands inside a routing stage observes
+            that stage's routes too.
+        limiter: The limiter that it makes attempts wait for. A view's `limiter` replaces the
+            stage, and calls under different limiters are not merged.
+        budget: The budget that it applies. That covers raw calls too, and every route that has no
+            budget of its own.
+    """
+
+    scope: Literal["call", "request", "attempt"] | None = None
+    falls_back: bool = True
+    is_observer: bool = False
+    limiter: Any = None
+    budget: Any = None
+
+
+_NO_TRAITS = Traits()
+
+
+def traits_of(stage: object) -> Traits:
+    traits = getattr(stage, "traits", None)
+    return traits if isinstance(traits, Traits) else _NO_TRAITS
+
+
+def routes_of(stage: object) -> tuple[Any, ...]:
+    """A stage's routes. An attribute of that name which holds something else is ignored."""
+    routes = getattr(stage, "routes", ())
+    if not isinstance(routes, Sequence):
+        return ()
+    return tuple(route for route in routes if hasattr(route, "stages"))
+
+
+def needs_guard(owner: object, method: str) -> bool:
+    """Whether `owner.method` has not declared that it keeps the contracts of a flow by itself.
+
+    The declaration counts only in the class that defines the method. So a subclass that
+    overrides the method is guarded again.
+    """
+    if "needs_guard" in getattr(owner, "__dict__", ()):
+        return bool(vars(owner)["needs_guard"])
+    definer = next(kind for kind in type(owner).__mro__ if method in vars(kind))
+    return method in getattr(owner, "__dict__", ()) or bool(vars(definer).get("needs_guard", True))
+
+
+class _Wrapper:
+    def __init__(self, stage: object, function: Callable[[Any, Any], Any]) -> None:
+        self.__wrapped__ = stage
+        self._function = function
+        for name in _FORWARDED:
+            if hasattr(stage, name):
+                setattr(self, name, getattr(stage, name))
+
+    def __call__(self, request: Any, inner: Any) -> Any:
+        return self._function(request, inner)
+
+
+def wraps_stage(stage: object) -> Callable[[S], S]:
+    """Decorate a stage function that calls `stage`, so that it declares all that `stage` does.
+
+    The result behaves in a chain as `stage` would, and `client.find` sees `stage` through it.
+    """
+
+    def decorate(function: Any) -> Any:
+        return _Wrapper(stage, function)
+
+    return decorate
+
+
+def unwrapped(stage: object) -> object:
+    while isinstance(stage, _Wrapper):
+        stage = stage.__wrapped__
+    return stage

@@ -1,0 +1,1 @@
+"""What each attempt costs, and the accounts that hold it to a cap."""

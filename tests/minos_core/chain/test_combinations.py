@@ -1,0 +1,61 @@
+"""Generated jobs: any mix of stages, on the real batch loop, in simulated time."""
+
+import pytest
+
+from minos_core import DecisionError
+from tests.support.combinations import Job, answer_to, subclassed, wrapped
+
+SEEDS = [*range(120), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(120, 400))]
+
+
+def summary(batch):
+    return [getattr(outcome, "kind", None) or outcome["number"] for outcome in batch.outcomes]
+
+
+def check_outcomes(job, batch):
+    """Every row gets exactly one outcome, and it is its own."""
+    if batch.raised is None:
+        assert len(batch.outcomes) == len(job.rows)
+    else:
+        assert batch.raised.code in ("budget_exceeded", "no_price")
+    for row, outcome in zip(job.rows, batch.outcomes, strict=False):
+        if not isinstance(outcome, DecisionError):
+            assert outcome["number"].probability == answer_to(row)
+
+
+def check_nothing_is_lost(job, batch):
+    """A row that some provider would answer gets an answer, unless a deadline or budget forbids."""
+    if job.options["deadline"] is not None:
+        return
+    first, spare = job.hosts["first"], job.hosts["spare"]
+    for row, outcome in zip(job.rows, batch.outcomes, strict=False):
+        is_rejected = row in first.bad_rows and first.bad_status == 422  # so it does not fall back
+        has_spare = "fallback" in job.stages and not is_rejected and spare.would_answer(row)
+        if isinstance(outcome, DecisionError) and (first.would_answer(row) or has_spare):
+            assert outcome.code in ("budget_exceeded", "no_price"), (row, outcome)
+
+
+def check_nothing_is_left(job, batch):
+    assert batch.ended_at is not None
+    assert job.world.tasks == {}
+    assert list(job.limiter._queue) == []
+    assert getattr(job.limiter, "_holders", []) == []
+    if cache := job.stages.get("cache"):
+        assert cache._flights == {}
+    if budget := job.stages.get("budget"):
+        assert budget._account._running == set()
+    if breaker := job.stages.get("breaker"):
+        assert breaker._circuit._probe is None
+    if job.shadow is not None:
+        assert job.shadow._running == set()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_mix_of_stages(seed):
+    plain, disguised = Job(seed), Job(seed, forms=(lambda stage: stage, subclassed, wrapped))
+    batches = [job.run() for job in (plain, disguised)]
+    for job, batch in zip((plain, disguised), batches, strict=True):
+        check_outcomes(job, batch)
+        check_nothing_is_lost(job, batch)
+        check_nothing_is_left(job, batch)
+    assert summary(batches[1]) == summary(batches[0])

@@ -1,0 +1,177 @@
+"""Draws a job from a seed: its stages, the form of each, and the providers' faults."""
+
+import json
+import math
+import random
+from dataclasses import dataclass, field
+
+from benchmarks.servers import Bucket, Unlimited, Verdict
+from minos_core import (
+    Adaptive,
+    Budget,
+    Cache,
+    CircuitBreaker,
+    ConcurrencyLimit,
+    Escalate,
+    Fallback,
+    Hedge,
+    Logging,
+    QuestionSet,
+    RateLimit,
+    Record,
+    Retries,
+    Shadow,
+    SystemOne,
+    Telemetry,
+    TokenBucket,
+    noul,
+)
+from minos_core.authoring import wraps_stage
+from tests.support.simulation import World
+
+QUESTIONS = QuestionSet({"number": noul("Which row is this?")})
+COST = 0.01  # of a request
+HANG = 200  # as a status: a reply that never comes
+TIMEOUT = 3.0
+
+
+def subclassed(stage):
+    """`stage`, now of a subclass that only calls `super()`."""
+    base = type(stage)
+
+    def call(self, request, inner):
+        return (yield from base.__call__(self, request, inner))
+
+    stage.__class__ = type(f"Sub{base.__name__}", (base,), {"__call__": call, "__slots__": ()})
+    return stage
+
+
+def wrapped(stage):
+    @wraps_stage(stage)
+    def wrapper(request, inner):
+        return (yield from stage(request, inner))
+
+    return wrapper
+
+
+def answer_to(row):
+    """A probability that names its row. Every third is unsure enough to be escalated."""
+    return (0.55 if row % 3 == 0 else 0.9) + row / 100_000
+
+
+@dataclass
+class Host:
+    """A provider that may have a hidden limit, an outage, and rows that it always fails."""
+
+    server: Unlimited
+    outage: tuple
+    outage_status: int
+    bad_rows: set
+    bad_status: int
+    has_answered: bool = False  # before its outage
+
+    @classmethod
+    def draw(cls, draw, rows):
+        seed, start = draw.randrange(1000), draw.uniform(0.5, 4)
+        block = draw.randrange(rows)
+        return cls(
+            draw.choice([Unlimited(seed=seed), Bucket(draw.choice([15, 40]), seed=seed)]),
+            draw.choice(
+                [(0, 0), (0, 0), (start, start + draw.uniform(0.2, 25)), (start, math.inf)]
+            ),
+            draw.choice([429, 500, 503, HANG]),
+            set(draw.choice([[], draw.sample(range(rows), 3), range(block, block + 12)])),
+            draw.choice([422, 500, 500, 503, HANG]),
+        )
+
+    def would_answer(self, row):
+        """A provider that has never answered is waited for only briefly."""
+        is_lasting = self.outage[1] == math.inf or (self.outage[1] > 0 and not self.has_answered)
+        return row not in self.bad_rows and not is_lasting
+
+    def handle(self, rows, now):
+        if self.outage[0] <= now < self.outage[1]:
+            status = self.outage_status
+        elif self.bad_rows.intersection(rows):
+            status = self.bad_status
+        else:
+            verdict = self.server.handle(now)
+            self.has_answered |= verdict.status == 200 and now < self.outage[0]
+            return verdict
+        return Verdict(status, math.inf if status == HANG else 0.01)
+
+
+@dataclass
+class Job:
+    seed: int
+    forms: tuple = (lambda stage: stage,)  # each stage takes one of these
+    stages: dict = field(default_factory=dict)
+    records: list = field(default_factory=list)
+    bill: float = 0.0  # for the replies that were on their way in time
+
+    def __post_init__(self):
+        draw = random.Random(self.seed)
+        self.rows = [
+            draw.randrange(n + 1) if draw.random() < 0.1 else n
+            for n in range(draw.choice([5, 60, 120]))
+        ]
+        names = ("first", "spare", "strong", "shadow")
+        self.hosts = {name: Host.draw(draw, len(self.rows)) for name in names}
+        self.world = World(self._verdict, self._body)
+        self.limiter = draw.choice([TokenBucket(30), ConcurrencyLimit(5), Adaptive()])
+        self.shadow = Shadow(provider("shadow"), max_per_day=999) if draw.random() < 0.5 else None
+        everything = {
+            "telemetry": Telemetry(),
+            "logging": Logging(),
+            "record": Record(self, shadow=self.shadow),
+            "own": tag,
+            "escalate": Escalate(provider("strong"), 0.7),
+            "fallback": Fallback(provider("spare")),
+            "cache": Cache(),
+            "retries": Retries(draw.choice([1, 2, 3])),
+            "breaker": CircuitBreaker(),
+            "hedge": Hedge(after=0.25),
+            "budget": Budget(draw.choice([math.inf, 100, 0.3])),
+            "limiter": RateLimit(self.limiter),
+        }
+        self.stages = {
+            k: v for k, v in everything.items() if k == "retries" or draw.random() < 0.45
+        }
+        self.options = {
+            "concurrency": draw.choice([None, None, 1, 4]),
+            "deadline": draw.choice([None] * 7 + [2.0]),
+        }
+
+    def write(self, decisions):
+        self.records += decisions
+
+    def run(self):
+        pick = random.Random(self.seed).choice
+        stages = [each if each is tag else pick(self.forms)(each) for each in self.stages.values()]
+        pipe = self.world.pipeline(provider=provider("first"), stages=stages, timeout=TIMEOUT)
+        states = (f"row {row}" for row in self.rows)
+        batch = self.world.batch(states, questions=QUESTIONS, pipeline=pipe, **self.options)
+        self.world.run(until=100_000)
+        return batch
+
+    def _verdict(self, state, now, url):
+        verdict = self.hosts[url.split("/")[2]].handle([row_of(state)], now)
+        self.bill += COST if verdict.status == 200 and verdict.seconds < math.inf else 0
+        return verdict
+
+    def _body(self, sent, url):
+        answer = {"type": "noul", "noul": answer_to(row_of(sent["state"]))}
+        answers = dict.fromkeys(sent["questions"], answer)
+        return json.dumps({"answers": answers, "usage": {"cost": COST}}).encode()
+
+
+def row_of(state):
+    return int(state[4:]) if state.startswith("row ") else -1
+
+
+def provider(name):
+    return SystemOne(base_url=f"http://{name}")
+
+
+def tag(request, inner):
+    return (yield from inner(request.replace(context={**request.context, "tagged": True})))
