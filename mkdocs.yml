@@ -31,6 +31,7 @@ nav:
       - Use a chat model: chat.md
       - Fall back and escalate: routing.md
       - Run a service: services.md
+      - Cap what you spend: cost.md
       - Keep records: records.md
       - Cache answers: caching.md
       - Test your code: testing.md

@@ -11,6 +11,7 @@ from benchmarks.measuring import FULL, QUICK
 PARTS = (
     "jobs",
     "hedging",
+    "ledger",
     "calls",
     "layers",
     "startup",

@@ -28,7 +28,7 @@ provider = "typesafe"
 timeout = 10
 cache = { ttl = 600 }
 breaker = { cooldown = 5 }
-budget = { max_cost = 20, period = 86400 }
+budget = { max_cost = 20, period = "day" }
 fallback = [{ provider = "openai" }]
 fallback_cooldown = 5
 """

@@ -6,12 +6,14 @@ import os
 import sqlite3
 import tomllib
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
+from minos_core import Budget
 from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
@@ -24,13 +26,19 @@ def make_client(kind: type[C], options: Options) -> C:
     return _build(kind, _settings(options), options)
 
 
-def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
+@dataclass
+class JobClient(Generic[C]):
+    client: C  # to close
+    view: C  # to ask through
+    budget: Budget  # the view's, which counts every request of the job
+
+
+def make_job_client(kind: type[C], options: Options, *, remembered: int) -> JobClient[C]:
     """A client for a whole file, which keeps `remembered` answers in memory and counts its cost."""
     settings = _settings(options)
     cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
     _merge(settings, "cache", {"ttl": _WEEK, "max_entries": remembered}, cache)
-    budget = {"max_cost": options["max_cost"], "price": options["price"]}
-    _merge(settings, "budget", {"max_cost": math.inf}, budget)
+    is_cap_replaced = _give_way_to_flags(settings, options)
     _merge(settings, "limits", {}, {"max_connections": options["concurrency"]})
     if rate := options["rate"]:
         # A tenth of a second's burst makes up for the granularity of timers.
@@ -43,7 +51,18 @@ def make_job_client(kind: type[C], options: Options, *, remembered: int) -> C:
                 opened.open()
         except (OSError, sqlite3.Error) as error:
             raise ValueError(f"--cache {store}: {error}") from None
-    return client
+    period = client.require(Budget).period if is_cap_replaced else None
+    budget = Budget(options["max_cost"] or math.inf, period)
+    return JobClient(client, client.with_options(budget=budget), budget)
+
+
+def _give_way_to_flags(settings: Options, options: Options) -> bool:
+    """Gives whether `--max-cost` replaces the cap in the settings, as it does one with no store."""
+    _merge(settings, "budget", {"max_cost": math.inf}, {"price": options["price"]})
+    is_replaced = options["max_cost"] is not None and "store" not in settings["budget"]
+    if is_replaced:
+        settings["budget"]["max_cost"] = math.inf  # the section stays, for its prices
+    return is_replaced
 
 
 def concurrency_for(client: Client | AsyncClient, options: Options) -> int | None:

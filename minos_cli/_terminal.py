@@ -61,14 +61,20 @@ def show_plan(found: Any) -> None:
     for note in found.notes:
         notice(note)
     out = console()
-    others = found.rows - found.answered - found.blank - found.requests
+    others = found.rows - found.answered - found.blank - found.too_long - found.to_ask
     repeats = f"{others:,} repeated or unfit to send, " if others else ""
     out.print(
         f"{counted(found.rows, 'row')}: {found.answered:,} already answered, "
-        f"{found.blank:,} blank, {repeats}{found.requests:,} to ask. Nothing was sent.",
+        f"{found.blank:,} blank, {repeats}{found.to_ask:,} to ask. Nothing was sent.",
         soft_wrap=True,
     )
+    if found.too_long:
+        problem = "too long for the provider, by an estimate of their tokens, and would fail"
+        out.print(f"{counted(found.too_long, 'row')} more: {problem}.", soft_wrap=True)
     for state in found.states:
         out.print(f"  {state!r:.200}", soft_wrap=True)
     cost = "an unknown cost (see --price)" if found.cost is None else dollars(found.cost)
-    out.print(f"Estimated: {found.tokens:,} tokens, {cost}.", soft_wrap=True)
+    out.print(
+        f"Estimated: {found.tokens:,} tokens in {counted(found.requests, 'request')}, {cost}.",
+        soft_wrap=True,
+    )

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from minos_client._clients.protocols import AsyncDecisionClient, DecisionClient
     from minos_client._stores.redis import RedisStore
     from minos_client._stores.redis_bucket import RedisTokenBucket
+    from minos_client._stores.redis_ledger import RedisLedger
     from minos_client._stores.sqlite import SqliteStore
+    from minos_client._stores.sqlite_ledger import SqliteLedger
     from minos_data import QuestionReport, Report, evaluate_frame, measure
 else:
     # Imported on first use, so that a program pays only for what it uses. The names from
@@ -24,9 +26,11 @@ else:
         "AsyncDecisionClient": "._clients.protocols",
         "DecisionClient": "._clients.protocols",
         "QuestionReport": "minos_data",
+        "RedisLedger": "._stores.redis_ledger",
         "RedisStore": "._stores.redis",
         "RedisTokenBucket": "._stores.redis_bucket",
         "Report": "minos_data",
+        "SqliteLedger": "._stores.sqlite_ledger",
         "SqliteStore": "._stores.sqlite",
         "evaluate_frame": "minos_data",
         "measure": "minos_data",
@@ -50,9 +54,11 @@ __all__ = [
     "DecisionClient",
     "HttpTransport",
     "QuestionReport",
+    "RedisLedger",
     "RedisStore",
     "RedisTokenBucket",
     "Report",
+    "SqliteLedger",
     "SqliteStore",
     "Transport",
     "evaluate_frame",

@@ -21,7 +21,7 @@ class Call(Struct, frozen=True, kw_only=True):
         fallbacks: In a batch, each `Route` that may be asked if this provider fails.
         breaker: A stage to run around each attempt at this provider, inside its cache and
             retries. A batch leaves it out, because it tracks each provider's health itself.
-        is_probe: Whether to send the request even through an open circuit.
+        ignores_circuit: Whether to send the request even through an open circuit.
         is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
     """
 
@@ -32,7 +32,7 @@ class Call(Struct, frozen=True, kw_only=True):
     watchers: tuple[Callable[[Any], object], ...] = ()
     fallbacks: tuple[Any, ...] = ()
     breaker: Any = None
-    is_probe: bool = False
+    ignores_circuit: bool = False
     is_background: bool = False
 
 

@@ -1,12 +1,15 @@
 """What a request will cost, estimated from its size and from what others have cost."""
 
+import math
 from collections.abc import Hashable
 
 from minos_core._content.plain import encode
+from minos_core._questions.question_set import QuestionSet
 from minos_core._request import AnyRequest, DecisionRequest, state_json
 
 # A rough fit to recorded calls.
 TOKENS_PER_REQUEST, BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 240, 3, 900
+_BYTES_PER_TOKEN_OF_PROSE = 4
 
 
 class Size:
@@ -16,10 +19,7 @@ class Size:
 
     def __init__(self, request: AnyRequest, max_depth: int) -> None:
         if isinstance(request, DecisionRequest):
-            memo = request.questions._memo
-            if "size" not in memo:
-                memo["size"] = len(encode(request.questions._wire())) / BYTES_PER_TOKEN
-            fixed = memo["size"]
+            fixed = question_tokens(request.questions)[0]
             self.varying = state_bytes(request, max_depth) / BYTES_PER_TOKEN
             self.varying += TOKENS_PER_IMAGE * len(request.images)
         else:
@@ -28,6 +28,29 @@ class Size:
             fixed, self.varying = 0.0, len(encode(body)) / BYTES_PER_TOKEN
             self.varying += TOKENS_PER_IMAGE * (len(images) if isinstance(images, dict) else 0)
         self.tokens: float = TOKENS_PER_REQUEST + fixed + self.varying
+
+
+def question_tokens(questions: QuestionSet) -> tuple[float, float]:
+    """The estimated tokens of all the questions, and of the longest."""
+    found: tuple[float, float] | None = questions._memo.get("tokens")
+    if found is None:
+        sizes = [
+            len(encode({name: each._wire})) / BYTES_PER_TOKEN for name, each in questions._pairs
+        ]
+        found = questions._memo["tokens"] = sum(sizes), max(sizes)
+    return found
+
+
+def is_past_token_limits(
+    request: DecisionRequest, max_depth: int, max_tokens: int | None, max_state_tokens: int | None
+) -> bool:
+    """Prose has more bytes to a token than the estimates assume, so this gives it that benefit."""
+    state = state_bytes(request, max_depth) / BYTES_PER_TOKEN
+    total, longest = question_tokens(request.questions)
+    prose = BYTES_PER_TOKEN / _BYTES_PER_TOKEN_OF_PROSE
+    return (state + total) * prose > (max_tokens or math.inf) or (state + longest) * prose > (
+        max_state_tokens or math.inf
+    )
 
 
 def state_bytes(request: DecisionRequest, max_depth: int) -> int:

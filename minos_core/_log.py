@@ -25,6 +25,7 @@ _EVENTS = {
     "CostUnknown": (1106, WARNING),
     "RecordsDropped": (1107, WARNING),
     "RecordWriteFailed": (1108, WARNING),
+    "LedgerFailed": (1109, WARNING),
 }
 
 

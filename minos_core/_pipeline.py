@@ -37,6 +37,7 @@ from minos_core._request import (
     with_snapshot,
 )
 from minos_core._settings import Frozen, Limits, positive
+from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
@@ -58,6 +59,7 @@ class ViewOptions(TypedDict, total=False):
     timeout: float
     limiter: Limiter | None
     stages: Iterable[Stage]
+    budget: Budget | None
 
 
 class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
@@ -140,6 +142,11 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         timeout = positive("timeout", options.get("timeout", self.timeout))
         view._assemble(provider, stages, structs.replace(self._runtime, timeout=timeout))
         view._call = self._call
+        if (budget := options.get("budget")) is not None:
+            if not isinstance(budget, Budget):
+                raise ValueError(f"budget must be a Budget(...) or None, not {budget!r}")
+            budgets = tuple(dict.fromkeys((budget, *self._call.budgets)))
+            view._call = structs.replace(self._call, budgets=budgets)
         secrets = {name.lower(): value for name, value in headers.items() if is_credential(name)}
         if key is not None:
             secrets["authorization"] = f"Bearer {key.strip()}"
@@ -253,7 +260,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
 
         `others` are closed after them. If one fails the rest are still closed, and then it raises.
         """
-        return close_each([*self.stages, *others])
+        return close_each([*self.stages, *self._call.budgets, *others])
 
     def _serve(
         self, request: ServiceRequest, end: Callable[..., Flow[S]], deadline: float | None

@@ -17,14 +17,16 @@ class Task(Generic[T]):
     """A running flow: the answer to `Spawn`. Wait for it with `yield Wait(task.done)`.
 
     A driver makes one, ends the flow when `cancelled` is set, and calls `finish`. Nobody waits
-    for a `detached` task, so its exception is logged.
+    for a `detached` task, so its exception is logged. A driver sets such a task's `closing` when
+    the client begins to close, so that a flow which only waits can wind up at once.
     """
 
-    __slots__ = ("_error", "_is_detached", "_result", "cancelled", "done")
+    __slots__ = ("_error", "_is_detached", "_result", "cancelled", "closing", "done")
 
     def __init__(self, detached: bool = False) -> None:
         self.done = Signal()
         self.cancelled = Signal()
+        self.closing = Signal() if detached else self.cancelled
         self._is_detached = detached
         self._result: Any = None
         self._error: BaseException | None = None

@@ -6,12 +6,14 @@ from minos_core._batch.pacer import Pacer
 from minos_core._call import Call
 from minos_core._chain.attempts import Attempt
 from minos_core._chain.traits import Traits, wraps_stage
+from minos_core._dry_run import DryRun
 from minos_core._effects import finished
 from minos_core._extras import needs_extra
 from minos_core._faults import Fault, affects_every_call, fault_of
 from minos_core._fork import now_and_after_fork
 from minos_core._http.parser import ResponseParser
 from minos_core._limiters.shared import SharedBucket
+from minos_core._money.ledger import Claim, Ledger
 from minos_core._pipeline import ViewOptions
 from minos_core._questions.content import as_text
 from minos_core._questions.options import key_of
@@ -25,8 +27,11 @@ __all__ = [
     "Attempt",
     "Batch",
     "Call",
+    "Claim",
     "Decision",
+    "DryRun",
     "Fault",
+    "Ledger",
     "Pacer",
     "ResponseParser",
     "Route",

@@ -4,7 +4,7 @@ import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._clock import Clock
@@ -64,6 +64,16 @@ class FakeProvider(Provider):
     @property
     def identity(self) -> bytes:
         return b"fake %d" % id(self)
+
+    def with_options(
+        self,
+        *,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Itself, so that a view with a key of its own works in a test."""
+        return self
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
         state = state_json(request, runtime.limits.max_depth)

@@ -4,6 +4,7 @@ import os
 from typing import Any, TypeVar
 
 from minos_core import (
+    Capabilities,
     ConcurrencyLimit,
     DecisionError,
     DecisionRequest,
@@ -34,6 +35,8 @@ class Local(Provider):
     It is for trying things out. Its probabilities are uncalibrated, it is weak where an answer
     must be inferred, and it reads 512 tokens. The first call downloads and loads the model.
     """
+
+    capabilities = Capabilities(max_state_tokens=512)
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         with needs_extra("local"):

@@ -28,13 +28,13 @@ EXPORTS = {
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
         Pacer Decision Sink
-        Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage
+        Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage Claim DryRun Ledger
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """
         AsyncBatch AsyncClient AsyncDecisionClient AsyncTransport Client DecisionClient
         HttpTransport QuestionReport RedisStore RedisTokenBucket Report SqliteStore Transport
-        evaluate_frame measure network_error
+        evaluate_frame measure network_error RedisLedger SqliteLedger
     """,
     "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
     "minos_data": """

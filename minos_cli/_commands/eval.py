@@ -35,7 +35,7 @@ from minos_cli._terminal import (
     shown,
 )
 from minos_client import Client
-from minos_core import Budget, DecisionError
+from minos_core import DecisionError
 from minos_core.authoring import needs_extra
 from minos_data import QuestionReport, Report, assess, measure, plan
 
@@ -86,12 +86,14 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     if options["answered"]:
         report = assess(asked, source, labels, prefix=options["prefix"], **arguments)
     else:
-        with make_job_client(Client, options, remembered=10_000) as client:
+        job = make_job_client(Client, options, remembered=10_000)
+        client = job.view
+        with job.client:
             if options["dry_run"]:
                 show_plan(plan(client, asked, source, labels=labels, **arguments))
                 return
             arguments["concurrency"] = concurrency_for(client, options)
-            with Tally(client.require(Budget)) as tally:
+            with Tally(job.budget) as tally:
                 arguments |= {"labels": labels, "progress": tally, "stop_on_outage": True}
                 try:
                     report = measure(client, asked, source, **arguments)

@@ -67,9 +67,10 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     _check_output(output, Path(questions), options["cache"])
     # The run's progress already knows every earlier row, so its cache only merges calls in flight.
     is_piped = str(output) == "-"
-    client = make_job_client(AsyncClient, options, remembered=10_000 if is_piped else 0)
+    job = make_job_client(AsyncClient, options, remembered=10_000 if is_piped else 0)
+    client = job.view
     goes_on = "" if is_piped else f"; {_GOES_ON}"
-    tally = _RunTally(asked, client.require(Budget), options["local_first"] is not None)
+    tally = _RunTally(asked, job.budget, options["local_first"] is not None)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         arguments |= {"prefix": options["prefix"], "fresh": options["fresh"]}
@@ -90,7 +91,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     except (OSError, sqlite3.Error, UnicodeEncodeError) as error:
         raise Stop(f"cannot write {output}: {error}{goes_on}", CALL_FAILED) from None
     finally:
-        asyncio.run(client.aclose())
+        asyncio.run(job.client.aclose())
     tally.summarise(output)
 
 

@@ -150,7 +150,8 @@ class BaseClient(Generic[D]):
         """A cheap view of this client, on the same connections and stages, with other settings.
 
         `api_key`, `timeout`, `limiter` and `stages` replace the client's. `headers` and
-        `extra_body` are added to the provider's. Views share cache entries only if they gave equal
+        `extra_body` are added to the provider's. `budget` covers every request of the view, on any
+        route, as well as the client's own. Views share cache entries only if they gave equal
         credentials. Closing a view does nothing; closing the client ends its views too. A wrong
         setting raises `ValueError`.
         """
@@ -165,6 +166,9 @@ class BaseClient(Generic[D]):
 
         Keywords beat the data. They are the client's own, or those of `standard_stages`. An unknown
         key or a wrong value raises `ValueError`.
+
+        For a test, `fake=FakeProvider(...)` replaces every provider. No key is read then, and every
+        store, ledger and limiter is kept in memory.
         """
         from minos_client._clients.config import read_settings  # its schemas take time to build
 

@@ -69,6 +69,8 @@ class Background:
             self._drained.set()
 
     def flush(self) -> Flow[None]:
+        for task in list(self._detached):
+            task.closing.set()
         yield from self._wait_for_detached(_GRACE_FOR_DETACHED)
         for task in list(self._detached):
             task.cancel()

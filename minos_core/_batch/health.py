@@ -12,9 +12,9 @@ from minos_core._errors import DecisionError
 from minos_core._faults import CIRCUIT_OPEN, fault_of
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
 
-# This many rows failing look like an outage. Each false alarm multiplies it, until a row succeeds
-# in the ordinary way.
-_ROWS_FOR_AN_OUTAGE, _AFTER_A_FALSE_ALARM, _MOST_ROWS_FOR_AN_OUTAGE = 2, 4, 512
+# This many rows failing look like an outage. The number grows each time that one ends, in case it
+# was a block of bad rows, until a row succeeds in the ordinary way.
+_ROWS_FOR_AN_OUTAGE, _GROWTH_AFTER_ONE, _MOST_ROWS_FOR_AN_OUTAGE = 2, 4, 512
 _PATIENCE_IF_NEVER_ANSWERED = 4.0
 _PATIENCE_WITH_A_FALLBACK = 0.3  # a single failure should not switch providers
 # Bare 429s get this much more, so that by default a per-minute window has time to pass.
@@ -92,7 +92,9 @@ class Health:
             self.attempts += 1
             return self.attempts
 
-    def succeeded(self, number: int, *, is_probe: bool = False, is_test: bool = False) -> None:
+    def succeeded(
+        self, number: int, *, was_sent_in_outage: bool = False, is_test: bool = False
+    ) -> None:
         """Attempt `number` got an answer, or a reply that found fault with the request."""
         with self._lock:
             self.successes += 1
@@ -106,9 +108,9 @@ class Health:
             if streak is not None and number >= streak.first_attempt:
                 self.streak = None
                 if streak.is_outage and streak.fault.blame != "rate_limit":
-                    grown = self._rows_for_an_outage * _AFTER_A_FALSE_ALARM
+                    grown = self._rows_for_an_outage * _GROWTH_AFTER_ONE
                     self._rows_for_an_outage = min(grown, _MOST_ROWS_FOR_AN_OUTAGE)
-            elif not is_probe and not is_test:
+            elif not was_sent_in_outage and not is_test:
                 self._rows_for_an_outage = _ROWS_FOR_AN_OUTAGE
 
     def failed(

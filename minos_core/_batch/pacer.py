@@ -1,5 +1,6 @@
 """The pace of one batch, over every provider that its rows reach."""
 
+import copy
 import threading
 from collections.abc import Callable
 
@@ -18,6 +19,7 @@ from minos_core._providers.base import Provider
 from minos_core._request import DecisionRequest
 from minos_core._settings import positive, whole
 from minos_core._stages.retries import Retries, RetryPolicy
+from minos_core._usage import NO_USAGE
 
 _START = 16
 _MAX_CONCURRENCY = 10_000
@@ -96,7 +98,10 @@ class Pacer:
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         """For the chain: make one attempt, at the pace of the provider behind `inner`."""
-        return self._state_of(inner.provider).attempt(request, inner)
+        state, rows = self._state_of(inner.provider), request.call.rows
+        if rows[0].left_provider_early and len(rows) == 1:
+            return _paid_for_once(state, request, inner)
+        return state.attempt(request, inner)
 
     def ask_with_fallbacks(
         self, routes: tuple[object, ...], request: DecisionRequest, inner: Inner
@@ -108,11 +113,12 @@ class Pacer:
         """
         row: Row = request.call.rows[0]
         outcome = yield from inner(request.with_call(fallbacks=routes + request.call.fallbacks))
-        if not isinstance(outcome, DecisionError) or not row.was_handed_over:
+        if not isinstance(outcome, DecisionError) or not row.left_provider_early:
             return outcome
         is_late = request.deadline is not None and inner.clock.now() >= request.deadline
         if is_late or request.call.fallbacks or fault_of(outcome).blame in ("budget", "closed"):
             return outcome
+        row.is_on_second_pass = True
         second = yield from inner(request)
         failure = second if isinstance(second, DecisionError) else None
         return merge_outcomes(request.questions, [outcome, second], failure=failure)
@@ -151,3 +157,19 @@ class Pacer:
             return (yield from inner(request.with_call(batch=self, rows=(row,))))
         finally:
             self._end_row(row)
+
+
+def _paid_for_once(state: ProviderState, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    """On its second pass, a row is not sent again to a spare that has rejected it for good."""
+    row: Row = request.call.rows[0]
+    row.rejections = rejections = row.rejections or {}
+    key = state, tuple(request.questions)
+    if row.is_on_second_pass and key in rejections:
+        error: DecisionError = rejections.pop(key)
+        return error
+    outcome = yield from state.attempt(request, inner)
+    is_rejected = isinstance(outcome, DecisionError) and fault_of(outcome).blame == "request"
+    if is_rejected and not row.is_on_second_pass:
+        rejections[key] = copy.copy(outcome)
+        rejections[key].usage = NO_USAGE
+    return outcome

@@ -12,7 +12,7 @@ from minos_core._batch.streak import FailureStreak
 from minos_core._chain.attempts import Attempt, last_reply
 from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Signal, Sleep, Wait
-from minos_core._errors import DecisionError
+from minos_core._errors import DecisionError, DecisionTimeoutError
 from minos_core._faults import NOT_SENT, fault_of
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
 from minos_core._limiters.concurrency import ConcurrencyLimit
@@ -23,10 +23,11 @@ from minos_core._usage import NO_USAGE
 TEST_STATE = "This is a test."
 # A row waits this long for the input to give another row, before a test request is sent instead.
 _WAIT_FOR_ANOTHER_ROW = 2.0
+_TIMES_USUAL = 2
 
 
 class Doubt(Protocol):
-    """A row that does not yet know whether its failures are its own."""
+    """The retry policy of a row whose failures may be its own, or may be an outage."""
 
     @property
     def provider(self) -> "ProviderState": ...
@@ -50,11 +51,12 @@ class ProviderState:
         self.has_retries = False  # without them every row gets its one attempt, come what may
         self._on_change, self._on_start = on_change, on_start
         self._has_other_rows = has_other_rows
-        self._probe = ConcurrencyLimit(1)
+        self._turn = ConcurrencyLimit(1)
         self._testing = threading.Lock()
         self._first_attempts: set[object] = set()  # waiting for a permit or in flight
         self._doubts: set[Doubt] = set()
         self._changed = Signal()
+        self._usual_seconds = 0.0  # a running mean of the successes
 
     @property
     def has_doubts(self) -> bool:
@@ -76,14 +78,18 @@ class ProviderState:
             return streak.is_passed_over or streak.is_given_up
         return streak.is_given_up and self.has_retries
 
-    def note_ending(self, request: DecisionRequest) -> None:
-        """`request` is ending with a failure that may not be its own."""
+    def mark_as_left_or_given_up(self, request: DecisionRequest) -> None:
+        """`request` is ending with a failure that may not be its own.
+
+        A row that left early gets a second pass if its fallback fails too. One that is given up
+        counts towards `stop_on_outage`.
+        """
         streak = self.health.streak
         for row in request.call.rows:
             if streak is not None and streak.is_given_up:
                 row.is_given_up = True
-            elif request.call.fallbacks:
-                row.was_handed_over = True
+            elif request.call.fallbacks and self.has_retries:
+                row.left_provider_early = True
 
     def _attempt_after_failures(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         row: Row = request.call.rows[0]
@@ -93,19 +99,21 @@ class ProviderState:
             interruption = yield from self._wait_for_proof_of_life(doubt, request, inner)
             if interruption is not None:
                 return interruption
+        if request.deadline is not None and not request.attempt:
+            yield from self._test_if_due(request, inner)  # after a failure it has no time for one
         if not self.is_skipped(request) and not (request.attempt and self.health.is_down):
             return (yield from self._paced(request, inner))
-        # Rows that have failed take turns, so that new ones get to be tried.
-        if not self._probe.try_acquire():
+        # Retries and probes go one at a time, so that new rows get to be tried.
+        if not self._turn.try_acquire():
             if request.call.fallbacks and (unsent := self._unsent_error(request, float("-inf"))):
                 return unsent
-            if refusal := (yield from self._probe.acquire(inner.clock, request.deadline)):
+            if refusal := (yield from self._turn.acquire(inner.clock, request.deadline)):
                 return refusal
         try:
             if self.health.streak is not None:
                 return (yield from self._paced(request, inner))
         finally:
-            self._probe.release()
+            self._turn.release()
         return (yield from self._paced(request, inner))
 
     def _paced(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -126,9 +134,10 @@ class ProviderState:
             self._first_attempts.discard(ticket)
             self._wake_doubts()
         if health.streak is not None and isinstance(outcome, DecisionError):
-            yield from self._test_if_due(request, inner)
-            if self.is_skipped(request) or health.is_down:
-                self.note_ending(request)
+            if request.deadline is None:
+                yield from self._test_if_due(request, inner)
+            if health.is_down or self.is_skipped(request):
+                self.mark_as_left_or_given_up(request)
         return outcome
 
     def _send(self, request: DecisionRequest, inner: Inner, is_test: bool = False) -> Flow[Outcome]:
@@ -137,10 +146,21 @@ class ProviderState:
         call.rows[0].was_sent_in_outage = was_down = health.is_down
         teach_limiter = self.limiter.watch(request, clock)
         watchers = (*call.watchers, attempts.append)
-        is_probe = call.is_probe or is_test or self._doubts_the_circuit(request)
-        outcome = yield from inner(request.with_call(watchers=watchers, is_probe=is_probe))
+        ignores = call.ignores_circuit or is_test or self._doubts_the_circuit(request)
+        try:
+            outcome = yield from inner(
+                request.with_call(watchers=watchers, ignores_circuit=ignores)
+            )
+        except BaseException as error:
+            is_slow = clock.now() - started > self._usual_seconds * _TIMES_USUAL
+            if call.fallbacks and is_slow and not isinstance(error, Exception):
+                # It was cancelled because a spare answered first, which counts as a timeout.
+                too_slow = DecisionTimeoutError("another provider answered first")
+                self._note_failure(number, too_slow, request, started, clock.now())
+            raise
         if not isinstance(outcome, DecisionError):
-            health.succeeded(number, is_probe=was_down, is_test=is_test)
+            self._usual_seconds += (clock.now() - started - self._usual_seconds) / 2
+            health.succeeded(number, was_sent_in_outage=was_down, is_test=is_test)
             if is_test:
                 self.limiter.stop_backing_off()
             elif not health.is_failing:  # or an answer from before the outage would end the backoff
@@ -153,22 +173,32 @@ class ProviderState:
         if is_telling and not is_test and not health.is_in_bad_rows:
             teach_limiter(outcome, last_reply(attempts))
         if fault.should_retry and fault.blame != "budget" and outcome.code != NOT_SENT:
-            health.failed(
-                number,
-                outcome,
-                started,
-                clock.now(),
-                call.rows[0],
-                is_first_failure=not request.attempt and not is_test,
-                has_fallback=bool(call.fallbacks),
-            )
+            self._note_failure(number, outcome, request, started, clock.now())
             if is_test:
                 health.confirm_outage()
             self._on_change()
         elif outcome.status is not None:
-            health.succeeded(number, is_probe=was_down, is_test=is_test)
+            health.succeeded(number, was_sent_in_outage=was_down, is_test=is_test)
             self.limiter.stop_backing_off()
         return outcome
+
+    def _note_failure(
+        self,
+        number: int,
+        error: DecisionError,
+        request: DecisionRequest,
+        started: float,
+        now: float,
+    ) -> None:
+        self.health.failed(
+            number,
+            error,
+            started,
+            now,
+            request.call.rows[0],
+            is_first_failure=not request.attempt,
+            has_fallback=bool(request.call.fallbacks),
+        )
 
     def _doubts_the_circuit(self, request: DecisionRequest) -> bool:
         """Bad rows can open a circuit. The batch respects it once it knows of an outage itself."""
@@ -183,7 +213,7 @@ class ProviderState:
             return None
         if not request.attempt and now >= streak.probe_at:
             return None
-        self.note_ending(request)
+        self.mark_as_left_or_given_up(request)
         error = copy.copy(streak.error)
         error.usage, error.request_id, error.answers = NO_USAGE, None, {}
         return error
@@ -225,8 +255,10 @@ class ProviderState:
         if health.is_out_of_patience:
             # Rows are about to fail unsent, so make sure that the provider is at fault.
             outcome = (yield from self._test(request, inner)) if self.has_retries else None
-            is_unpaid = isinstance(outcome, DecisionError) and fault_of(outcome).blame == "budget"
-            if health.streak is streak and not is_unpaid and not self._testing.locked():
+            is_unsent = isinstance(outcome, DecisionError) and (
+                fault_of(outcome).blame in ("budget", "client")
+            )
+            if health.streak is streak and not is_unsent and not self._testing.locked():
                 health.give_up(inner.clock.now())
         elif (
             self.has_retries

@@ -73,7 +73,7 @@ class BatchRetryPolicy(RetryPolicy):
         if not self._settings.max_retries or not self._is_retryable(error):
             return None
         if self.provider.is_skipped(self._request):
-            self.provider.note_ending(self._request)
+            self.provider.mark_as_left_or_given_up(self._request)
             return None
         fault, had_proof = fault_of(error), self.has_proof_of_life()
         self._last_failure = self.provider.health.attempts
@@ -88,7 +88,7 @@ class BatchRetryPolicy(RetryPolicy):
         if delay is None and had_proof:
             self.provider.health.note_bad_row()
         elif delay is None and self._request.call.fallbacks:
-            self.provider.note_ending(self._request)
+            self.provider.mark_as_left_or_given_up(self._request)
         return delay
 
     def _after_a_fault(self, error: DecisionError) -> float | None:

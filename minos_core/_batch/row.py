@@ -14,7 +14,9 @@ class Row:
     was_asked = False
     doubt: Any = None  # the retry policy that must have proof of life before its next attempt
     was_sent_in_outage = False  # of its latest attempt
-    was_handed_over = False  # to a fallback, before its provider had been waited for
+    left_provider_early = False  # for a fallback, before its provider had been waited for
+    is_on_second_pass = False
+    rejections: Any = None  # the final errors that it got from spares, once it has left early
     is_given_up = False  # it failed because its provider outlasted the batch's patience
 
     def __init__(self, place: int = 0, state: object = None) -> None:

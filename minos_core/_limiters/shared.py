@@ -9,7 +9,7 @@ from minos_core._clock import Clock
 from minos_core._effects import Flow, Invoke
 from minos_core._limiters.rates import TokenBucket
 from minos_core._log import emit
-from minos_core._outage import TimedService
+from minos_core._service_pause import TimedService
 
 _TIMEOUT = 0.5
 _PAUSE = 2.0

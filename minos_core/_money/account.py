@@ -12,12 +12,16 @@ from minos_core._estimates import CostHistory
 from minos_core._faults import BUDGET_EXCEEDED, NO_PRICE, NOT_SENT
 from minos_core._fork import now_and_after_fork
 from minos_core._log import emit
+from minos_core._money.periods import Period, span_at
 from minos_core._providers.base import Metadata, Runtime
 from minos_core._request import AnyRequest
 
 Payee = tuple[Metadata, str | None]  # a provider and a model
 # The most that an attempt is likely to cost, and whether that rests on what others have cost.
 Estimate = Callable[[], tuple[float | None, bool]]
+# What an attempt must do before it may go: nothing, fail, wait for a signal, or run a flow that is
+# given the seconds left to its deadline.
+Verdict = DecisionError | Signal | Callable[[float], Flow[DecisionError | None]] | None
 ROUNDING = 1 - 1e-9
 _BACKGROUND_SHARE = 0.9  # of the cap, so that a shadow's reservations hold up no real call
 # Until a model has shown what it charges, an estimate from its price may be this many times low.
@@ -28,17 +32,19 @@ _MOST_UNPRICED_FAILURES, _FIRST_PAUSE = 3, 60.0
 
 
 class Account:
-    """The total of one process."""
+    """The total of one process. `SharedAccount` extends it to many."""
 
-    def __init__(self, cap: float, period: float | None) -> None:
+    def __init__(self, cap: float, period: Period) -> None:
         self.cap = cap
-        self.is_estimated = False
+        self._has_estimates = False
+        self._bookings = 0
         self.costs = CostHistory()
         self.prices_checked: set[Payee] = set()
         self.clock = SYSTEM_CLOCK
         self._period = period
         self._spent = 0.0
-        self._renews_at = math.inf
+        self._others = 0.0  # what other processes have spent or set aside
+        self._renews_at: float | None = None
         self._unpriced = Counter[Payee]()  # attempts that are missing from the total
         self._barred_until: dict[Payee, float] = {}  # because their cost cannot be known
         now_and_after_fork(self._reset)
@@ -50,21 +56,38 @@ class Account:
 
     @property
     def spent(self) -> float:
-        return 0.0 if self.clock.now() >= self._renews_at else self._spent
+        return 0.0 if self._is_period_over() else self._spent + self._others
+
+    @property
+    def is_estimated(self) -> bool:
+        return self._has_estimates or self._others > 0  # their shares include unspent leases
 
     @property
     def unpriced(self) -> int:
         return self._unpriced.total()
 
     def _renew(self) -> None:
-        now = self.clock.now()
-        if self._period is not None and (now >= self._renews_at or self._renews_at == math.inf):
-            self._spent, self._renews_at = 0.0, now + self._period
+        now = self._now()
+        if self._renews_at is None or now >= self._renews_at:
+            self._spent = self._others = 0.0
             self._barred_until.clear()
+            self._renews_at = self._begin_period(now)
+
+    def _now(self) -> float:
+        return self.clock.wall() if isinstance(self._period, str) else self.clock.now()
+
+    def _begin_period(self, now: float) -> float:
+        """Gives when it ends. One in seconds starts with its first call."""
+        if isinstance(self._period, str):
+            return span_at(self._period, now).ends_at
+        return now + (self._period or math.inf)
+
+    def _is_period_over(self) -> bool:
+        return self._renews_at is None or self._now() >= self._renews_at
 
     def refusal(self, payee: Payee, is_free: bool) -> DecisionError | None:
         """The error for an attempt that no waiting would let through."""
-        if self.cap == math.inf or self.clock.now() >= self._renews_at:
+        if self.cap == math.inf or self._is_period_over():
             return None
         if self.clock.now() < self._barred_until.get(payee, -math.inf):
             problem = f"{payee[0].provider} reports no cost and has no price; give one"
@@ -74,34 +97,51 @@ class Account:
     def _is_spent(self) -> bool:
         return self._spent >= self.cap * ROUNDING
 
+    def _description(self) -> str:
+        return f"the budget of ${self.cap:g}"
+
     def _exceeded(self) -> DecisionError:
-        left = None if self._period is None else self._renews_at - self.clock.now()
-        problem = f"the budget of ${self.cap:g} is spent"
+        left = None if self._period is None else (self._renews_at or 0.0) - self._now()
+        problem = f"{self._description()} is spent"
         return RateLimitedError(problem, code=BUDGET_EXCEEDED, retry_after=left)
 
-    def admit(
-        self, reservation: "Reservation", is_background: bool
-    ) -> DecisionError | Signal | None:
-        """None to go on, or a signal to wait for if only other reservations stand in the way."""
+    def admit(self, reservation: "Reservation", is_background: bool) -> Verdict:
+        """Reserve for an attempt and give None, or say what stands in its way."""
         with self._lock:
             self._renew()
-            cost = None if self.cap == math.inf else reservation.estimate_again()
-            if self.cap == math.inf or cost == 0:
+            cost = reservation.estimate_again() if self._has_limit() else 0
+            if cost == 0:
                 return None
             if refusal := self.refusal(reservation.payee, False):
                 return refusal
             needed = self._spent + self._reserved() + reservation.amount
-            if is_background and needed > self.cap * _BACKGROUND_SHARE:
+            if is_background and self._others + needed > self.cap * _BACKGROUND_SHARE:
                 problem = "the rest of the budget is kept for real calls"
                 return RateLimitedError(problem, code=BUDGET_EXCEEDED)
             if not reservation.is_known and not self._has_room_for_a_new_model(
                 reservation.payee, cost
             ):
                 return self._changed
-            if self._running and needed * ROUNDING > self.cap:
-                return self._changed
-            self._running.add(reservation)
-            return None
+            if (verdict := self._wait_or_refusal(needed)) is None:
+                self._running.add(reservation)
+            return verdict
+
+    def _has_limit(self) -> bool:
+        return self.cap < math.inf
+
+    def _wait_or_refusal(self, needed: float) -> Verdict:
+        """`needed` is all that this process would then have spent or reserved.
+
+        An attempt that is alone may pass the cap, or its last cents could never be used.
+        """
+        return self._changed if self._running and needed * ROUNDING > self.cap else None
+
+    def after_admission(self) -> Flow[None]:
+        yield from ()
+
+    def close(self) -> object:
+        """Give back what this process has set aside."""
+        return None
 
     def _reserved(self) -> float:
         for reservation in self._running:
@@ -114,7 +154,7 @@ class Account:
         others = sum(reservation.payee == payee for reservation in self._running)
         if not others or cost is None:
             return not others
-        return (others + 1) * cost * _PRICE_MARGIN <= self.cap - self._spent
+        return (others + 1) * cost * _PRICE_MARGIN <= self.cap - self.spent
 
     def book(self, payee: Payee, cost: float | None, is_estimated: bool, is_answer: bool) -> None:
         with self._lock:
@@ -126,7 +166,8 @@ class Account:
             earlier = self._unpriced.pop(payee, 0)
             self._barred_until.pop(payee, None)
             self._spent += cost * (1 + earlier)
-            self.is_estimated |= is_estimated or (earlier > 0 and cost > 0)
+            self._bookings += 1
+            self._has_estimates |= is_estimated or (earlier > 0 and cost > 0)
 
     def _note_unpriced(self, payee: Payee, is_answer: bool) -> None:
         self._unpriced[payee] += 1
@@ -142,9 +183,12 @@ class Account:
         """Safe at any moment and any number of times, which a `KeyboardInterrupt` calls for."""
         with self._lock:
             if reservation in self._running:
-                self._changed.set()
-                self._changed = Signal()
+                self._notify()
                 self._running.remove(reservation)
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = Signal()
 
 
 class Reservation:
@@ -171,7 +215,10 @@ class Reservation:
         patient_until = clock.now() + runtime.timeout
         while True:
             verdict = account.admit(self, request.call.is_background)
-            if not isinstance(verdict, Signal):
+            if verdict is None:
+                yield from account.after_admission()
+                return None
+            if isinstance(verdict, DecisionError):
                 return verdict
             # Behind a provider that hangs, each call would otherwise go alone in its turn.
             until = deadline if self.is_known else min(deadline, patient_until)
@@ -179,7 +226,10 @@ class Reservation:
                 if until == deadline:
                     return RateLimitedError("waiting for the budget would pass the deadline")
                 return DecisionTimeoutError("no call has shown its cost in time", code=NOT_SENT)
-            interruption = yield Wait(verdict, None if left == math.inf else left)
+            if isinstance(verdict, Signal):
+                interruption = yield Wait(verdict, None if left == math.inf else left)
+            else:
+                interruption = yield from verdict(left)
             if isinstance(interruption, DecisionError):
                 return interruption
 

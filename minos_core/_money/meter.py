@@ -115,10 +115,10 @@ def _warn_if_no_price_matches(budget: Any, payee: Payee, answered_by: str | None
         return
     checked.add(payee)
     names = dict.fromkeys(filter(None, [answered_by, model, metadata.provider]))
-    is_free = price_for((), metadata.provider) is FREE
-    if not is_free and given_price(budget.price, metadata.provider, names) is None:
+    needs_no_price = metadata.provider == "fake" or price_for((), metadata.provider) is FREE
+    if not needs_no_price and given_price(budget.price, metadata.provider, names) is None:
         warnings.warn(
-            f"the budget has prices for {', '.join(budget.price)}, but this call needs one for "
-            f"{' or '.join(names)}",
+            f"the budget has prices for {', '.join(budget.price)}, but none matches this call; "
+            f"name one of {', '.join(names)}",
             stacklevel=1,
         )

@@ -1,6 +1,6 @@
 """What tokens cost, for providers that do not say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -51,9 +51,9 @@ def given_price(given: Prices, provider: str, models: Iterable[str | None]) -> P
     return next(filter(None, found), None)
 
 
-def price_for(budgets: Iterable[Any], provider: str, *models: str | None) -> Price | None:
-    """The price that the first of `budgets` gives, or else the published one."""
-    for budget in budgets:
+def price_for(budgets: Sequence[Any], provider: str, *models: str | None) -> Price | None:
+    """The price that the innermost of `budgets` gives, or else the published one."""
+    for budget in reversed(budgets):
         if price := given_price(budget.price, provider, models):
             return price
     return _PUBLISHED.get(provider)

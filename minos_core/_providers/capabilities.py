@@ -20,6 +20,9 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     """A provider's limits. None means no limit.
 
     A request past them gives `UnsupportedError`, unsent. A wrong value raises `ValueError`.
+
+    `max_tokens` is for a whole request, and `max_state_tokens` for the state with its longest
+    question. Only the provider can count tokens, so these two refuse nothing. A dry run uses them.
     """
 
     kinds: Set[str] = TEXT_KINDS
@@ -31,6 +34,8 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     images: bool = False
     image_formats: Set[str] = IMAGE_FORMATS
     listing: bool = True
+    max_tokens: int | None = None
+    max_state_tokens: int | None = None
 
     def __post_init__(self) -> None:
         for name, known in (("kinds", ALL_KINDS), ("image_formats", IMAGE_FORMATS)):
@@ -38,7 +43,15 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
             if not given <= known:
                 raise ValueError(f"{name} must be a collection out of {sorted(known)}")
             msgspec.structs.force_setattr(self, name, given)
-        for name in ("max_questions", "min_options", "max_options", "min_levels", "max_levels"):
+        for name in (
+            "max_questions",
+            "min_options",
+            "max_options",
+            "min_levels",
+            "max_levels",
+            "max_tokens",
+            "max_state_tokens",
+        ):
             if getattr(self, name) is not None or name.startswith("min"):
                 whole(name, getattr(self, name))
         if not isinstance(self.images, bool) or not isinstance(self.listing, bool):
@@ -90,3 +103,8 @@ def image_failures(able: Capabilities, images: Sequence[Image]) -> list[Failure]
         for number, image in enumerate(images, 1)
         if image.format not in able.image_formats
     ]
+
+
+def capabilities_of(provider: object) -> Capabilities | None:
+    declared = getattr(provider, "capabilities", None)
+    return declared if isinstance(declared, Capabilities) else None

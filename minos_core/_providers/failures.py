@@ -13,6 +13,7 @@ from minos_core._credentials import redact
 from minos_core._effects import HttpResponse
 from minos_core._faults import MODERATED
 from minos_core._providers.limit_headers import read_reset
+from minos_core._providers.usage import read_usage
 
 MAX_MESSAGE = 300
 MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
@@ -77,6 +78,7 @@ def read_failure(
         retry_after=read_retry_after(reply, now),
         request_id=request_id(reply),
         detail=detail,
+        usage=read_usage(_field(detail, "usage")),
     )
     if error.retry_after is None and status == 429:
         error.retry_after = read_reset(reply, now)
@@ -100,6 +102,7 @@ def _not_answers(
         code=code,
         request_id=request_id(reply),
         detail=detail,
+        usage=read_usage(_field(detail, "usage")),
     )
 
 

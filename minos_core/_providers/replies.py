@@ -16,6 +16,7 @@ from minos_core._answers.checking import BadAnswer, WireAnswer, check_answer
 from minos_core._answers.response import Origin, Outcome, assemble
 from minos_core._effects import HttpResponse
 from minos_core._providers.failures import request_id, shorten
+from minos_core._providers.usage import read_usage, with_upstream_cost
 from minos_core._questions.question_set import QuestionSet
 from minos_core._usage import NO_USAGE, Usage
 
@@ -56,14 +57,7 @@ class Envelope(Struct):
     provider: Raw = _NULL
 
     def origin(self, provider: str, reply: HttpResponse) -> Origin:
-        usage = decode_or_none(self.usage, Usage)
-        if usage is None:
-            parts = decode_or_none(self.usage, dict[str, Raw]) or {}
-            counts = (
-                decode_or_none(parts.get(name, _NULL), float) for name in Usage.__struct_fields__
-            )
-            sent, received, cost = (None if n is None or n < 0 else n for n in counts)
-            usage = Usage(_whole(sent), _whole(received), cost)
+        usage = read_usage(decode_or_none(self.usage, dict[str, Any]))
         reply_id = decode_or_none(self.id, str)
         return Origin(
             provider,
@@ -73,10 +67,6 @@ class Envelope(Struct):
             request_id(reply) or reply_id,
             decode_or_none(self.provider, str),
         )
-
-
-def _whole(count: float | None) -> int | None:
-    return None if count is None else int(count)
 
 
 class Declined(Struct):
@@ -114,7 +104,10 @@ def read_system_one(questions: QuestionSet, reply: HttpResponse, provider: str) 
         pass
     else:
         reference = request_id(reply) or sent.id
-        origin = Origin(provider, sent.model, sent.usage, sent.id, reference, sent.provider)
+        usage = (
+            sent.usage if sent.usage.cost is None else with_upstream_cost(sent.usage, reply.body)
+        )
+        origin = Origin(provider, sent.model, usage, sent.id, reference, sent.provider)
         return assemble(questions, tuple(answers), origin)
     envelope = decode_or_none(json_body(reply), Envelope)
     parts = None if envelope is None else decode_or_none(envelope.answers, dict[str, Raw])

@@ -20,6 +20,9 @@ from minos_core._providers.whole_set import WholeSetProvider
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import ServiceRequest
 
+_JEV_TOKENS, _JEV_STATE_TOKENS, _LONG_CONTEXT_TOKENS = 64_000, 32_000, 262_000
+_LONG_CONTEXT = "typesafe-danger-zone-long-context"
+
 
 class SystemOne(WholeSetProvider):
     """Any server that speaks System One. It needs a `base_url` and reads no variable.
@@ -122,10 +125,19 @@ class TypeSafe(SystemOne):
             kinds=ALL_KINDS,
             max_options=255,
             max_levels=10,
+            max_tokens=_JEV_TOKENS,
+            max_state_tokens=_JEV_STATE_TOKENS,
             images=True,
             image_formats={"png", "jpeg"},
         ),
     )
+
+    def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
+        super()._set_headers(key, given)
+        is_long = self._telling_headers.get(_LONG_CONTEXT, "").lower() == "true"
+        if is_long and self.capabilities.max_tokens == _JEV_TOKENS:
+            limits = dict.fromkeys(("max_tokens", "max_state_tokens"), _LONG_CONTEXT_TOKENS)
+            vars(self)["capabilities"] = msgspec.structs.replace(self.capabilities, **limits)
 
     def _visual_headers(self) -> Mapping[str, str]:
         opt_in = {"TypeSafe-Danger-Zone-Images": "true"}
@@ -145,7 +157,14 @@ class OpenRouter(SystemOne):
         listing_path="/v1/models?output_modalities=decisions",
         model="jev-latest",
         key_variable="OPENROUTER_API_KEY",
-        capabilities=Capabilities(kinds=ALL_KINDS, max_options=255, max_levels=10, images=True),
+        capabilities=Capabilities(
+            kinds=ALL_KINDS,
+            max_options=255,
+            max_levels=10,
+            max_tokens=_JEV_TOKENS,
+            max_state_tokens=_JEV_STATE_TOKENS,
+            images=True,
+        ),
     )
 
     def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:

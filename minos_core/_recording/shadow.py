@@ -9,6 +9,9 @@ from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Spawn
 from minos_core._fork import now_and_after_fork
+from minos_core._money.account import Reservation
+from minos_core._money.ledger import Ledger, check_ledger
+from minos_core._money.shared_account import SharedAccount
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
 from minos_core._request import DecisionRequest
@@ -24,8 +27,8 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
 
     It gets the state as it was sent, not as it is recorded. Each process asks at most `max_per_day`
     times in a UTC day and `concurrency` times at once, for `timeout` seconds each; `skipped` counts
-    the rest. It comes under the client's budget, as a `Route` does. A wrong setting raises
-    `ValueError`.
+    the rest. Given a ledger as `store`, all shadows of one `name` share `max_per_day`. It comes
+    under the client's budget, as a `Route` does. A wrong setting raises `ValueError`.
     """
 
     def __init__(
@@ -36,6 +39,8 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         max_per_day: int,
         timeout: float = 30.0,
         concurrency: int = 4,
+        store: Ledger | None = None,
+        name: str = "default",
     ) -> None:
         self.sample = positive("sample", sample, 1)
         self.max_per_day = whole("max_per_day", max_per_day)
@@ -44,6 +49,11 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         self.skipped = 0
         self.route = Route(provider)
         self._day = self._asked = 0
+        check_ledger(store, name)
+        # It counts requests as a budget counts dollars.
+        self._shared_count = store and SharedAccount(
+            max_per_day, "day", store, f"shadow:{name}", is_exact=True
+        )
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
@@ -86,12 +96,32 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
             self._running.add(place)
             return None
 
+    def _count_one(
+        self, count: SharedAccount, request: DecisionRequest, inner: Inner
+    ) -> Flow[bool]:
+        reservation = Reservation(count, (self.route.metadata, None), lambda: (1.0, True))
+        try:
+            refusal = yield from reservation.wait_for_room(
+                request.replace(deadline=None), inner.runtime
+            )
+            if refusal is None:
+                reservation.book(1.0, is_estimated=False, is_answer=True)
+            return refusal is None
+        finally:
+            reservation.release()
+
     def _ask(
         self,
         request: DecisionRequest,
         inner: Inner,
         then: Callable[[Outcome, float, list[Attempt]], Flow[None]],
     ) -> Flow[None]:
+        if self._shared_count and not (
+            yield from self._count_one(self._shared_count, request, inner)
+        ):
+            self.skipped += 1
+            counts.add("shadow.skipped", 1, request, inner, {"minos.reason": "daily_cap"})
+            return
         started, attempts = inner.clock.now(), list[Attempt]()
         # Outside the batch, or a slow candidate would hold back the real rows.
         request = request.with_call(batch=None, rows=(), fallbacks=(), is_background=True)

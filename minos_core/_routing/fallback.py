@@ -37,9 +37,9 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
     next one starts beside it, and the first answer wins.
 
     A provider that is down is passed over for `cooldown` seconds, as by a `CircuitBreaker`; with
-    None, each is always tried. If all are out, one is still tried. `should_fall_back` says which
-    errors go on to the next: by default, those that are not about the request. A wrong setting
-    raises `ValueError`.
+    None, each is always tried. If all are out, one is still tried. A batch probes the provider
+    itself instead. `should_fall_back` says which errors go on to the next: by default, those that
+    are not about the request. A wrong setting raises `ValueError`.
     """
 
     needs_guard = False
@@ -164,7 +164,7 @@ class _Turns:
         tried_at = [circuit.tried_at for circuit in self._circuits if circuit is not None]
         if tried_at:
             place = tried_at.index(min(tried_at))
-            outcome = yield from self._ask(place, self._request.with_call(is_probe=True))
+            outcome = yield from self._ask(place, self._request.with_call(ignores_circuit=True))
             self._outcomes = {}
             self._note(place, outcome)
 

@@ -24,6 +24,7 @@ class Route:
             raise ValueError(f"expected a provider or a Pipeline, not {type(target).__name__}")
         self._has_own_settings = isinstance(target, Pipeline)
         self._pipeline = target if isinstance(target, Pipeline) else Pipeline(target)
+        self.provider = self._pipeline.provider
         self.stages = without_observers(self._pipeline.stages)
         self.metadata = self._pipeline.metadata
         model = self.metadata.model or ""

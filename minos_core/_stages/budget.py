@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Literal
 
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
@@ -10,23 +11,31 @@ from minos_core._chain.traits import Traits
 from minos_core._effects import Flow, finished
 from minos_core._estimates import Size
 from minos_core._money.account import Account
+from minos_core._money.ledger import Ledger, check_ledger
 from minos_core._money.meter import refusal_if_spent
+from minos_core._money.periods import check_period
 from minos_core._money.prices import FREE, Price, cost_of, price_for
+from minos_core._money.shared_account import SharedAccount
 from minos_core._providers.base import Metadata, Runtime
 from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive
 from minos_core._usage import Usage
 
 
-class Budget(Frozen, fixed="max_cost period price"):
-    """Refuses attempts once `max_cost` US dollars are spent, in all or in each `period` seconds.
+class Budget(Frozen, fixed="max_cost period price store name"):
+    """Refuses attempts once `max_cost` US dollars are spent, in all or in each `period`.
 
-    A reported cost counts, or else tokens times `price`: one `Price`, or a mapping from a model's
-    or a provider's name. Left out, it is the published one. The cap is passed by one call at most.
-    `math.inf` only counts. Clients and routed providers may share one.
+    Args:
+        max_cost: The cap. `math.inf` only counts.
+        period: `"day"` or `"month"` of the UTC calendar, or a number of seconds.
+        price: For a provider that reports no cost: one `Price`, or a mapping from a model's or a
+            provider's name. Left out, it is the published one.
+        store: A ledger, such as `minos_client.SqliteLedger`. Budgets with the same store, `name`
+            and `period` share one total, across processes and restarts.
 
-    A refusal is a `RateLimitedError` with the `code` `budget_exceeded`, or `no_price` once a call
-    has shown that its cost cannot be known. A wrong setting raises `ValueError`.
+    A refusal is a `RateLimitedError`. Its `code` is `budget_exceeded`, `no_price` if the cost of
+    calls cannot be known, `ledger_unreachable` or `ledger_damaged`. Clients, views and routed
+    providers may share a budget. A wrong setting raises `ValueError`.
     """
 
     needs_guard = False
@@ -34,16 +43,28 @@ class Budget(Frozen, fixed="max_cost period price"):
     def __init__(
         self,
         max_cost: float,
-        period: float | None = None,
+        period: float | Literal["day", "month"] | None = None,
         price: Price | Mapping[str, Price] | None = None,
+        *,
+        store: Ledger | None = None,
+        name: str = "default",
     ) -> None:
         self.max_cost = positive("max_cost", max_cost, math.inf)
-        self.period = None if period is None else positive("period", period)
+        self.period = check_period(period)
         each = price.values() if isinstance(price, Mapping) else [price or FREE]
-        if not all(isinstance(one, Price) for one in each):
+        names = price if isinstance(price, Mapping) else ()
+        if not all(isinstance(one, Price) for one in each) or not all(
+            type(n) is str for n in names
+        ):
             raise ValueError(f"price must be a Price(...), or a mapping to them, not {price!r}")
         self.price = MappingProxyType(dict(price)) if isinstance(price, Mapping) else price
-        self._account = Account(self.max_cost, self.period)
+        check_ledger(store, name)
+        self.store, self.name = store, name
+        self._account = (
+            Account(self.max_cost, self.period)
+            if store is None
+            else SharedAccount(self.max_cost, self.period, store, name)
+        )
 
     @property
     def traits(self) -> Traits:
@@ -51,7 +72,10 @@ class Budget(Frozen, fixed="max_cost period price"):
 
     @property
     def spent(self) -> float:
-        """US dollars so far, in this period."""
+        """US dollars so far, in this period.
+
+        With a store it includes other processes' shares, as they were at this one's last lease.
+        """
         return self._account.spent
 
     @property
@@ -72,6 +96,10 @@ class Budget(Frozen, fixed="max_cost period price"):
         tokens = round(Size(request, runtime.limits.max_depth).tokens)
         price = price_for([self], provider.provider, provider.model)
         return Usage(tokens, None, cost_of(Usage(tokens), price))
+
+    def close(self) -> object:
+        """Give back the unused lease. The client calls this, and the budget can still be used."""
+        return self._account.close()
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         # The provider's end of the chain does the counting. This only spares a wait for a permit.

@@ -75,7 +75,7 @@ class Circuit:
 
     def _admit(self, ticket: object, request: DecisionRequest, now: float) -> DecisionError | None:
         with self._lock:
-            if request.call.is_probe:
+            if request.call.ignores_circuit:
                 self.tried_at = now
             elif self._open_until is not None:
                 left = self._open_until - now

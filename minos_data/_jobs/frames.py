@@ -66,7 +66,7 @@ def evaluate_frame(
     for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False.
 
     An error that every row would meet is raised, but the rows that a spent budget leaves only get
-    that in `error`. An unknown column raises `ValueError`.
+    that in `error`, with a warning. An unknown column raises `ValueError`.
     """
     asked = QuestionSet.of(questions)
     added = AnswerColumns(asked, probabilities=probabilities)

@@ -1,6 +1,5 @@
 """What a job would send and cost, with nothing sent."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,20 +8,13 @@ from msgspec import Struct
 
 import minos_client
 from minos_core import (
-    Budget,
-    Cache,
-    DecisionRequest,
     DecisionResponse,
     Escalate,
-    Flow,
-    Inner,
     Outcome,
     Questions,
     QuestionSet,
-    Stage,
-    ValidationError,
 )
-from minos_core.authoring import cache_key, finished
+from minos_core.authoring import DryRun
 from minos_data._jobs.columns import AnswerColumns
 from minos_data._jobs.files import open_for
 from minos_data._jobs.journal import journal_path
@@ -35,30 +27,23 @@ _STATES_SHOWN = 3
 
 
 class Plan(Struct, kw_only=True):
-    """Of `rows`, some are `answered` already or `blank`, and the rest take `requests` calls.
+    """Of `rows`, some are `answered` already, `blank` or `too_long`, and `to_ask` are to be asked.
 
-    `tokens` and `cost`, in US dollars, are rough. They take every row to be escalated, if any can
-    be. `cost` is None if there is no price. `states` are the first that would be sent.
+    That takes `requests`. `tokens` and `cost`, in US dollars, are estimates. They take every row to
+    be escalated, if any can be. `cost` is None if there is no price. `states` are the first that
+    would be sent.
     """
 
     rows: int
     notes: list[str]
     answered: int = 0
     blank: int = 0
+    too_long: int = 0
+    to_ask: int = 0
     requests: int = 0
     tokens: int = 0
     cost: float | None = 0.0
     states: list[Any] = []
-
-
-class _Inert:
-    """Stands for a routing stage in the cache's key, and routes nothing."""
-
-    def __init__(self, identity: bytes | None) -> None:
-        self.identity = identity
-
-    def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        return inner(request)
 
 
 def plan(
@@ -77,7 +62,8 @@ def plan(
 ) -> Plan:
     """A dry run of `evaluate_file` to `output`, or of `measure` with `labels`.
 
-    It sends and writes nothing, and raises as they would for a fault in the table.
+    It sends and writes nothing, and raises as they would: for a fault in the table, or for an error
+    that every row would meet before it is sent.
     """
     named = list((labels or {}).values())
     asked = QuestionSet.of(questions)
@@ -90,37 +76,15 @@ def plan(
     hidden = [opened.key_for(name) for name in named]
     selection = Selection(opened, column, limit, sample, hidden)
     found = Plan(rows=0, notes=[*opened.notes, selection.announcement()])
-    budget, seen = client.find(Budget) or Budget(math.inf), set[object]()
-
-    stronger = [
-        route.metadata for s in client.stages if isinstance(s, Escalate) for route in s.routes
-    ]
-    found.notes += ["The estimate is for the most: every row is sent on."] * bool(stronger)
-
-    def count(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        if (key := cache_key(request, inner)) not in seen:
-            seen.add(key)
-            guesses = [
-                budget.estimate(request, inner.runtime, p) for p in (inner.metadata, *stronger)
-            ]
-            costs = [
-                cost for cost in (found.cost, *(each.cost for each in guesses)) if cost is not None
-            ]
-            found.requests += 1
-            found.tokens += guesses[0].input_tokens or 0
-            found.cost = sum(costs) if len(costs) > len(guesses) else None
-            found.states += [request.state] * (len(found.states) < _STATES_SHOWN)
-        return finished(ValidationError("this is a dry run"))
+    if client.find(Escalate) is not None:
+        found.notes.append("The estimate is for the most: every row is sent on.")
+    dry_run = DryRun(client.stages)
 
     def take(row: object, outcome: Outcome) -> None:
         found.rows += 1
         found.answered += isinstance(outcome, DecisionResponse)
         found.blank += getattr(outcome, "code", None) == BLANK
 
-    stages: list[Stage] = [
-        stage if isinstance(stage, Cache) else _Inert(getattr(stage, "identity", None))
-        for stage in client.stages
-    ]
     journal = None if output is None or fresh else journal_path(Path(output))
     rows = (
         row
@@ -128,7 +92,7 @@ def plan(
         if not hidden or any(row.get(k) not in (None, "") for k in hidden)
     )
     run_rows(
-        client.with_options(stages=[*stages, count]),
+        client.with_options(stages=dry_run.stages),
         asked,
         rows,
         selection.state,
@@ -136,4 +100,6 @@ def plan(
         concurrency=1,
         journal=journal if journal and journal.exists() else None,
     )
+    found.to_ask, found.too_long, found.requests = dry_run.rows, dry_run.too_long, dry_run.requests
+    found.tokens, found.cost, found.states = dry_run.tokens, dry_run.cost, dry_run.states
     return found

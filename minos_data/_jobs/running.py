@@ -1,6 +1,7 @@
 """Puts a table's rows through a client."""
 
 import asyncio
+import warnings
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from itertools import tee
@@ -32,10 +33,18 @@ def run_rows(
 ) -> None:
     """Call `take` for each row, in order. An async client is run on an event loop of its own.
 
-    If it `outlives_the_budget`, the rows that a spent budget leaves get that error, so that a
-    result which is only in memory is not lost with an exception.
+    If it `outlives_the_budget`, the rows that a spent budget leaves get that error, with a
+    warning. So a result that is only in memory is not lost with an exception.
     """
     behind, ahead = tee(rows)
+    refusal, unanswered = None, 0
+
+    def hand_over(row: T, outcome: Outcome) -> None:
+        nonlocal refusal, unanswered
+        if isinstance(outcome, DecisionError) and fault_of(outcome).blame == "budget":
+            refusal, unanswered = outcome, unanswered + 1
+        take(row, outcome)
+
     is_blocking = isinstance(client, minos_client.Client)
     with ExitStack() as stack:
         if journal is not None:
@@ -48,14 +57,17 @@ def run_rows(
         try:
             if isinstance(batch, Generator):
                 for outcome in stack.enter_context(closing(batch)):
-                    take(next(behind), outcome)
+                    hand_over(next(behind), outcome)
             else:
-                asyncio.run(_drain(batch, lambda outcome: take(next(behind), outcome)))
+                asyncio.run(_drain(batch, lambda outcome: hand_over(next(behind), outcome)))
         except DecisionError as error:
             if not outlives_the_budget or fault_of(error).blame != "budget":
                 raise
             for row in behind:
-                take(row, error)
+                hand_over(row, error)
+    if refusal is not None and outlives_the_budget:
+        problem = f"{unanswered:,} rows have no answer, because {refusal.message}"
+        warnings.warn(problem, stacklevel=3)
 
 
 async def _drain(batch: Any, take: Callable[[Outcome], None]) -> None:

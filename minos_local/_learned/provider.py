@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from minos_core import (
+    Capabilities,
     Choice,
     DecisionError,
     DecisionRequest,
@@ -39,6 +40,8 @@ class Learned(Provider):
     question, or one that was changed, is `Unsupported`, and a text of over 512 tokens a
     `ValidationError`. Raises `ValueError` if the folder holds no such model.
     """
+
+    capabilities = Capabilities(max_state_tokens=512)
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         with needs_extra("learn"):

@@ -13,6 +13,7 @@ def test_every_timed_part_runs(tmp_path):
     parts = [
         "records",
         "hedging",
+        "ledger",
         "calls",
         "layers",
         "startup",
@@ -23,7 +24,7 @@ def test_every_timed_part_runs(tmp_path):
         "files",
     ]
     printed = python("-m", "benchmarks", *parts, "--quick", "--chart", tmp_path / "c.png").stdout
-    assert printed.count("\n## ") == 14
+    assert printed.count("\n## ") == 15
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 

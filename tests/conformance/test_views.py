@@ -2,8 +2,7 @@
 
 import pytest
 
-from minos_core import Cache, Fallback, Pipeline, SystemOne, TokenBucket, standard_stages
-from minos_core.testing import FakeProvider
+from minos_core import Cache, Fallback, Pipeline, Provider, SystemOne, TokenBucket, standard_stages
 from tests.support.clients import DRIVERS, Face
 from tests.support.server import Server, hang, http
 from tests.support.tickets import KEY, TEXT, Ticket
@@ -89,7 +88,7 @@ def test_wrong_options(make, server):
     for options in wrong:
         with pytest.raises(ValueError, match=next(iter(options))):
             make(server.provider()).with_options(**options)
-    with pytest.raises(ValueError, match="FakeProvider takes no api_key"):
-        make(FakeProvider()).with_options(api_key="key")
+    with pytest.raises(ValueError, match="Own takes no api_key"):
+        make(type("Own", (Provider,), {"evaluate": print})()).with_options(api_key="key")
     with pytest.raises(TypeError, match="takes no model"):
         make(server.provider()).with_options(model="other")

@@ -188,3 +188,18 @@ def test_a_settings_file_brings_a_fallback(minos, server, hundred):
     minos.write("c.toml", "timeuot = 1")
     assert "timeuot" in minos("ask", QUESTIONS, "text", "--config", "c.toml", status=2).stderr
     assert "--config none.toml" in minos(*RUN, "--config", "none.toml", status=2).stderr
+
+
+def test_max_cost_covers_a_route_that_has_its_own_budget(minos, server, hundred):
+    minos.write("c.toml", "[escalate]\nthreshold = 0.95\nbudget = { max_cost = 9 }")
+    stopped = minos(*RUN, "--config", "c.toml", "--max-cost", 0.05, status=3).stderr
+    assert "$0.0500 spent" in stopped
+    assert len(server.requests) == 50
+    assert "25 already answered" in minos(*RUN, "--config", "c.toml", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(("store", "requests"), [("", 40), (', store = "spend.db"', 20)])
+def test_max_cost_replaces_only_a_budget_with_no_store(minos, server, hundred, store, requests):
+    minos.write("c.toml", f'budget = {{ max_cost = 0.02, period = "month"{store} }}')
+    minos(*RUN, "--config", "c.toml", "--max-cost", 0.04, status=3)
+    assert len(server.requests) == requests

@@ -107,7 +107,8 @@ class Job:
     forms: tuple = (lambda stage: stage,)  # each stage takes one of these
     stages: dict = field(default_factory=dict)
     records: list = field(default_factory=list)
-    bill: float = 0.0  # for the replies that were on their way in time
+    bill: float = 0.0
+    attempts: list = field(default_factory=list)
 
     def __post_init__(self):
         draw = random.Random(self.seed)
@@ -131,7 +132,7 @@ class Job:
             "retries": Retries(draw.choice([1, 2, 3])),
             "breaker": CircuitBreaker(),
             "hedge": Hedge(after=0.25),
-            "budget": Budget(draw.choice([math.inf, 100, 0.3])),
+            "budget": Budget(draw.choice([math.inf, 100, 0.3, 0.3])),
             "limiter": RateLimit(self.limiter),
         }
         self.stages = {
@@ -148,6 +149,7 @@ class Job:
     def run(self):
         pick = random.Random(self.seed).choice
         stages = [each if each is tag else pick(self.forms)(each) for each in self.stages.values()]
+        stages.insert(0, lambda request, inner: inner(request.watched_by(self.attempts.append)))
         pipe = self.world.pipeline(provider=provider("first"), stages=stages, timeout=TIMEOUT)
         states = (f"row {row}" for row in self.rows)
         batch = self.world.batch(states, questions=QUESTIONS, pipeline=pipe, **self.options)

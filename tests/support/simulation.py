@@ -97,11 +97,11 @@ class World(Clock):
     def attempts(self):
         return Counter(state for _, state, _ in self.sent)
 
-    def _step(self, flow, task, reply=None):
+    def _step(self, flow, task, reply=None, error=None):
         if task.done.is_set:
             return
         try:
-            effect = flow.send(reply)
+            effect = flow.send(reply) if error is None else flow.throw(error)
         except StopIteration as done:
             self._end(flow, task, done.value)
             return
@@ -111,9 +111,13 @@ class World(Clock):
         elif isinstance(effect, Sleep):
             self.later(effect.seconds, resume)
         elif isinstance(effect, Invoke):
-            result = effect.function(*effect.args)
-            effect.report(None)
-            self.later(0, partial(resume, result))
+            try:
+                result = effect.function(*effect.args)
+            except Exception as error:
+                self.later(0, partial(resume, error=error))
+            else:
+                effect.report(None)
+                self.later(0, partial(resume, result))
         elif isinstance(effect, Spawn):
             child = self.start(effect.flow, Task(effect.detached))
             if not effect.detached:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from minos_core._providers.replies import decode_or_none
+from minos_core._providers.usage import read_usage
 from minos_core._usage import Usage
 
 # If the letters hold less than this together, the model was saying something else.
@@ -42,22 +43,15 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
-class _Usage(Struct):
-    prompt_tokens: Annotated[int, Meta(ge=0)] | None = None
-    completion_tokens: Annotated[int, Meta(ge=0)] | None = None
-    cost: Annotated[float, Meta(ge=0)] | None = None
-
-
 class Completion(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
     model: str | None = None
     id: str | None = None
-    usage: _Usage | None = None
+    usage: Any = None
 
     @property
     def used(self) -> Usage:
-        usage = self.usage or _Usage()
-        return Usage(usage.prompt_tokens, usage.completion_tokens, usage.cost)
+        return read_usage(self.usage)
 
     @property
     def is_refusal(self) -> bool:

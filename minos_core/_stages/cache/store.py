@@ -9,7 +9,7 @@ from minos_core._effects import Flow, Invoke
 from minos_core._fork import now_and_after_fork
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._log import emit
-from minos_core._outage import Outage, TimedService
+from minos_core._service_pause import ServicePause, TimedService
 
 MAX_PENDING_WRITES = 1024
 # Reads take turns here, so that a burst of calls is not mistaken for a slow store.
@@ -33,7 +33,7 @@ class GuardedStore:
         self._timeout = timeout
         # Apart, because a store that is full or read-only still has entries to give.
         self._reading = TimedService(timeout, pause)
-        self._writing = Outage(pause)
+        self._writing = ServicePause(pause)
         self._turns = ConcurrencyLimit(_READS_AT_ONCE)
         now_and_after_fork(self._reset)
 

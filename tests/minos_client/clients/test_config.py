@@ -4,7 +4,7 @@ import pytest
 
 import minos_httpx
 from minos_client import AsyncClient, Client, SqliteStore
-from minos_core import Budget, Cache, Price, RateLimit, Retries
+from minos_core import Budget, Cache, Price, RateLimit, Retries, ServerError
 from minos_core.testing import FakeProvider
 from tests.support.server import http
 from tests.support.tickets import FAKE_ANSWERS, KEY, TEXT, Ticket
@@ -97,3 +97,47 @@ def test_one_price_for_all(price):
     assert Client.from_config(settings).require(Budget).price == Price(3)
     with pytest.raises(ValueError, match="give only one"):
         Client.from_config(settings, stages=[])
+
+
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({"budget": {"max_cost": 1, "price": {"input": 2, "ouput": 8}}}, "output"),
+        ({"budget": {"max_cost": 1, "price": {"inptu": 2}}}, "input"),
+        ({"budget": {"max_cost": 1, "price": {"big": {"Output": 8}}}}, "output"),
+        ({"budget": {"max_cost": 1, "peroid": "day"}}, "period"),
+        ({"fallback": [{"budget": {"maxcost": 1}}]}, "max_cost"),
+        ({"limiter": {"kind": "token-bucket", "rate": 1, "brust": 2}}, "burst"),
+        ({"bugdet": {}}, "budget"),
+    ],
+)
+def test_a_misspelt_key_is_refused_with_the_nearest_valid_one(settings, key):
+    with pytest.raises(ValueError, match=f"the nearest valid key is `{key}`"):
+        Client.from_config({"api_key": KEY, **settings})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_services_real_settings_run_on_a_fake(server, tmp_path):
+    redis, ledger = server.url.replace("http", "redis"), str(tmp_path / "spend.db")
+    budget = {"max_cost": 0.01, "period": "86400", "store": ledger, "price": {"custom": 2}}
+    settings = {
+        "provider": "openrouter",
+        "api_key_env": "NOT_SET",
+        "base_url": server.url,
+        "retries": {"max_retries": 0},
+        "budget": budget,
+        "cache": {"store": redis, "max_entries": 0},
+        "limiter": {"kind": "token-bucket", "rate": 9999, "redis": redis},
+        "fallback": {"provider": "custom", "base_url": server.url, "budget": budget},
+    }
+    fake = FakeProvider(ServerError(), **FAKE_ANSWERS)
+    with Client.from_config(settings, fake=fake) as client:
+        view = client.with_options(api_key="a tenant's")
+        assert view.evaluate(Ticket, TEXT).response.sources["team"].reason == "fallback"
+        assert client.require(Budget).spent > 0
+        assert [view.evaluate(Ticket, TEXT).response.is_cached for _ in range(2)] == [False, True]
+        assert client.try_evaluate(Ticket, "word " * 200_000).is_urgent
+        assert client.try_evaluate(Ticket, "more").code == "budget_exceeded"
+    assert (server.connections, list(tmp_path.iterdir())) == (0, [])
+    with pytest.raises(ValueError, match="not both"):
+        Client.from_config({}, fake=fake, provider=fake)

@@ -326,3 +326,12 @@ def test_a_spent_budget_always_ends_the_batch(rows):
         World.of(Unlimited()), states, stages=standard_stages(budget=Budget(19.5 * 283 * 0.042e-6))
     )
     assert (batch.raised is not None) == (rows > 20)
+
+
+@pytest.mark.parametrize(("bad", "concurrency"), [(range(3), 1), (range(100, 400), 4)], ids=str)
+def test_rows_that_hang_until_their_deadline_do_not_cost_the_rest(bad, concurrency):
+    world = failing(lambda row, now: row in bad, TIMEOUT)
+    lost = run(world, 1000, concurrency=concurrency, deadline=5, timeout=60).lost
+    # A row that queues behind one that hangs can miss its own deadline.
+    assert set(bad) <= set(lost)
+    assert len(lost) < len(bad) + 10

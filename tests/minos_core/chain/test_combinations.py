@@ -3,7 +3,7 @@
 import pytest
 
 from minos_core import DecisionError
-from tests.support.combinations import Job, answer_to, subclassed, wrapped
+from tests.support.combinations import COST, Job, answer_to, subclassed, wrapped
 
 SEEDS = [*range(120), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(120, 400))]
 
@@ -50,6 +50,18 @@ def check_nothing_is_left(job, batch):
         assert job.shadow._running == set()
 
 
+def check_money(job):
+    """The count is the provider's bill, which passes the cap by one request at most."""
+    if (budget := job.stages.get("budget")) is None:
+        return
+    if all(attempt.reply is not None for attempt in job.attempts if attempt.was_sent):
+        assert budget.spent == pytest.approx(job.bill)
+        assert not budget.is_estimated
+    else:  # a request that got no reply may have been charged, or not
+        assert budget.spent + budget.unpriced * COST >= job.bill - 1e-9
+    assert job.bill <= budget.max_cost + COST * (1 + budget.unpriced) + 1e-9
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_mix_of_stages(seed):
     plain, disguised = Job(seed), Job(seed, forms=(lambda stage: stage, subclassed, wrapped))
@@ -58,4 +70,5 @@ def test_any_mix_of_stages(seed):
         check_outcomes(job, batch)
         check_nothing_is_lost(job, batch)
         check_nothing_is_left(job, batch)
+        check_money(job)
     assert summary(batches[1]) == summary(batches[0])

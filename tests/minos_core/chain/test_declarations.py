@@ -251,3 +251,30 @@ def test_no_stage_reads_what_is_private_to_a_request_or_another_stage():
         and ast.unparse(node.value).rpartition(".")[2].lstrip("_") in others
     ]
     assert found == []
+
+
+def test_a_provider_that_a_spare_always_overtakes_is_passed_over_in_a_batch():
+    world = World(lambda state, now, url: Verdict(200, 0.1 if "spare" in url else 99))
+    stages = standard_stages(routing=[Fallback(SPARE)])
+    assert run(world, 500, concurrency=4, deadline=4, stages=stages).lost == []
+    assert len(world.sent) < 550
+
+
+def test_a_second_pass_does_not_ask_a_spare_that_has_rejected_the_row():
+    asked = []
+
+    def answer(state, now, url):
+        if "spare" not in url:
+            return Verdict(502 if now > 0.15 else 200, 0.1)
+        asked.append(state)
+        return Verdict(422 if state == "150" else 200, 0.1)
+
+    batch = run(World(answer), 200, stages=standard_stages(routing=[Fallback(SPARE)]))
+    assert batch.lost == [150]
+    assert asked.count("150") == 1
+
+
+def test_without_retries_a_row_gets_one_attempt_at_each_provider():
+    world = World(lambda state, now, url: Verdict(502, 0.1))
+    run(world, 30, stages=[Fallback(Pipeline(SPARE, retries=None))])
+    assert max(world.attempts.values()) == 2

@@ -26,6 +26,7 @@ from minos_core import (
     standard_stages,
 )
 from minos_core.testing import FakeClock, FakeProvider
+from minos_data import plan
 from tests.support.chat import chat, complaint, completion, options_of, prompt_of
 from tests.support.driving import call, pipeline
 from tests.support.programs import QUESTIONS, Program, free_port, need, public_data, python
@@ -278,6 +279,10 @@ def test_a_real_llama_cpp(tmp_path):
                 for letter in "AB"
             )
             assert answer.probability == pytest.approx(yes / (yes + no))
+            planned = plan(
+                client, QuestionSet({"q": noul("Is this urgent?")}), [{"t": TEXT}], column="t"
+            )
+            assert planned.tokens == pytest.approx(raw[0]["usage"]["prompt_tokens"], rel=1 / 3)
             assert "too large" in client.try_evaluate(PICK, "word " * 3000).message
         written = Client(Chat(base_url=url, mode="verbalized")).try_evaluate(PICK, TEXT)
         assert written.usage.output_tokens > 8

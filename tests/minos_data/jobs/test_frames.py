@@ -79,6 +79,27 @@ def test_a_cluster_loses_a_worker_and_holds_one_rate(server, redis, tmp_path):
     assert busiest_second(server.requests) <= 65
 
 
+@pytest.mark.slow
+def test_two_dask_workers_hold_one_cap(server, redis, tmp_path):
+    server.default = echo
+    settings = {
+        "api_key": KEY,
+        "base_url": server.url,
+        "budget": {"max_cost": 0.5, "store": redis.url},
+    }
+    rows = dd.from_pandas(pd.DataFrame({"text": [f"row {n}" for n in range(900)]}), npartitions=6)
+    meta = evaluate_frame(rows._meta, Ticket, settings, column="text")
+    answers = rows.map_partitions(evaluate_frame, Ticket, settings, column="text", meta=meta)
+    options = {"threads_per_worker": 1, "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
+        distributed.Client(cluster) as fleet,
+    ):
+        result = fleet.compute(answers).result(100)
+    assert result["team"].count() == len(server.requests)
+    assert 450 <= len(server.requests) <= 515
+
+
 @pytest.mark.parametrize("make_frame", [pd.DataFrame, pl.DataFrame, pa.table])
 @pytest.mark.parametrize("rows", [0, 2])
 def test_each_kind_of_frame_gets_its_own_kind_back(server, make_frame, rows):
@@ -129,7 +150,8 @@ def test_an_interrupted_frame_pays_for_nothing_twice(server, tmp_path, capsys):
 def test_a_spent_budget_leaves_the_paid_rows(server):
     server.default = echo
     client = Client(server.provider(), stages=standard_stages(budget=Budget(0.01)))
-    answers = evaluate_frame(pd.DataFrame({"text": list("abcdefghijklmnop")}), Ticket, client)
+    with pytest.warns(UserWarning, match=r"6 rows have no answer, because the budget of \$0.01"):
+        answers = evaluate_frame(pd.DataFrame({"text": list("abcdefghijklmnop")}), Ticket, client)
     assert (answers["team"].count(), answers["error"].str.contains("budget").sum()) == (10, 6)
 
 

@@ -16,7 +16,7 @@ _LEAST_FAIR_TIME = 0.02  # a timeout in fewer seconds than this is never held ag
 _SIMILAR_TIME = 1.5
 
 
-class Outage:
+class ServicePause:
     def __init__(self, pause: float) -> None:
         self._pause = pause
         self._retry_at: float | None = None
@@ -67,14 +67,14 @@ class TimedService:
 
     def __init__(self, timeout: float, pause: float) -> None:
         self._timeout = timeout
-        self._outage = Outage(pause)
+        self._service_pause = ServicePause(pause)
 
     def time_for(self, deadline: float | None, now: float) -> float:
         """The seconds that a call may give the service."""
         return self._timeout if deadline is None else min(self._timeout, (deadline - now) / 2)
 
     def is_paused(self, now: float, allowed: float) -> bool:
-        return self._outage.is_paused(now, allowed)
+        return self._service_pause.is_paused(now, allowed)
 
     def call(
         self,
@@ -91,10 +91,10 @@ class TimedService:
         background, if that must not be repeated.
         """
         left = invoke.timeout or 0.0
-        if left <= 0 or not self._outage.may_try(clock.now(), allowed):
+        if left <= 0 or not self._service_pause.may_try(clock.now(), allowed):
             return None
         ended = partial(self._ended, allowed, left, clock, report)
-        if allowed < self._timeout and self._outage.affects(allowed):
+        if allowed < self._timeout and self._service_pause.affects(allowed):
             test = test or invoke
             yield Invoke(test.function, test.args, left, on_done=ended)
             return None
@@ -115,7 +115,7 @@ class TimedService:
         error: BaseException | None,
     ) -> None:
         if error is None:
-            self._outage.succeeded(allowed)
+            self._service_pause.succeeded(allowed)
             return
         too_short = math.inf
         if isinstance(error, TimeoutError):
@@ -124,5 +124,5 @@ class TimedService:
                 return
             if allowed < self._timeout:
                 too_short = min(allowed * _SIMILAR_TIME, math.nextafter(self._timeout, 0))
-        if self._outage.failed(clock.now(), too_short):
+        if self._service_pause.failed(clock.now(), too_short):
             report(error)

@@ -1,0 +1,183 @@
+"""Budgets that share a ledger, in simulated time. Each `Budget` object stands for a process."""
+
+import math
+
+import pytest
+
+from benchmarks.servers import Verdict
+from minos_client import SqliteLedger
+from minos_core import Budget, Invoke, Record, Shadow, Spawn, SystemOne, standard_stages
+from tests.support.driving import drive
+from tests.support.simulation import World
+from tests.support.tickets import BODY, TEXT, Ticket, as_bytes
+
+COST = 0.0005
+
+
+class Ledger(SqliteLedger):
+    """A real one, which counts its claims and can be made to fail."""
+
+    failure, claims = None, 0
+
+    def claim(self, claim):
+        self.claims += 1
+        if self.failure is not None:
+            raise self.failure
+        return super().claim(claim)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "spend.db")
+
+
+@pytest.fixture
+def world():
+    body = as_bytes({**BODY, "usage": {"cost": COST}})
+    return World(lambda *sent: Verdict(200, 0.1), lambda *sent: body)
+
+
+def ask(world, budget, calls=1, **options):
+    """Calls one after another. Gives the last one's outcome."""
+    pipe = world.pipeline(stages=[budget])
+    for _ in range(calls):
+        task = world.start(pipe.evaluate(Ticket, TEXT, **options))
+        while not task.done.is_set:
+            world.run(until=world.time + 0.1)
+    return task.result()
+
+
+def total(world, ledger, **options):
+    """As a new process finds it."""
+    budget = Budget(math.inf, store=ledger, **options)
+    ask(world, budget)
+    drive(world.pipeline(stages=[budget]).close())
+    return budget.spent - COST
+
+
+def test_batches_share_one_cap_and_seldom_ask_the_ledger(world, ledger):
+    budgets = [Budget(0.5, store=ledger) for _ in range(3)]
+    batches = [world.batch(2000, stages=standard_stages(budget=each)) for each in budgets]
+    world.run()
+    assert {batch.raised.code for batch in batches} == {"budget_exceeded"}
+    assert 0.5 * 0.95 <= len(world.sent) * COST <= 0.5 + 3 * COST
+    assert ledger.claims < len(world.sent) / 10
+    assert "'default' of $0.2 is spent" in ask(world, Budget(0.2, store=ledger)).message
+
+
+def test_a_lease_is_at_most_a_fiftieth_of_the_cap_and_stays_if_its_process_dies(world, ledger):
+    ask(world, Budget(2, store=ledger), 30)
+    assert 30 * COST < total(world, ledger) <= 30 * COST + 0.04
+
+
+@pytest.mark.parametrize("how", ["idle", "closed"])
+def test_what_is_unused_is_given_back(world, ledger, how):
+    ask(world, budget := Budget(2, store=ledger), 30)
+    world.run() if how == "idle" else drive(world.pipeline(stages=[budget]).close())
+    assert total(world, ledger) == pytest.approx(30 * COST)
+    assert not budget.is_estimated
+
+
+def test_a_refused_process_gets_what_another_gives_back(world, ledger):
+    hoarder, late = (Budget(cap, store=ledger) for cap in (10, 0.01))
+    ask(world, hoarder)
+    assert ask(world, late).code == "budget_exceeded"
+    assert ask(world, late).code == "budget_exceeded"
+    assert ledger.claims == 2
+    world.run()
+    assert ask(world, late).is_urgent
+
+
+@pytest.mark.parametrize("period", ["day", 60])
+def test_each_name_and_period_has_its_own_total(world, ledger, period):
+    ask(world, budget := Budget(2 * COST, period, store=ledger), 2)
+    assert ask(world, budget).code == "budget_exceeded"
+    assert ask(world, Budget(COST, period, store=ledger, name="other")).is_urgent
+    world.run(until=world.time + 86_400)
+    assert ask(world, budget).is_urgent
+    assert budget.spent == COST
+
+
+def test_calls_are_refused_once_the_lease_is_spent_and_resume_with_the_ledger(
+    world, ledger, events
+):
+    ask(world, budget := Budget(2, store=ledger), 10)
+    ledger.failure = ConnectionError()
+    error = ask(world, budget, 40)
+    assert error.code == "ledger_unreachable"
+    assert str(ledger) in error.message
+    assert len(world.sent) <= 10 + 21
+    assert len(events(1109)) == 1
+    budget.close()
+    world.run(until=world.time + 1)
+    budget.close()
+    ledger.failure = None
+    world.run(until=world.time + 1)
+    assert ask(world, budget).is_urgent
+
+
+@pytest.mark.parametrize(("back_at", "answered"), [(20, 300), (999, None)])
+def test_a_batch_waits_for_the_ledger_within_its_patience(world, ledger, back_at, answered):
+    world.later(0.3, lambda: setattr(ledger, "failure", ConnectionError()))
+    world.later(back_at, lambda: setattr(ledger, "failure", None))
+    batch = world.batch(300, stages=standard_stages(budget=Budget(1, store=ledger)))
+    world.run()
+    if answered:
+        assert (len(batch.outcomes), batch.lost) == (answered, [])
+    else:
+        assert batch.raised.code == "ledger_unreachable"
+
+
+def test_a_damaged_ledger_is_never_an_empty_one(world, ledger, tmp_path):
+    (tmp_path / "spend.db").write_text("not a database, whatever it once was")
+    error = ask(world, Budget(2, store=ledger))
+    assert (error.code, world.sent) == ("ledger_damaged", [])
+    assert "spend.db" in error.message
+
+
+def test_a_callers_short_deadline_is_not_held_against_the_ledger(world, ledger):
+    budget = Budget(2, store=ledger)
+    flow = world.pipeline(stages=[budget]).evaluate(Ticket, TEXT, deadline=0.001)
+    next(flow)
+    world.time += 0.001
+    with pytest.raises(StopIteration) as done:
+        flow.throw(TimeoutError())
+    assert "deadline" in done.value.value.message
+    assert ask(world, budget).is_urgent
+
+
+@pytest.mark.parametrize("effect", [Invoke, Spawn])
+def test_a_cancelled_call_leaves_the_budget_usable(world, ledger, effect):
+    budget = Budget(2, store=ledger)
+    flow = world.pipeline(stages=[budget]).evaluate(Ticket, TEXT)
+    step = next(flow)
+    if effect is Spawn:
+        step = flow.send(step.function(*step.args))
+    assert isinstance(step, effect)
+    flow.close()
+    assert ask(world, budget).is_urgent
+    world.run()
+    assert total(world, ledger) == pytest.approx(COST)
+
+
+def test_closing_hands_an_async_ledgers_claim_to_the_driver(world, ledger):
+    ask(world, budget := Budget(2, store=ledger))
+
+    async def claim(claim):
+        return 0, 0
+
+    ledger.claim = claim
+    closing = budget.close()
+    assert closing.__name__ == "claim"
+    closing.close()
+
+
+def test_shadows_share_their_daily_count(world, ledger):
+    asked, sink = [], type("Void", (), {"write": lambda *a: None})()
+    world.answer = lambda state, now, url: asked.append(url) or Verdict(200, 0.1)
+    for _ in range(3):
+        shadow = Shadow(SystemOne(base_url="http://shadow"), max_per_day=7, store=ledger)
+        world.batch(5, 1, stages=[Record(sink, shadow=shadow)])
+        world.run()
+    assert sum("shadow" in url for url in asked) == 7
+    assert shadow.skipped == 5
