@@ -22,6 +22,10 @@ class Call(Struct, frozen=True, kw_only=True):
         breaker: A stage to run around each attempt at this provider, inside its cache and
             retries. A batch leaves it out, because it tracks each provider's health itself.
         ignores_circuit: Whether to send the request even through an open circuit.
+        depth: The most rows that may share a request. An answer from a deeper pack is not reused.
+        min_depth: Nor is an answer from a pack that was less deep than this.
+        packer: What gathers rows into packs, if `depth` is above 1.
+        is_trial: Whether it repeats a row only to test packing, so that it is not recorded.
         is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
     """
 
@@ -33,7 +37,15 @@ class Call(Struct, frozen=True, kw_only=True):
     fallbacks: tuple[Any, ...] = ()
     breaker: Any = None
     ignores_circuit: bool = False
+    depth: int = 1
+    min_depth: int = 1
+    packer: Any = None
+    is_trial: bool = False
     is_background: bool = False
+
+    def reuses(self, depth: int) -> bool:
+        """Whether a saved answer will do, if its `DecisionResponse.depth` is `depth`."""
+        return self.min_depth <= depth <= self.depth
 
 
 # Every plain call shares this one, so it allocates nothing and skips the chain's own steps.

@@ -44,9 +44,9 @@ class Failure(Struct, frozen=True):
 class DecisionError(Exception):
     """A failed call. `message` and `detail` may quote the request, so Minos never logs them.
 
-    `answers` holds the answers that did come, and `usage` what the provider charged in spite of
-    the failure. `should_retry` is the server's own advice, if it gave any. `retry_at` is when, on
-    the client's clock, there would have been a retry if the deadline had allowed one.
+    `answers` holds the answers that did come, `model` who gave them, and `usage` what the provider
+    charged in spite of the failure. `should_retry` is the server's own advice, if it gave any.
+    `retry_at` is when, on the client's clock, there would have been a retry but for the deadline.
 
     A subclass of your own has the kind `Other` unless it names one.
     """
@@ -64,6 +64,7 @@ class DecisionError(Exception):
     usage: Usage = NO_USAGE
     should_retry: bool | None = None
     retry_at: float | None = None
+    model: str | None = None
 
     def __init__(
         self,

@@ -26,6 +26,7 @@ _EVENTS = {
     "RecordsDropped": (1107, WARNING),
     "RecordWriteFailed": (1108, WARNING),
     "LedgerFailed": (1109, WARNING),
+    "PackingChosen": (1110, INFO),
 }
 
 

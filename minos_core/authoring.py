@@ -1,7 +1,8 @@
 """What the author of a provider, a stage, a limiter or a transport needs beyond `minos_core`."""
 
 from minos_core._answers.merging import merge_outcomes
-from minos_core._batch.loop import Batch
+from minos_core._batch.batch import Batch
+from minos_core._batch.depth import PackCheck
 from minos_core._batch.pacer import Pacer
 from minos_core._call import Call
 from minos_core._chain.attempts import Attempt
@@ -33,6 +34,7 @@ __all__ = [
     "Fault",
     "Ledger",
     "Pacer",
+    "PackCheck",
     "ResponseParser",
     "Route",
     "ServiceRequest",

@@ -36,7 +36,7 @@ class Local(Provider):
     must be inferred, and it reads 512 tokens. The first call downloads and loads the model.
     """
 
-    capabilities = Capabilities(max_state_tokens=512)
+    capabilities = Capabilities(max_state_tokens=512, packs=False)
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         with needs_extra("local"):

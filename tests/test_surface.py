@@ -28,7 +28,8 @@ EXPORTS = {
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
         Pacer Decision Sink
-        Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage Claim DryRun Ledger
+        Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage
+        Claim DryRun Ledger PackCheck
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """

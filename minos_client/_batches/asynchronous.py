@@ -6,12 +6,14 @@ from functools import partial
 from typing import Generic, Self, TypeVar
 
 import anyio
+import anyio.lowlevel
 
 from minos_client._waiting.event_loop import call_soon, running_loop, spawn, wait_until
 from minos_core import Signal
 from minos_core.authoring import Batch
 
 T_co = TypeVar("T_co", covariant=True)
+_ROWS_FOR_EACH_TURN = 256
 
 
 class AsyncBatch(Generic[T_co]):
@@ -23,6 +25,7 @@ class AsyncBatch(Generic[T_co]):
 
     def __init__(self, batch: Batch, states: AsyncIterator[object] | None) -> None:
         self._batch = batch
+        self._without_waiting = 0
         self._feeder = None if states is None else _Feeder(states, batch)
 
     def __aiter__(self) -> Self:
@@ -37,12 +40,20 @@ class AsyncBatch(Generic[T_co]):
                 if self._feeder is not None:
                     self._feeder.resume()
                 if not isinstance(step, Signal):
+                    await self._let_others_run()
                     outcome: T_co = step
                     return outcome
+                self._without_waiting = 0
                 await wait_until([step], None)
         except BaseException:
             await self.aclose()
             raise
+
+    async def _let_others_run(self) -> None:
+        """Packed rows that are cached never wait, and could otherwise not be cancelled."""
+        self._without_waiting += 1
+        if self._without_waiting % _ROWS_FOR_EACH_TURN == 0:
+            await anyio.lowlevel.checkpoint()
 
     async def aclose(self) -> None:
         """Stop the batch, and wait until none of its calls is running."""

@@ -96,6 +96,9 @@ class AsyncClient(BaseClient[AsyncDriver]):
         each, until a probe succeeds. `states` is read as it is needed: behind a slow row, up to
         `read_ahead` rows on (10,000, or four times a given concurrency).
 
+        `pack` is the most rows that may share a request, or "auto" to find how many can without
+        changing the answers. `concurrency` then counts requests.
+
         An error that every state would meet is raised. With `stop_on_outage`, so is one with the
         `code` `provider_down`, once the patience has run out and 50 rows in a row have failed.
         Leaving early cancels what is in flight.

@@ -2,7 +2,7 @@
 
 import random as system_random
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypedDict, TypeVar, Unpack
+from typing import Any, ClassVar, Generic, Literal, NoReturn, Self, TypedDict, TypeVar, Unpack
 
 from minos_client._drivers.base import Driver
 from minos_client._transport.builtin import HttpTransport
@@ -24,7 +24,7 @@ from minos_core import (
     Stage,
     UnsupportedError,
 )
-from minos_core.authoring import Batch, ViewOptions
+from minos_core.authoring import Batch, PackCheck, ViewOptions
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Driver[Any])
@@ -61,6 +61,7 @@ class CallOptions(TypedDict, total=False):
 class BatchOptions(CallOptions, total=False):
     """The keywords of a batch: those of each of its calls, and its own."""
 
+    pack: int | Literal["auto"] | PackCheck | None
     patience: float
     read_ahead: int | None
     stop_on_outage: bool
@@ -206,7 +207,7 @@ class BaseClient(Generic[D]):
             raise TypeError(
                 f"states must be a collection of states, not one {type(states).__name__}"
             )
-        source = None if states is ASYNC_INPUT else iter(states)
+        source = None if states is ASYNC_INPUT else states
         return Batch(self._pipeline, questions, source, self._driver.start, concurrency, **options)
 
     def _begin_closing(self) -> bool:

@@ -20,7 +20,8 @@ Reason: TypeAlias = Literal["first", "fallback", "escalated", "not_escalated"]
 class Source(Struct, frozen=True, gc=False):
     """Who answered a question, and why. `cause` is the kind of failure behind `reason`.
 
-    `method` is how a chat model's probabilities came: `logprobs` or `verbalized`.
+    `method` is how a chat model's probabilities came: `logprobs` or `verbalized`. `depth` is the
+    `pack` of the job, if the answer shared its request with other rows.
     """
 
     provider: str
@@ -28,6 +29,7 @@ class Source(Struct, frozen=True, gc=False):
     reason: Reason = "first"
     cause: str | None = None
     method: str | None = None
+    depth: int = 1
 
     def __repr__(self) -> str:
         return f"Source({', '.join(f'{name}={value!r}' for name, value in _plain(self).items())})"
@@ -118,6 +120,11 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
         return self._origin.is_cached
 
     @property
+    def depth(self) -> int:
+        """The greatest `Source.depth` of its answers: 1 unless one came from a pack."""
+        return depth_of(self._origin)
+
+    @property
     def sources(self) -> Mapping[str, Source]:
         """For each question, which provider answered and why."""
         origin = self._origin
@@ -198,8 +205,17 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
         return f"DecisionResponse({dict(self)!r}, model={self.model!r})"
 
 
+def depth_of(origin: Origin) -> int:
+    depth = 1
+    for source in origin.sources:
+        if source.depth > depth:
+            depth = source.depth
+    return depth
+
+
 def _plain(source: Source) -> dict[str, Any]:
-    return {k: v for k, v in structs.asdict(source).items() if k != "method" or v is not None}
+    usual = {"method": None, "depth": 1}
+    return {k: v for k, v in structs.asdict(source).items() if k not in usual or v != usual[k]}
 
 
 def _cannot_be_read(data: object) -> NoReturn:

@@ -39,11 +39,12 @@ class Backlog:
         """How many rows stand before the next one to start in order."""
         return self._unstarted[0].place - self.rows[0].place if self._unstarted else len(self.rows)
 
-    def add(self, state: object) -> None:
+    def add(self, state: object) -> Row:
         row = Row(self._read, state if type(state) is str else _as_it_is_now(state))
         self._read += 1
         self.rows.append(row)
         self._unstarted.append(row)
+        return row
 
     def next_in_order(self) -> Row | Read | None:
         if self._unstarted:

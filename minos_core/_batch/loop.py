@@ -1,220 +1,284 @@
 """The loop of a batch, with no waiting: what to start, what to hand over, and when to stop."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from minos_core._answers.typed import Questions
+from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._batch.backlog import Backlog, Read
 from minos_core._batch.pacer import Pacer
 from minos_core._batch.row import Row
 from minos_core._batch.spending import Spending
 from minos_core._batch.stopping import LastingOutage, SetupErrors
-from minos_core._content.image import Image
+from minos_core._call import Call
 from minos_core._effects import Flow, Signal
 from minos_core._errors import DecisionError, DisposedError
+from minos_core._packing.packer import Packer
+from minos_core._packing.stepper import Stepper
 from minos_core._pipeline import Pipeline, as_result
 from minos_core._questions.question_set import QuestionSet
-from minos_core._settings import whole
 from minos_core._tasks import Task
 
 _READ_AHEAD = 10_000
-# Finished rows wait for a slow consumer up to this many times the concurrency.
+# Finished rows wait for a slow consumer up to this many times the rows that may be in flight.
 _AHEAD_OF_THE_CONSUMER = 4
 _LEAST_SEARCH = 64  # rows that may be read, whatever `read_ahead` is, while all of them fail
 
 
-class Batch:
-    """Runs `evaluate_many` for a driver. Call `advance` until it gives None.
+class Settings(Struct, frozen=True, kw_only=True):
+    pipeline: Pipeline
+    questions: QuestionSet
+    options: tuple[Any, Any, Any, Any]  # each call's model, images, deadline and context
+    pacer: Pacer
+    start: Callable[[Flow[Any], Task[Any]], None]
+    wake: Callable[[], None]  # says that `advance` may have something to do
+    is_concurrency_given: bool
+    read_ahead: int | None
 
-    Args:
-        pipeline: What each row goes through.
-        questions: What is asked about each row.
-        states: The input. With None, give each state to `add` while the batch `wants_input`, and
-            then call `end_input`.
-        start: Runs a flow beside the caller, as for `Spawn`, and finishes the given task.
 
-    The other arguments are those of `evaluate_many`, and a wrong one raises `ValueError`. One
-    thread at a time may use a batch, but any thread may call `stop`.
-    """
+class Loop:
+    """No row starts until `begin` is called."""
+
+    WAITING: Final = object()
+    YIELDING: Final = (
+        object()
+    )  # there is more to do, once the packs that were begun have had a turn
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        questions: QuestionSet | type[Questions],
-        states: Iterator[object] | None,
-        start: Callable[[Flow[Any], Task[Any]], None],
-        concurrency: int | None = None,
-        *,
-        patience: float = 60.0,
-        read_ahead: int | None = None,
-        stop_on_outage: bool = False,
-        model: str | None = None,
-        images: Iterable[Image] | None = None,
-        deadline: float | None = None,
-        context: Mapping[str, Any] | None = None,
+        self, settings: Settings, states: Iterator[object] | None, stop_on_outage: bool
     ) -> None:
-        QuestionSet.of(questions)
-        self._changed = Signal()
-        self._pacer = pacer = Pacer(pipeline, concurrency, patience, self._wake)
-        search_limit = _READ_AHEAD if read_ahead is None else whole("read_ahead", read_ahead)
-        if read_ahead is None:
-            given = pacer.concurrency * _AHEAD_OF_THE_CONSUMER
-            read_ahead = _READ_AHEAD if concurrency is None else given
-        self._read_ahead = read_ahead
-        self._backlog = Backlog(max(search_limit, _LEAST_SEARCH))
-        pacer._has_other_rows = self._backlog.has_rows_further_on
-        self._setup_errors = SetupErrors(read_ahead)
+        self._settings, self._pacer, self._states = settings, settings.pacer, states
+        self._backlog = Backlog(max(settings.read_ahead or _READ_AHEAD, _LEAST_SEARCH))
         self._outage = LastingOutage() if stop_on_outage else None
-        self._spending = Spending(pipeline)
-        watchers = (self._spending.watch,) if self._spending.budgets else ()
-        self._call = structs.replace(pipeline._call, batch=pacer, watchers=watchers)
-        self._pipeline, self._questions = pipeline, questions
-        self._options = model, tuple(images or ()), deadline, context
-        self._states, self._start = states, start
-        self._running: dict[Row, Task[Any]] = {}
+        self._spending = Spending(settings.pipeline)
+        self._setup_errors = SetupErrors(1)
+        self._call = settings.pipeline._call
+        self._provider = id(settings.pipeline.provider)
+        self._depth = self._read_ahead = self._rows_wanted = self._rows_to_hand_over = 0
+        self._known: Mapping[int, Outcome] = {}
+        self._packer = Packer(self._start_helper, settings.wake)
+        self._stepper = Stepper(self._start_helper, self._end_row, settings.wake)
+        self._running: set[Row] = set()
+        self._tasks: dict[Task[Any], None] = {}  # in the order in which they started
         self._lock = threading.RLock()
         self._failure: BaseException | None = None
-        #: Set once the batch has been stopped, or has failed.
         self.stopped = Signal()
 
-    def advance(self) -> Any:
-        """The next row's outcome, a `Signal` to wait for before asking again, or None at the end.
+    def begin(
+        self, depth: int, known: Mapping[int, Outcome] | None = None, *, is_trial: bool = False
+    ) -> None:
+        """`depth` is the most rows in a request. `known` has some rows' outcomes, by place."""
+        settings, pacer = self._settings, self._pacer
+        in_flight = pacer.concurrency * depth * _AHEAD_OF_THE_CONSUMER
+        usual = in_flight if settings.is_concurrency_given else max(_READ_AHEAD, in_flight)
+        self._depth, self._known = depth, known or {}
+        self._read_ahead = max(settings.read_ahead or usual, depth)
+        self._setup_errors = SetupErrors(self._read_ahead)
+        pacer._has_other_rows = self._backlog.has_rows_further_on
+        self._call = structs.replace(
+            self._call,
+            batch=pacer,
+            watchers=(self._spending.watch,) if self._spending.budgets else (),
+            depth=depth,
+            min_depth=depth if is_trial else 1,
+            packer=self._packer if depth > 1 else None,
+            is_trial=is_trial,
+        )
 
-        Raises, once, what ended the batch: an error that every row would meet, or an exception
-        from the input or a stage.
-        """
+    def first_states(self, count: int) -> list[object] | None:
+        """Before `begin`: up to `count` states, or None until an async input has given them."""
+        self._rows_wanted = count
+        while self._move():
+            pass
+        return None if self.wants_input else [row.state for row in self._backlog.rows]
+
+    def advance(self) -> Any:
+        """The next row's outcome, `WAITING`, `YIELDING`, or None at the end."""
         while True:
-            changed = self._watch()
+            # A pack is begun for each pack's worth of rows that is handed over, and more only
+            # while none is ready. Rows in flight beyond the need only burden the collector.
+            if self._rows_to_hand_over and (row := self._pop_ready()):
+                self._rows_to_hand_over -= 1
+                return row.outcome
             has_moved = self._move()
+            if has_moved and self._is_filling():
+                self._fill_pack()
+                self._rows_to_hand_over = self._depth
+                if not self._is_ready():
+                    return self.YIELDING
             if row := self._pop_ready():
                 return row.outcome
             if self._is_over():
                 return None
             if not has_moved:
-                return changed
+                if self._backlog.is_all_started and not self._stepper.with_a_task:
+                    self._packer.flush()
+                return self.WAITING
+
+    def _fill_pack(self) -> None:
+        packs = self._packer.packs_begun
+        while self._move() and self._is_filling() and self._packer.packs_begun == packs:
+            pass
 
     @property
     def wants_input(self) -> bool:
-        """Whether to `add` another state now. `advance` gives a signal for when that may change."""
         return self._next_move() is Read.MORE
 
     def add(self, state: object) -> None:
-        """Take the next state. One that is a `DecisionError` is its own outcome."""
         self._backlog.add(state)
         while isinstance(row := self._next_move(), Row):
             self._start_row(row)
+        if len(self._backlog.rows) == self._rows_wanted:
+            self._settings.wake()
 
     def end_input(self, failure: BaseException | None = None) -> None:
-        """If the input failed, the rows that it gave are handed over before that is raised."""
         self._backlog.has_input = False
         self._failure = self._failure or failure
-        self._wake()
+        self._settings.wake()
 
     def stop(self) -> Signal | None:
-        """Cancel what is running. Gives a signal to wait for and call again, or None when idle."""
         self.stopped.set()
         with self._lock:
-            tasks = list(self._running.values())
+            tasks = list(self._tasks)
         for task in reversed(tasks):  # or a queued one would take an older one's connection
             task.cancel()
         return next((task.done for task in tasks if not task.done.is_set), None)
 
-    def _wake(self) -> None:
-        self._changed.set()
-
-    def _watch(self) -> Signal:
-        """A signal for the next change. It is taken before looking, so that none is missed."""
-        if self._changed.is_set:
-            self._changed = Signal()
-        return self._changed
-
     def _move(self) -> bool:
         """Start or read one row, if there is room. Gives whether it did."""
         move = self._next_move()
+        if move is None or (move is Read.MORE and self._states is None):
+            return False
         if isinstance(move, Row):
             self._start_row(move)
-        elif move is None or self._states is None:
-            return False
+            return True
+        assert self._states is not None
+        try:
+            state = next(self._states)
+        except Exception as error:
+            self.end_input(None if isinstance(error, StopIteration) else error)
         else:
-            try:
-                state = next(self._states)
-            except Exception as error:
-                self.end_input(None if isinstance(error, StopIteration) else error)
-            else:
-                self.add(state)
+            row = self._backlog.add(state)
+            if self._is_filling() and not self._pacer.needs_other_rows:
+                self._start_row(row)  # which spares deciding again
         return True
+
+    def _is_filling(self) -> bool:
+        return self._provider in self._packer.filling
 
     def _next_move(self) -> Row | Read | None:
         pacer, backlog = self._pacer, self._backlog
-        if not self._has_room():
+        if self.stopped.is_set:
+            return None
+        if not self._depth:
+            return (
+                Read.MORE if backlog.has_input and len(backlog.rows) < self._rows_wanted else None
+            )
+        if not self._may_pay_for_another():
+            return None
+        ahead = backlog.ahead
+        # A pack that has been begun is filled, since it takes one request however full it is.
+        if self._is_filling() and not pacer.needs_other_rows:
+            return backlog.next_in_order() if ahead < self._read_ahead + self._depth else None
+        if not pacer.has_room(self._requests_under_way()):
             return None
         if pacer.needs_other_rows and (move := backlog.further_on()):
             return move
-        ahead = backlog.ahead
-        is_consumer_behind = (
-            ahead >= pacer.concurrency * _AHEAD_OF_THE_CONSUMER and self._is_ready()
-        )
+        most_ahead = self._depth * _AHEAD_OF_THE_CONSUMER
+        is_consumer_behind = self._is_ready() and ahead >= pacer.concurrency * most_ahead
         return None if ahead >= self._read_ahead or is_consumer_behind else backlog.next_in_order()
 
-    def _has_room(self) -> bool:
-        running, spending = len(self._running), self._spending
-        if self.stopped.is_set or not self._pacer.has_room(running):
+    def _requests_under_way(self) -> int:
+        if self._depth == 1:
+            return len(self._running)
+        return self._packer.packs_under_way + len(self._stepper.with_a_task)
+
+    def _may_pay_for_another(self) -> bool:
+        spending, errors = self._spending, self._setup_errors
+        if spending.budgets and not spending.has_room(
+            len(self._running), len(self._pacer._retrying), self._depth
+        ):
             return False
-        if spending.budgets and not spending.has_room(running, len(self._pacer._retrying)):
-            return False
+        if not errors.suspects:
+            return True
         with self._lock:
-            errors = self._setup_errors
-            return not errors.suspects or errors.needs_another_row(list(self._running))
+            return not errors.suspects or errors.needs_another_row(self._running)
 
     def _start_row(self, row: Row) -> None:
-        self._backlog.note_start(row, is_stride=self._pacer._seems_down)
+        pacer, settings = self._pacer, self._settings
+        self._backlog.note_start(row, is_stride=pacer.needs_other_rows and pacer._seems_down)
         state, row.state = row.state, None
-        if isinstance(state, DecisionError):
-            self._end_row(row, state)
+        if isinstance(state, DecisionError) or row.place in self._known:
+            self._end_row(row, self._known.get(row.place, state))
             return
+        with self._lock:
+            self._running.add(row)
+        call = structs.replace(self._call, rows=(row,))
+        if self._depth > 1:
+            self._stepper.run(self._begin_call, (state, call), row)
+            return
+        task = self._new_task()
+        task.done.subscribe(partial(self._on_row_done, row, task))
+        settings.start(self._flow(state, call), task)
+
+    def _begin_call(self, state: object, call: Call) -> Flow[Outcome]:
+        settings = self._settings
+        return settings.pipeline._begin(settings.questions, state, *settings.options, call)
+
+    def _flow(self, state: object, call: Call) -> Flow[Outcome]:
+        return (yield from self._begin_call(state, call))
+
+    def _new_task(self) -> Task[Any]:
         task = Task[Any]()
         with self._lock:
-            self._running[row] = task
-        task.done.subscribe(partial(self._on_done, row, task))
+            self._tasks[task] = None
         if self.stopped.is_set:
             task.cancel()
-        self._start(self._flow(row, state), task)
+        return task
 
-    def _flow(self, row: Row, state: object) -> Flow[Any]:
-        call = structs.replace(self._call, rows=(row,))
-        outcome = yield from self._pipeline._begin(self._questions, state, *self._options, call)
-        return as_result(self._questions, outcome)
+    def _start_helper(self, flow: Flow[Any]) -> Task[Any]:
+        """Start a pack's flow, or one of the stepper's."""
+        task = self._new_task()
+        task.done.subscribe(partial(self._result_of, task))
+        self._settings.start(flow, task)
+        return task
 
-    def _on_done(self, row: Row, task: Task[Any]) -> None:
+    def _result_of(self, task: Task[Any]) -> Any:
+        with self._lock:
+            del self._tasks[task]
         try:
-            outcome = task.result()
+            return task.result()
         except BaseException as error:
             self._end_with(error)
-            outcome = DisposedError()
-        self._end_row(row, outcome)
+            return DisposedError()
 
-    def _end_row(self, row: Row, outcome: object) -> None:
-        if isinstance(outcome, DisposedError):
-            self._end_with(outcome)
+    def _on_row_done(self, row: Row, task: Task[Any]) -> None:
+        self._end_row(row, self._result_of(task))
+
+    def _end_row(self, row: Row, outcome: object, error: BaseException | None = None) -> None:
+        if type(outcome) is not DecisionResponse:
+            error = error or _ending(outcome)
+        if error is not None:
+            self._end_with(error)
         self._pacer._end_row(row)
         if self._spending.budgets:
             self._spending.end_row(row)
         with self._lock:
-            if not isinstance(outcome, DisposedError):
+            if error is None:
                 row.outcome = outcome
                 self._setup_errors.note(row)
                 row.is_done = True
-            self._running.pop(row, None)
-        self._wake()
+            self._running.discard(row)
+        self._settings.wake()
 
     def _end_with(self, error: BaseException) -> None:
         if not self.stopped.is_set:
             self._failure = error
             self.stop()
+            self._settings.wake()
 
     def _is_ready(self) -> bool:
         rows = self._backlog.rows
@@ -243,8 +307,19 @@ class Batch:
     def _is_over(self) -> bool:
         if not self.stopped.is_set and (self._backlog.has_input or self._backlog.rows):
             return False
+        if self._is_ready():
+            return False
         failure, self._failure = self._failure, None
         self._backlog.clear()
         if failure is not None:
             raise failure
         return True
+
+
+def _ending(outcome: object) -> BaseException | None:
+    """The error to end the whole batch with, for a row that did not end as rows do."""
+    try:
+        as_result(None, outcome)
+    except TypeError as error:
+        return error
+    return outcome if isinstance(outcome, DisposedError) else None

@@ -71,7 +71,10 @@ class Pacer:
     @property
     def needs_other_rows(self) -> bool:
         """Whether rows from further on would help to tell an outage from bad rows."""
-        return any(state.has_doubts or state.health.needs_other_rows for state in self._states)
+        for state in self._states:  # noqa: SIM110 (it is asked for each row, and a loop is faster)
+            if state.is_in_doubt:
+                return True
+        return False
 
     @property
     def _seems_down(self) -> bool:
@@ -102,6 +105,11 @@ class Pacer:
         if rows[0].left_provider_early and len(rows) == 1:
             return _paid_for_once(state, request, inner)
         return state.attempt(request, inner)
+
+    def would_retry(self, request: DecisionRequest, inner: Inner) -> bool:
+        """For a pack that has failed: whether its rows may be sent again, in smaller packs."""
+        state = self._state_of(inner.provider)
+        return state.has_retries and not state.is_skipped(request)
 
     def ask_with_fallbacks(
         self, routes: tuple[object, ...], request: DecisionRequest, inner: Inner

@@ -17,6 +17,7 @@ from minos_core._faults import NOT_SENT, fault_of
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._log import unexpected_exception
+from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest
 from minos_core._usage import NO_USAGE
 
@@ -62,6 +63,13 @@ class ProviderState:
     def has_doubts(self) -> bool:
         """Whether a row is waiting for proof of life that no attempt under way could give."""
         return bool(self._doubts) and not self._first_attempts and not self._testing.locked()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether another row would help to show if the provider is up."""
+        if self.health.streak is None and not self._doubts:
+            return False
+        return self.has_doubts or self.health.needs_other_rows
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         """The gate's work in a batch: make the attempt when it may be made, and learn from it."""
@@ -293,4 +301,9 @@ class ProviderState:
                 if interruption or self.health.streak is not streak:
                     return None
         test = request.replace(state=TEST_STATE, images=(), attempt=0).with_call(rows=(Row(),))
+        if (rows := len(request.call.rows)) > 1:  # of a pack, so one row's questions will do
+            first = list(request.questions.items())[: len(request.questions) // rows]
+            test = test.replace(
+                questions=QuestionSet._trusted(dict(first)), state={"item_1": TEST_STATE}
+            )
         return (yield from self._send(test, inner, is_test=True))

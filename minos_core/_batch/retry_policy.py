@@ -85,18 +85,26 @@ class BatchRetryPolicy(RetryPolicy):
             delay = self._after_throttling(error, had_proof)
         else:
             delay = self._after_a_fault(error)
-        if delay is None and had_proof:
-            self.provider.health.note_bad_row()
-        elif delay is None and self._request.call.fallbacks:
-            self.provider.mark_as_left_or_given_up(self._request)
+        if delay is None and len(self._request.call.rows) == 1:
+            if had_proof:
+                self.provider.health.note_bad_row()
+            else:
+                self.provider.mark_as_left_or_given_up(self._request)
         return delay
 
     def _after_a_fault(self, error: DecisionError) -> float | None:
         is_outage = self.provider.health.is_down or self._row.was_sent_in_outage
+        if not is_outage and self._is_better_halved():
+            return None
         delay = self._backoff(error) if is_outage else self._use_a_retry(error)
         if delay is not None and self._retries_used == self._settings.max_retries:
             self._ask_for_proof_of_life()
         return delay
+
+    def _is_better_halved(self) -> bool:
+        """A pack is retried once. After that, halving it finds a bad row sooner."""
+        is_pack = len(self._request.call.rows) > 1
+        return is_pack and (self._retries_used > 0 or self._request.attempt > 0)
 
     def _after_throttling(self, error: DecisionError, had_proof: bool) -> float | None:
         health = self.provider.health

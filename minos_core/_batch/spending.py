@@ -45,9 +45,9 @@ class Spending:
             if row.paid_attempts > 1:
                 self._dearest_row = max(self._dearest_row, row.cost)
 
-    def has_room(self, running: int, retrying: int) -> bool:
+    def has_room(self, running: int, retrying: int, depth: int) -> bool:
         # Until some rows have ended, nothing says what a whole row costs.
-        if self._starts_slowly and running - retrying > self._asked_rows:
+        if self._starts_slowly and running - retrying * depth >= self._asked_rows + depth:
             return False
         needed = (running + 1) * self._dearest_row - self._paid_for_running_rows
         return not running or all(needed <= each.max_cost - each.spent for each in self.budgets)

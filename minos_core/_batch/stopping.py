@@ -2,9 +2,9 @@
 
 import copy
 import sys
+from collections.abc import Iterable
 
 from minos_core._answers.response import DecisionResponse
-from minos_core._answers.typed import Questions
 from minos_core._batch.row import Row
 from minos_core._errors import DecisionError
 from minos_core._faults import MODEL_CODES, PROVIDER_DOWN, fault_of
@@ -19,8 +19,7 @@ _MOST_GIVEN_UP = 50  # rows in a row, for a batch that is to stop in an outage
 
 
 def is_fresh_answer(outcome: object) -> bool:
-    response = outcome.response if isinstance(outcome, Questions) else outcome
-    return isinstance(response, DecisionResponse) and not response.is_cached
+    return isinstance(outcome, DecisionResponse) and not outcome.is_cached
 
 
 class SetupErrors:
@@ -50,7 +49,7 @@ class SetupErrors:
             if self.suspects:
                 self.suspects = {at: error for at, error in self.suspects.items() if at > row.order}
 
-    def needs_another_row(self, running: list[Row]) -> bool:
+    def needs_another_row(self, running: Iterable[Row]) -> bool:
         """Whether the suspects and the `running` rows are too few to settle it."""
         # Until one is answered, the rows before the first suspect count too.
         first = min(self.suspects) if self._last_answered >= 0 else -1

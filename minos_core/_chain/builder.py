@@ -1,6 +1,6 @@
 """Joins a list of stages to a provider. This is the one place that reads their `Traits`.
 
-    call stages → [split] → request stages → [gate] → attempt stages → [report] → provider
+    call stages → [split or pack] → request stages → [gate] → attempt stages → [report]
 
 The steps in brackets are the chain's own, as is one before each stage that falls back. They act on
 what `request.call` says, so a plain call skips all but a provider's split.
@@ -30,6 +30,8 @@ def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -
         joined.append(stage)
     if type(provider).split is not Provider.split:
         joined.append(_Split(provider, runtime))
+    else:
+        joined.append(_PACK)
     joined += [*stages[requests_begin:attempts_begin], _GATE, *stages[attempts_begin:]]
     return Inner(joined, provider, runtime)
 
@@ -86,7 +88,13 @@ def _gate(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     return flow
 
 
-_GATE = ChainStep(_gate)
+def _pack(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    packer = request.call.packer
+    flow: Flow[Outcome] = inner(request) if packer is None else packer.ask(request, inner)
+    return flow
+
+
+_GATE, _PACK = ChainStep(_gate), ChainStep(_pack)
 
 
 def without_observers(stages: Sequence[Stage]) -> tuple[Stage, ...]:

@@ -89,7 +89,7 @@ def _reported(outcome: object) -> tuple[Usage | None, str | None]:
     is_unbilled = outcome.usage == NO_USAGE and (
         outcome.kind not in _MAY_BE_BILLED if outcome.status is None else outcome.status >= 300
     )
-    return (None if is_unbilled else outcome.usage), None
+    return (None if is_unbilled else outcome.usage), outcome.model
 
 
 # Errors with no status after which the provider may well have done the work.

@@ -22,7 +22,8 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     A request past them gives `UnsupportedError`, unsent. A wrong value raises `ValueError`.
 
     `max_tokens` is for a whole request, and `max_state_tokens` for the state with its longest
-    question. Only the provider can count tokens, so these two refuse nothing. A dry run uses them.
+    question. Only the provider can count tokens, so these two refuse nothing. A dry run uses them,
+    and packs are filled up to them. `packs` says whether several rows may share a request.
     """
 
     kinds: Set[str] = TEXT_KINDS
@@ -36,6 +37,7 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     listing: bool = True
     max_tokens: int | None = None
     max_state_tokens: int | None = None
+    packs: bool = True
 
     def __post_init__(self) -> None:
         for name, known in (("kinds", ALL_KINDS), ("image_formats", IMAGE_FORMATS)):
@@ -54,8 +56,8 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
         ):
             if getattr(self, name) is not None or name.startswith("min"):
                 whole(name, getattr(self, name))
-        if not isinstance(self.images, bool) or not isinstance(self.listing, bool):
-            raise ValueError("images and listing must be True or False")
+        if not all(isinstance(flag, bool) for flag in (self.images, self.listing, self.packs)):
+            raise ValueError("images, listing and packs must be True or False")
 
     def check(self, request: DecisionRequest) -> UnsupportedError | None:
         """For a provider: the error to return if `request` is past these limits, else None."""

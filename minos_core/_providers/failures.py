@@ -24,6 +24,8 @@ _TOO_LARGE_CODES = (
     "exceed_context_size_error",
 )
 _TOO_LARGE = "the request is too large"
+# TypeSafe's own error, which other hosts quote inside their messages, escaped or not.
+_QUOTED_TOO_LARGE = r'error_type[\\"\s]+:[\\"\s]+max_tokens_exceeded'
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
 _ADVICE = {"true": True, "false": False}
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
@@ -68,6 +70,8 @@ def read_failure(
         code = MODERATED  # OpenRouter's moderation or a guardrail, about this one state
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
         kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
+    elif status == 400 and re.search(_QUOTED_TOO_LARGE, text):
+        code, message = _TOO_LARGE_CODES[0], f"{_TOO_LARGE} for the model"
     elif status == 413 or code in _TOO_LARGE_CODES or "maximum context length" in message:
         code = code or "request_too_large"
         message = _TOO_LARGE + (f": {message}" if message else " for the model")

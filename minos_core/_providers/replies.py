@@ -134,17 +134,32 @@ def read_each(
             failures.append(_failure(name, parts[name], str(fault)))
     if not failures:
         return assemble(questions, tuple(answers.values()), origin)
+    error = error_for_answers(failures, answers, reply.status, origin.request_id, origin.usage)
+    error.model = origin.model
+    return error
+
+
+def error_for_answers(
+    failures: list[errors.Failure],
+    answers: Mapping[str, Any],
+    status: int | None,
+    request_id: str | None,
+    usage: Usage,
+) -> errors.DecisionError:
+    """For a reply in which the questions of `failures` got no answer."""
     # A failure that a retry cannot cure decides the kind.
     decisive = min(failures, key=lambda f: f.rule in ("deadline_exceeded", "unavailable"))
-    unlisted = len(failures) - _MAX_LISTED
+    listed = [str(failure) for failure in failures[:_MAX_LISTED]]
+    if len(failures) > _MAX_LISTED:
+        listed.append(f"{len(failures) - _MAX_LISTED} more")
     return _KIND_OF_CODE.get(decisive.rule, errors.InvalidResponseError)(
-        "; ".join(map(str, failures[:_MAX_LISTED])) + (f"; {unlisted} more" * (unlisted > 0)),
-        status=reply.status,
+        "; ".join(listed),
+        status=status,
         code=decisive.rule,
-        request_id=origin.request_id,
+        request_id=request_id,
         failures=failures,
         answers=answers,
-        usage=origin.usage,
+        usage=usage,
     )
 
 

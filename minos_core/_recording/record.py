@@ -58,6 +58,8 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self._told_at: dict[str, float] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        if request.call.is_trial:
+            return (yield from inner(request))
         self._clock = clock = inner.clock
         wall, started = clock.wall(), clock.now()
         attempts: list[Attempt] = []

@@ -41,7 +41,7 @@ class Learned(Provider):
     `ValidationError`. Raises `ValueError` if the folder holds no such model.
     """
 
-    capabilities = Capabilities(max_state_tokens=512)
+    capabilities = Capabilities(max_state_tokens=512, packs=False)
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         with needs_extra("learn"):

@@ -49,7 +49,7 @@ class Chat(HttpProvider, fixed="mode"):
         listing_path="/models",
         key_variable="MINOS_API_KEY",
         needs_key=False,
-        capabilities=Capabilities(max_options=255, max_levels=len(prompt.LETTERS)),
+        capabilities=Capabilities(max_options=255, max_levels=len(prompt.LETTERS), packs=False),
     )
     _state_field = "messages"
     needs_guard = False

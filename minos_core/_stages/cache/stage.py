@@ -5,7 +5,8 @@ import math
 import threading
 from collections import OrderedDict
 
-from minos_core._answers.response import Outcome
+from minos_core._answers.response import Outcome, depth_of
+from minos_core._call import Call
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
 from minos_core._effects import Flow, Signal, Wait
@@ -19,9 +20,11 @@ from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.store import GuardedStore, Store
 from minos_core._usage import NO_USAGE
 
-# A cache key, and the limiters and budgets that the call must pass. Calls under different ones are
-# not merged, or one view's limit would delay another's calls.
-_FlightKey = tuple[bytes, tuple[int, ...], tuple[object, ...]]
+# A cache key, the limiters and budgets that the call must pass, and the depths that it takes. Calls
+# that differ in these are not merged, or one view's limit would delay another's calls.
+_FlightKey = tuple[bytes, tuple[int, ...], tuple[object, ...], int, int]
+# A packed answer has a key of its own, so that no call and no earlier release takes it unasked.
+_PACKED = b"packed"
 
 
 class _Flight:
@@ -88,13 +91,12 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
             try:
                 while True:
                     with self._lock:
-                        entry = self._recall(key, inner.clock.now())
+                        entry = self._recall_for(request.call, key, inner.clock.now())
                         if entry is not None:
                             return to_response(entry, request.questions)
-                        flight = self._flights.get(_flight_key(key, request, inner))
+                        flight = self._flights.get(joint := _flight_key(key, request, inner))
                         if flight is None:
-                            mine = _Flight(_flight_key(key, request, inner), request, inner)
-                            self._flights[mine.key] = mine
+                            mine = self._flights[joint] = _Flight(joint, request, inner)
                             break
                         flight.is_followed = True
                     outcome = yield from _follow(flight, request, inner)
@@ -119,13 +121,9 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         self, key: bytes, flight: _Flight, request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
         clock, store = inner.clock, self._store
-        if store is not None:
-            data = yield from store.read(self.prefix + key.hex(), inner, request.deadline)
-            entry = decode_entry(data, request.questions)
-            if entry is not None and (life := entry.expires_at - clock.wall()) > 0:
-                flight.result = entry
-                self._remember(key, entry, clock.now() + min(life, self.local_ttl or self.ttl))
-                return to_response(entry, request.questions)
+        if store is not None and (entry := (yield from self._read(store, key, request, inner))):
+            flight.result = entry
+            return to_response(entry, request.questions)
         outcome = yield from inner(request)
         if isinstance(outcome, DecisionError):
             if not _is_personal(outcome, request):
@@ -137,6 +135,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         flight.result = entry = to_entry(outcome, clock.wall() + self.ttl)
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
         if all(source.cause is None for source in entry.origin.sources):
+            key += _PACKED if depth_of(entry.origin) > 1 else b""
             self._remember(key, entry, clock.now() + (self.local_ttl or self.ttl))
             if store is not None:
                 yield from store.write(
@@ -144,9 +143,33 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                 )
         return outcome
 
+    def _read(
+        self, store: GuardedStore, key: bytes, request: DecisionRequest, inner: Inner
+    ) -> Flow[Entry | None]:
+        call, clock = request.call, inner.clock
+        alone, packed = (
+            [key] if call.min_depth == 1 else [],
+            [key + _PACKED] if call.depth > 1 else [],
+        )
+        for each in alone + packed:
+            data = yield from store.read(self.prefix + each.hex(), inner, request.deadline)
+            entry = decode_entry(data, request.questions)
+            life = 0.0 if entry is None else entry.expires_at - clock.wall()
+            if entry is not None and life > 0 and call.reuses(depth_of(entry.origin)):
+                self._remember(each, entry, clock.now() + min(life, self.local_ttl or self.ttl))
+                return entry
+        return None
+
     def _lands_alone(self, flight: _Flight) -> bool:
         with self._lock:
             return not flight.is_followed and self._flights.pop(flight.key, None) is flight
+
+    def _recall_for(self, call: Call, key: bytes, now: float) -> Entry | None:
+        entry = self._recall(key, now) if call.min_depth == 1 else None
+        if entry is not None or call.depth == 1:
+            return entry
+        entry = self._recall(key + _PACKED, now)
+        return entry if entry is not None and call.reuses(depth_of(entry.origin)) else None
 
     def _recall(self, key: bytes, now: float) -> Entry | None:
         found = self._memory.get(key)
@@ -166,7 +189,8 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
 
 
 def _flight_key(key: bytes, request: DecisionRequest, inner: Inner) -> _FlightKey:
-    return key, inner.admission, request.call.budgets
+    call = request.call
+    return key, inner.admission, call.budgets, call.depth, call.min_depth
 
 
 def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:

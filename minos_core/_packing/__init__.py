@@ -1,0 +1,1 @@
+"""Many rows in one request, while each row stays a call of its own."""

@@ -1,0 +1,200 @@
+"""Gathers rows into packs, at the point in the chain where a call becomes requests."""
+
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from minos_core._answers.response import Outcome
+from minos_core._chain.inner import Inner
+from minos_core._content.plain import encode_state
+from minos_core._effects import Flow, Signal, Wait
+from minos_core._errors import DecisionError, DisposedError
+from minos_core._packing.fit import Fit, can_pack
+from minos_core._packing.pack import Member, ask_pack
+from minos_core._packing.shape import item_name
+from minos_core._questions.question_set import QuestionSet
+from minos_core._request import DecisionRequest, state_json
+from minos_core._tasks import Task
+
+# A pack that is not full goes once no row has joined for this long, or after this many such waits.
+_LINGER, _MOST_LINGERS = 0.1, 10
+_MOST_GROUPS = 256  # a stage may give each row questions of its own
+QUERY = "query"
+
+
+class _Group:
+    def __init__(
+        self, inner: Inner, questions: QuestionSet, query: bytes | None, value: Any
+    ) -> None:
+        self.inner = inner
+        self.questions = questions
+        self.fit = Fit(inner.provider, questions)
+        self.shared = {} if query is None else {QUERY: value}
+        self.shared_json = b"" if query is None else b'"%b":%b,' % (QUERY.encode(), query)
+        self.open: _Pack | None = None
+
+
+class _Pack:
+    def __init__(self, group: _Group) -> None:
+        self.group = group
+        self.members: list[Member] = []
+        self.state_bytes = len(group.shared_json)
+        self.closed = Signal()
+        self.answered = Signal()
+        self.task: Task[None] | None = None
+
+
+class Packer:
+    """Is `request.call.packer`. `start` runs a pack's flow, and gives its task.
+
+    `on_change` is called when a pack has ended.
+
+    For ranking, `ranked` has the questions that each row asks about `item_1`, and the same without
+    that sentence. Such rows have the state `{"query": ..., "item_1": ...}`, and share the query.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[Flow[None]], Task[None]],
+        on_change: Callable[[], None],
+        ranked: tuple[QuestionSet, QuestionSet] | None = None,
+    ) -> None:
+        self._start, self._on_change = start, on_change
+        self._ranked = ranked
+        self._groups: dict[Hashable, _Group | None] = {}
+        self._open: set[_Pack] = set()
+        self._lock = threading.RLock()
+        self.packs_begun = self.packs_under_way = 0
+        #: The id of each provider for which a pack is waiting for more rows.
+        self.filling: set[int] = set()
+
+    def flush(self) -> None:
+        """No more rows are coming, so send the packs as they are."""
+        for pack in list(self._open):
+            self._close(pack)
+
+    def ask(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        if request.images or request.call.depth == 1:
+            return inner(request)
+        depth, item, query = inner.runtime.limits.max_depth, request.state, None
+        json = state_json(request, depth)
+        questions = request.questions
+        if self._ranked is not None and isinstance(json, bytes):
+            if questions is not self._ranked[0] or not _is_query_and_item(item):
+                return inner(request)  # a stage has changed it
+            questions, query = self._ranked[1], _encoded(item[QUERY], depth)
+            item = item[item_name(0)]
+            json = _encoded(item, depth)
+        group = self._group(request, inner, questions, query)
+        if group is None or not isinstance(json, bytes):
+            return inner(request)
+        member = Member(request, item, json)
+        return self._outcome(self._join(group, member), member)
+
+    def _group(
+        self, request: DecisionRequest, inner: Inner, questions: QuestionSet, query: bytes | None
+    ) -> _Group | None:
+        call = request.call
+        key = (
+            inner,
+            questions._pairs,
+            request.model,
+            query,
+            call.budgets,
+            call.fallbacks,
+            call.depth,
+        )
+        try:
+            return self._groups[key]
+        except KeyError:
+            is_text = all(question.kind != "box" for question in questions.values())
+            group = None
+            if is_text and can_pack(inner.provider):
+                value = None if query is None else request.state[QUERY]
+                group = _Group(inner, questions, query, value)
+            if len(self._groups) >= _MOST_GROUPS:
+                self._groups = {}
+            return self._groups.setdefault(key, group)
+
+    def _join(self, group: _Group, member: Member) -> _Pack:
+        size = len(member.json)
+        with self._lock:
+            pack = group.open
+            if pack and not group.fit.holds(len(pack.members) + 1, pack.state_bytes + size):
+                self._close(pack)
+                pack = None
+            is_new = pack is None
+            if pack is None:
+                pack = group.open = _Pack(group)
+                self._open.add(pack)
+                self.filling.add(id(group.inner.provider))
+                self.packs_begun += 1
+            pack.members.append(member)
+            pack.state_bytes += size
+            if len(pack.members) >= member.request.call.depth:
+                self._close(pack)
+        if is_new:
+            pack.task = self._start(self._send(pack))
+            pack.task.done.subscribe(partial(self._end, pack))
+        return pack
+
+    def _close(self, pack: _Pack) -> None:
+        with self._lock:
+            if pack in self._open:
+                self._open.remove(pack)
+                self.filling = {id(each.group.inner.provider) for each in self._open}
+                pack.group.open = None
+                self.packs_under_way += 1
+        pack.closed.set()
+
+    def _send(self, pack: _Pack) -> Flow[None]:
+        for _ in range(_MOST_LINGERS):
+            rows = len(pack.members)
+            if (
+                pack.closed.is_set
+                or (yield Wait(pack.closed, _LINGER))
+                or rows == len(pack.members)
+            ):
+                break
+        self._close(pack)
+        if wanted := [member for member in pack.members if member.is_wanted]:
+            yield from ask_pack(pack.group, wanted, pack.answered, wanted[0].request.attempt)
+
+    def _end(self, pack: _Pack) -> None:
+        self._close(pack)
+        with self._lock:
+            self.packs_under_way -= 1
+        for member in pack.members:
+            if member.outcome is None:  # the pack was cancelled
+                member.settle(DisposedError("the batch was stopped"))
+        pack.answered.set()
+        self._on_change()
+
+    def _outcome(self, pack: _Pack, member: Member) -> Flow[Outcome]:
+        try:
+            interruption = yield Wait(pack.answered)
+            if interruption is None and member.outcome is None and member.done is not None:
+                interruption = yield Wait(member.done)
+        finally:
+            if member.outcome is None:
+                self._leave(pack, member)
+        outcome: Outcome = member.outcome or interruption
+        return outcome
+
+    def _leave(self, pack: _Pack, member: Member) -> None:
+        member.is_wanted = False
+        is_unwanted = not any(each.is_wanted and each.outcome is None for each in pack.members)
+        if is_unwanted and pack.closed.is_set and pack.task is not None:
+            pack.task.cancel()
+
+
+def _is_query_and_item(state: object) -> bool:
+    return isinstance(state, dict) and state.keys() == {QUERY, item_name(0)}
+
+
+def _encoded(value: object, max_depth: int) -> bytes:
+    """Part of a state that is known to be JSON. In a list, since it may be a bare number."""
+    encoded = encode_state([value], max_depth)
+    assert not isinstance(encoded, DecisionError)
+    return encoded[1:-1]
