@@ -9,6 +9,7 @@ from importlib.metadata import version
 from benchmarks.measuring import FULL, QUICK
 
 PARTS = (
+    "packing",
     "jobs",
     "hedging",
     "ledger",

@@ -39,17 +39,22 @@ def _run_file(url: str, suffix: str, count: int) -> list[object]:
         source, output = Path(folder, f"in.{suffix}"), Path(folder, f"out.{suffix}")
         texts = [f"{number} {STATE}" for number in range(count)]
         write(polars.DataFrame({"id": range(count), "text": texts}), source)
-        arguments = ["run", "benchmarks.workload:Ticket", source, "-o", output, "--column", "text"]
-        arguments += ["--provider", "custom", "--base-url", url]
-        started = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-c", _COMMAND, *map(os.fspath, arguments)],
-            capture_output=True,
-            encoding="utf-8",
-        )
-        seconds = time.perf_counter() - started
-        if done.returncode != 0:
-            raise SystemExit(done.stderr)
+        files = [source, "-o", output, "--column", "text"]
+        seconds, megabytes = run_command("benchmarks.workload:Ticket", url, *files)
         if (read(output)["team"] == "billing").sum() != count:
             raise SystemExit("minos run did not answer every row")
-    return [suffix, count, count / seconds, int(done.stdout.split()[-1]) / 1000]
+    return [suffix, count, count / seconds, megabytes]
+
+
+def run_command(questions: str | Path, url: str, *more: str | Path) -> tuple[float, float]:
+    """The seconds that `minos run` takes, and its peak memory in megabytes."""
+    arguments = ["run", questions, *more, "--provider", "custom", "--base-url", url]
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _COMMAND, *map(os.fspath, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+    )
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1000

@@ -12,6 +12,7 @@ Options = dict[str, Any]
 _PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "chat", "local", "learned")
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _MAX_CONCURRENCY = 10_000
+_MAX_DEPTH = 1000
 POSITIVE = click.FloatRange(0, min_open=True)
 SHARE = click.FloatRange(0, 1, min_open=True)
 
@@ -42,6 +43,14 @@ def _label_columns(context: object, parameter: object, labels: tuple[str, ...]) 
             raise ValueError(f"--label takes NAME=COLUMN, once for each question, not {label!r}")
         columns[name] = column
     return columns
+
+
+def _depth(context: object, parameter: object, given: str | None) -> int | str | None:
+    if given in (None, "auto"):
+        return given
+    if not given.isdecimal() or not 1 <= int(given) <= _MAX_DEPTH:
+        raise ValueError(f"--pack takes auto, or a number from 1 to {_MAX_DEPTH}, not {given!r}")
+    return int(given)
 
 
 def label_option(*, required: bool) -> Callable[[F], F]:
@@ -119,7 +128,13 @@ job_options = _section(
     click.option(
         "--concurrency",
         type=click.IntRange(1, _MAX_CONCURRENCY),
-        help="Most calls in flight. Default: as many as help, up to 100; 1 for local.",
+        help="Most requests in flight. Default: as many as help, up to 100; 1 for local.",
+    ),
+    click.option(
+        "--pack",
+        metavar="N|auto",
+        callback=_depth,
+        help="Most rows in a request. It can change answers; auto checks that first.",
     ),
     click.option("--rate", type=POSITIVE, help="Most requests a second. Default: the provider's."),
     click.option("--cache", metavar="FILE|URL", help="A SQLite file or a Redis URL."),

@@ -8,6 +8,7 @@ from typing import Self
 
 from rich import progress as bars
 
+from minos_cli._packing import describe_depth
 from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, dollars, notice
 from minos_core import Budget, DecisionError, Outcome
 from minos_core.authoring import fault_of
@@ -25,6 +26,7 @@ class Tally(Progress, logging.Handler):
         super().__init__(logging.WARNING)
         self.budget = budget
         self.blank = 0
+        self.packing: str | None = None
         self.out_of_budget: DecisionError | None = None
         self.rows = self.reused = self.tokens = 0
         self.errors = Counter[str]()
@@ -53,6 +55,9 @@ class Tally(Progress, logging.Handler):
         self._bar.update(self._task, total=rows)
         self._bar.start()
 
+    def depth_chosen(self, depth: int, agreement: float | None) -> None:
+        self.packing = describe_depth(depth, agreement)
+
     def advance(self, outcome: Outcome) -> None:
         self.rows += 1
         if isinstance(outcome, DecisionError):
@@ -75,8 +80,12 @@ class Tally(Progress, logging.Handler):
             if self._bar.disable:
                 notice(f"{self.rows:,}/{self.total:,}  {self.figures()}")
 
+    @property
+    def seconds(self) -> float:
+        return max(time.monotonic() - self._started, 1e-9)
+
     def figures(self) -> str:
-        rate = self.rows / max(time.monotonic() - self._started, 1e-9)
+        rate = self.rows / self.seconds
         cost = f", {self.spending()}" if self.budget.spent or self.budget.unpriced else ""
         return f"{rate:,.1f} rows/s, {self.errors.total():,} failed, {self.tokens:,} tokens{cost}"
 

@@ -88,6 +88,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     else:
         job = make_job_client(Client, options, remembered=10_000)
         client = job.view
+        arguments["pack"] = options["pack"]
         with job.client:
             if options["dry_run"]:
                 show_plan(plan(client, asked, source, labels=labels, **arguments))
@@ -99,6 +100,8 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
                     report = measure(client, asked, source, **arguments)
                 except DecisionError as error:
                     raise tally.explain(error) from None
+            if tally.packing is not None:
+                notice(tally.packing)
             if tally.budget.spent:
                 notice(tally.spending())
     if options["as_json"]:

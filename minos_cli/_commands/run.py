@@ -20,6 +20,7 @@ from minos_cli._options import (
     table_arguments,
     table_options,
 )
+from minos_cli._packing import suggest_packing
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
@@ -73,9 +74,11 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     tally = _RunTally(asked, job.budget, options["local_first"] is not None)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
-        arguments |= {"prefix": options["prefix"], "fresh": options["fresh"]}
+        arguments |= {name: options[name] for name in ("prefix", "fresh", "pack")}
         if options["dry_run"]:
-            show_plan(plan(client, asked, source, output, **arguments))
+            show_plan(found := plan(client, asked, source, output, **arguments))
+            if options["pack"] is None:
+                suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
             return
         arguments |= {name: options[name] for name in ("probabilities", "output_encoding")}
         arguments["concurrency"] = concurrency_for(client, options)
@@ -93,6 +96,10 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     finally:
         asyncio.run(job.client.aclose())
     tally.summarise(output)
+    if options["pack"] is None:
+        rows = tally.rows - tally.reused - tally.errors.total()
+        suggest_packing(client, len(asked), rows, tally.tokens, job.budget.spent, tally.seconds)
+    tally.stop_if_incomplete()
 
 
 def _check_output(output: Path, questions: Path, cache: str | None) -> None:
@@ -134,6 +141,8 @@ class _RunTally(Tally):
         part = "" if self.rows == self.rows_in_file else f"{self.rows:,} of "
         out.print(f"Wrote {part}{counted(self.rows_in_file, 'row')} to {output}", soft_wrap=True)
         out.print(f"{self.reused:,} reused at no cost, {self.figures()}", soft_wrap=True)
+        if self.packing is not None:
+            out.print(self.packing, soft_wrap=True)
         if self._is_local_first:
             out.print(self._savings(), soft_wrap=True)
         for name, counts in self._values.items():
@@ -146,6 +155,8 @@ class _RunTally(Tally):
                 if len(counts) > MOST_BARS:
                     grid.add_row("", "", "", f"and {len(counts) - MOST_BARS} more")
                 out.print(grid)
+
+    def stop_if_incomplete(self) -> None:
         if self.out_of_budget is not None:
             raise self.stop_for(self.out_of_budget, f"; {_GOES_ON}")
         blank = f"{self.blank:,} blank and not sent"

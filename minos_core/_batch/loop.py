@@ -43,9 +43,8 @@ class Loop:
     """No row starts until `begin` is called."""
 
     WAITING: Final = object()
-    YIELDING: Final = (
-        object()
-    )  # there is more to do, once the packs that were begun have had a turn
+    # There is more to do, once the packs that were begun have had a turn.
+    YIELDING: Final = object()
 
     def __init__(
         self, settings: Settings, states: Iterator[object] | None, stop_on_outage: bool
@@ -60,7 +59,8 @@ class Loop:
         self._depth = self._read_ahead = self._rows_wanted = self._rows_to_hand_over = 0
         self._known: Mapping[int, Outcome] = {}
         self._packer = Packer(self._start_helper, settings.wake)
-        self._stepper = Stepper(self._start_helper, self._end_row, settings.wake)
+        clock = settings.pipeline.clock
+        self._stepper = Stepper(clock, self._start_helper, self._end_row, settings.wake)
         self._running: set[Row] = set()
         self._tasks: dict[Task[Any], None] = {}  # in the order in which they started
         self._lock = threading.RLock()

@@ -63,7 +63,7 @@ class Packer:
         self._start, self._on_change = start, on_change
         self._ranked = ranked
         self._groups: dict[Hashable, _Group | None] = {}
-        self._open: set[_Pack] = set()
+        self._open: dict[_Pack, None] = {}  # oldest first
         self._lock = threading.RLock()
         self.packs_begun = self.packs_under_way = 0
         #: The id of each provider for which a pack is waiting for more rows.
@@ -127,7 +127,7 @@ class Packer:
             is_new = pack is None
             if pack is None:
                 pack = group.open = _Pack(group)
-                self._open.add(pack)
+                self._open[pack] = None
                 self.filling.add(id(group.inner.provider))
                 self.packs_begun += 1
             pack.members.append(member)
@@ -142,20 +142,20 @@ class Packer:
     def _close(self, pack: _Pack) -> None:
         with self._lock:
             if pack in self._open:
-                self._open.remove(pack)
+                del self._open[pack]
                 self.filling = {id(each.group.inner.provider) for each in self._open}
                 pack.group.open = None
                 self.packs_under_way += 1
         pack.closed.set()
 
     def _send(self, pack: _Pack) -> Flow[None]:
+        linger, deadline = _LINGER, pack.members[0].request.deadline
+        if deadline is not None:  # waiting for rows may take up to a fifth of the time left
+            left = max(0.0, deadline - pack.group.inner.clock.now())
+            linger = min(linger, left / 5 / _MOST_LINGERS)
         for _ in range(_MOST_LINGERS):
             rows = len(pack.members)
-            if (
-                pack.closed.is_set
-                or (yield Wait(pack.closed, _LINGER))
-                or rows == len(pack.members)
-            ):
+            if pack.closed.is_set or (yield Wait(pack.closed, linger)) or rows == len(pack.members):
                 break
         self._close(pack)
         if wanted := [member for member in pack.members if member.is_wanted]:

@@ -4,12 +4,15 @@ A task or a thread for each row would cost several times what the rest of a pack
 """
 
 import contextvars
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
+from minos_core._clock import Clock
 from minos_core._effects import Effect, Flow, Signal, Spawn, Wait
 from minos_core._errors import DisposedError
 from minos_core._tasks import Task
@@ -18,9 +21,10 @@ Ended = Callable[[Any, Any, BaseException | None], None]  # a token, and a resul
 
 
 class _Stepped:
-    __slots__ = ("context", "flow", "token")
+    __slots__ = ("context", "due", "flow", "token")
 
     flow: Flow[Any]
+    due: float  # when its wait times out
 
     def __init__(self, token: object) -> None:
         self.token = token
@@ -34,10 +38,16 @@ class Stepper:
     """
 
     def __init__(
-        self, start: Callable[[Flow[None]], Task[None]], ended: Ended, on_change: Callable[[], None]
+        self,
+        clock: Clock,
+        start: Callable[[Flow[None]], Task[None]],
+        ended: Ended,
+        on_change: Callable[[], None],
     ) -> None:
         self._start, self._ended, self._on_change = start, ended, on_change
+        self._clock = clock
         self._parked: dict[Signal, list[_Stepped]] = {}
+        self._due: dict[Signal, float] = {}  # the first timeout among those that wait for it
         self._ready: deque[Signal] = deque()
         self._has_work = Signal()
         self._resumer: object = None
@@ -64,18 +74,18 @@ class Stepper:
         except Exception as error:
             self._ended(stepped.token, None, error)
         else:
-            if type(effect) is Wait and effect.timeout is None:
-                self._park(stepped, effect.signal)
+            if type(effect) is Wait:
+                self._park(stepped, effect)
             else:
                 self.with_a_task.add(stepped)
                 task = stepped.context.run(self._start, self._with_a_driver(stepped, effect))
                 task.done.subscribe(partial(self._task_ended, stepped, task))
 
     def _with_a_driver(self, stepped: _Stepped, effect: Effect) -> Flow[Any]:
-        """Gives the signal to park on, or a tuple with the flow's result."""
+        """Gives the wait to park on, or a tuple with the flow's result."""
         flow, step, has_children = stepped.flow, stepped.context.run, False
         try:
-            while has_children or type(effect) is not Wait or effect.timeout is not None:
+            while has_children or type(effect) is not Wait:
                 has_children |= type(effect) is Spawn and not effect.detached
                 try:
                     reply = yield effect
@@ -85,7 +95,7 @@ class Stepper:
                     effect = step(flow.send, reply)
         except StopIteration as done:
             return (done.value,)
-        return effect.signal
+        return effect
 
     def _task_ended(self, stepped: _Stepped, task: Task[Any]) -> None:
         self.with_a_task.discard(stepped)
@@ -94,7 +104,7 @@ class Stepper:
         except BaseException as error:
             self._ended(stepped.token, None, error)
             return
-        if isinstance(result, Signal):
+        if isinstance(result, Wait):
             self._park(stepped, result)
             self._on_change()
         elif isinstance(result, tuple):
@@ -102,19 +112,24 @@ class Stepper:
         else:
             self._drop(stepped)
 
-    def _park(self, stepped: _Stepped, signal: Signal) -> None:
+    def _park(self, stepped: _Stepped, wait: Wait) -> None:
+        signal, ticket, is_sooner = wait.signal, None, False
+        stepped.due = math.inf if wait.timeout is None else self._clock.now() + wait.timeout
         with self._lock:
-            waiting = self._parked.get(signal)
-            if waiting is not None:
+            if wait.timeout is not None and stepped.due < self._due.get(signal, math.inf):
+                self._due[signal], is_sooner = stepped.due, True
+            if waiting := self._parked.get(signal):
                 waiting.append(stepped)
-                return
-            self._parked[signal] = [stepped]
-            ticket = None
+            else:
+                self._parked[signal] = [stepped]
             if self._resumer is None:
                 ticket = self._resumer = object()
-        signal.subscribe(partial(self._wake, signal))
+        if waiting is None:
+            signal.subscribe(partial(self._wake, signal))
         if ticket is not None:
             self._start(self._resume()).done.subscribe(partial(self._resumer_ended, ticket))
+        elif is_sooner:
+            self._has_work.set()
 
     def _wake(self, signal: Signal) -> None:
         """It only takes note, since the signal may be set on any thread, and under any lock."""
@@ -125,23 +140,42 @@ class Stepper:
         while True:
             self._has_work = has_work = Signal()
             while self._ready:
+                signal = self._ready.popleft()
                 with self._lock:
-                    waiting = self._parked.pop(self._ready.popleft(), [])
+                    waiting = self._parked.pop(signal, [])
+                    self._due.pop(signal, None)
                 for stepped in waiting:
                     self._step(stepped, None)
             with self._lock:
                 if not self._parked:
                     self._resumer = None
                     return
-            if (yield Wait(has_work)):
+                signal, due = min(self._due.items(), key=itemgetter(1), default=(has_work, None))
+            timeout = None if due is None else max(0.0, due - self._clock.now())
+            if (yield Wait(has_work, timeout)):
                 return
+            if due is not None and not has_work.is_set:
+                self._time_out(signal, due)
+
+    def _time_out(self, signal: Signal, due: float) -> None:
+        with self._lock:
+            waiting = self._parked.pop(signal)
+            del self._due[signal]
+            if rest := [stepped for stepped in waiting if stepped.due > due]:
+                self._parked[signal] = rest
+                if (next_due := min(stepped.due for stepped in rest)) < math.inf:
+                    self._due[signal] = next_due
+        for stepped in waiting:
+            if stepped.due <= due:
+                self._step(stepped, None)
 
     def _resumer_ended(self, ticket: object) -> None:
         """If it was cancelled, or the client closed, nothing would resume what is parked."""
         with self._lock:
             if self._resumer is not ticket:
                 return
-            self._resumer, parked, self._parked = None, self._parked, {}
+            self._resumer, parked = None, self._parked
+            self._parked, self._due = {}, {}
         for waiting in parked.values():
             for stepped in waiting:
                 self._drop(stepped)

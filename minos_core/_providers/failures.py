@@ -70,7 +70,7 @@ def read_failure(
         code = MODERATED  # OpenRouter's moderation or a guardrail, about this one state
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
         kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
-    elif status == 400 and re.search(_QUOTED_TOO_LARGE, text):
+    elif status == 400 and code not in _TOO_LARGE_CODES and re.search(_QUOTED_TOO_LARGE, text):
         code, message = _TOO_LARGE_CODES[0], f"{_TOO_LARGE} for the model"
     elif status == 413 or code in _TOO_LARGE_CODES or "maximum context length" in message:
         code = code or "request_too_large"

@@ -22,11 +22,9 @@ from minos_data._evaluation.question_report import Example, summarise
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import run_rows
+from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import Column
 from minos_data._tables.table import Layout, TableOptions
-
-_STARTED = "minos.started"
 
 
 def measure(
@@ -41,6 +39,7 @@ def measure(
     sample: int | None = None,
     progress: Progress | None = None,
     stop_on_outage: bool = False,
+    pack: Pack = None,
     **options: Unpack[TableOptions],
 ) -> Report:
     """Ask `questions` about each labelled row of a table, and score the answers.
@@ -51,7 +50,8 @@ def measure(
 
     A fault in the table raises `ValueError` before any request is made. An error that every row
     would meet is raised, but the rows that a spent budget leaves only count as failed.
-    `stop_on_outage` is that of `evaluate_many`.
+    `stop_on_outage` and `pack` are those of `evaluate_many`, except that a cached answer is used
+    only if it came from the same depth.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
@@ -60,16 +60,20 @@ def measure(
     examples, errors, models = list[Example](), Counter[str](), set[str]()
     latencies, costs, hits = list[float](), list[float](), list[bool]()
 
+    started: dict[object, float] = {}  # by row
+
     def timed(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        started = [time.perf_counter()]
-        outcome = yield from inner(request.replace(context={_STARTED: started}))
-        if isinstance(outcome, DecisionResponse) and not outcome.is_cached:
-            latencies.append(time.perf_counter() - started[0])
+        call = request.call
+        started[call.rows[0]] = time.perf_counter()
+        outcome = yield from inner(request.with_call(min_depth=call.depth))
+        seconds = time.perf_counter() - started.pop(call.rows[0])
+        if isinstance(outcome, DecisionResponse) and not outcome.is_cached and not call.is_trial:
+            latencies.append(seconds)
         return outcome
 
     def sent(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         # A row's wait for its turn is the job's, and says nothing of the model.
-        request.context.get(_STARTED, [0.0])[0] = time.perf_counter()
+        started.update({row: time.perf_counter() for row in request.call.rows if row in started})
         return inner(request)
 
     def take(row: LabelledRow, outcome: Outcome) -> None:
@@ -93,10 +97,13 @@ def measure(
     run_rows(
         client.with_options(stages=[timed, *client.stages, sent]),
         asked,
-        rows,
+        rows.__iter__,
         lambda row: rows.selection.state(row.cells),
         take,
+        count=rows.count,
         concurrency=concurrency,
+        pack=pack,
+        progress=told,
         outlives_the_budget=True,
         stop_on_outage=stop_on_outage,
     )

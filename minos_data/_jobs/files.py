@@ -11,7 +11,7 @@ from minos_core import Outcome, Questions, QuestionSet
 from minos_data._jobs.columns import AnswerColumns
 from minos_data._jobs.journal import journal_path
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import run_rows
+from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.reading import open_table
 from minos_data._tables.source import STANDARD, format_of, named_format
@@ -35,6 +35,7 @@ def evaluate_file(
     output_encoding: str = "utf-8",
     progress: Progress | None = None,
     stop_on_outage: bool = False,
+    pack: Pack = None,
     **options: Unpack[TableOptions],
 ) -> None:
     """Copy a table to `output`, adding NAME, NAME_certainty and error, each after `prefix`.
@@ -45,7 +46,8 @@ def evaluate_file(
     async client is run on an event loop of its own, and is the faster.
 
     A fault in the file raises `TableError` before any request. An error that every row would meet
-    is raised, and `output` is then left as it was. `stop_on_outage` is that of `evaluate_many`.
+    is raised, and `output` is then left as it was. `stop_on_outage` and `pack` are those of
+    `evaluate_many`.
     """
     asked, target = QuestionSet.of(questions), Path(output)
     added = AnswerColumns(asked, prefix, probabilities)
@@ -64,9 +66,20 @@ def evaluate_file(
             progress.advance(outcome)
 
         begin(progress, selection, selection.count)
-        rows = (row for _, row in selection.rows())
-        saving: Any = {"journal": journal, "fresh": fresh, "stop_on_outage": stop_on_outage}
-        run_rows(client, asked, rows, selection.state, take, concurrency=concurrency, **saving)
+        run_rows(
+            client,
+            asked,
+            selection.cells,
+            selection.state,
+            take,
+            count=selection.count,
+            concurrency=concurrency,
+            pack=pack,
+            progress=progress,
+            journal=journal,
+            fresh=fresh,
+            stop_on_outage=stop_on_outage,
+        )
 
 
 def open_for(

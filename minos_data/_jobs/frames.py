@@ -15,7 +15,7 @@ from minos_core import Outcome, Questions, QuestionSet
 from minos_core.authoring import needs_extra, now_and_after_fork
 from minos_data._jobs.columns import AnswerColumns
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import run_rows
+from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import Selection
 from minos_data._tables.cells import Columns
 from minos_data._tables.memory import FrameTable
@@ -55,6 +55,7 @@ def evaluate_frame(
     probabilities: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | bool | None = None,
+    pack: Pack = None,
 ) -> Frame:
     """The columns NAME, NAME_certainty and error, as a frame of the same kind, rows and index.
 
@@ -63,7 +64,8 @@ def evaluate_frame(
     travel to a Dask worker. An empty frame asks nothing, and gives what Dask wants as `meta`.
 
     `checkpoint` names a file that keeps each answer as it comes, so that a second call pays only
-    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False.
+    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False. `pack` is
+    that of `evaluate_many`.
 
     An error that every row would meet is raised, but the rows that a spent budget leaves only get
     that in `error`, with a warning. An unknown column raises `ValueError`.
@@ -101,10 +103,13 @@ def evaluate_frame(
             run_rows(
                 client if isinstance(client, Client) else _client_for(client),
                 asked,
-                (row for _, row in selection.rows()),
+                selection.cells,
                 selection.state,
                 take,
+                count=table.row_count,
                 concurrency=concurrency,
+                pack=pack,
+                progress=told,
                 journal=None if checkpoint is None else Path(checkpoint),
                 outlives_the_budget=True,
             )

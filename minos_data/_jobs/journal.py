@@ -8,13 +8,31 @@ import asyncio
 import math
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
 
 from minos_client import SqliteStore
-from minos_core import DecisionRequest, DecisionResponse, Flow, Inner, Outcome
+from minos_core import DecisionRequest, DecisionResponse, Flow, Inner, Outcome, QuestionSet
 from minos_core.authoring import cache_key, dump_response, load_response
 from minos_data._tables.table import TableError
+
+# A packed answer has a key of its own, so that no run and no earlier release takes it unasked.
+_PACKED = ":packed"
+
+
+class _SavedDepth(msgspec.Struct, array_like=True):
+    version: Literal[1]
+    depth: Annotated[int, msgspec.Meta(ge=1, le=64)]
+    agreement: float
+
+
+def job_key(client: Any, questions: QuestionSet) -> str:
+    """Names what the safe depth of a pack depends on, besides the rows."""
+    job = msgspec.json.encode([client.metadata, questions.to_wire()])
+    return f"depth:{sha256(job).hexdigest()}"
 
 
 def journal_path(output: Path) -> Path:
@@ -27,6 +45,8 @@ class Journal:
     It blocks its thread for the microseconds that SQLite takes. On an event loop of the job's own,
     answers that arrive in one turn share a commit, made before any row starts in their place.
     """
+
+    needs_guard = False
 
     def __init__(self, path: Path, *, fresh: bool, is_on_a_loop: bool) -> None:
         self._store = SqliteStore(path, exclusive=True)  # keeps a second run from the same output
@@ -67,17 +87,33 @@ class Journal:
         key = cache_key(request, inner)
         if not isinstance(key, bytes):
             return key
-        if known := load_response(self._store.get(key.hex()), request.questions):
-            return known
+        name, call = key.hex(), request.call
+        for each in (name, name + _PACKED) if call.depth > 1 else (name,):
+            known = load_response(self._store.get(each), request.questions)
+            if known and call.reuses(known.depth):
+                return known
         outcome = yield from inner(request)
         if isinstance(outcome, DecisionResponse) and _is_final(outcome):
-            self._store.set(key.hex(), dump_response(outcome), math.inf)
+            name += _PACKED if outcome.depth > 1 else ""
+            self._store.set(name, dump_response(outcome), math.inf)
             if not self._is_on_a_loop:
                 self._store.commit()
             elif not self._has_news:
                 self._has_news = True
                 asyncio.get_running_loop().call_soon(self._commit)
         return outcome
+
+    def chosen_depth(self, job: str) -> tuple[int, float] | None:
+        """What the check of `pack="auto"` found for this job: a depth, and the agreement."""
+        try:
+            saved = msgspec.json.decode(self._store.get(job) or b"", type=_SavedDepth)
+        except msgspec.DecodeError:
+            return None
+        return saved.depth, saved.agreement
+
+    def save_depth(self, job: str, depth: int, agreement: float) -> None:
+        self._store.set(job, msgspec.json.encode(_SavedDepth(1, depth, agreement)), math.inf)
+        self._store.commit()
 
     def _commit(self) -> None:
         try:

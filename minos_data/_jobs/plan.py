@@ -1,6 +1,7 @@
 """What a job would send and cost, with nothing sent."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,16 +15,16 @@ from minos_core import (
     Questions,
     QuestionSet,
 )
-from minos_core.authoring import DryRun
+from minos_core.authoring import DryRun, PackCheck
 from minos_data._jobs.columns import AnswerColumns
 from minos_data._jobs.files import open_for
-from minos_data._jobs.journal import journal_path
-from minos_data._jobs.running import run_rows
+from minos_data._jobs.journal import Journal, job_key, journal_path
+from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableOptions
 
-_STATES_SHOWN = 3
+_USUAL_DEPTH = 64
 
 
 class Plan(Struct, kw_only=True):
@@ -58,6 +59,7 @@ def plan(
     fresh: bool = False,
     limit: int | None = None,
     sample: int | None = None,
+    pack: Pack = None,
     **options: Unpack[TableOptions],
 ) -> Plan:
     """A dry run of `evaluate_file` to `output`, or of `measure` with `labels`.
@@ -85,21 +87,40 @@ def plan(
         found.answered += isinstance(outcome, DecisionResponse)
         found.blank += getattr(outcome, "code", None) == BLANK
 
+    def rows() -> Iterator[dict[str, Any]]:
+        for row in selection.cells():
+            if not hidden or any(row.get(key) not in (None, "") for key in hidden):
+                yield row
+
     journal = None if output is None or fresh else journal_path(Path(output))
-    rows = (
-        row
-        for _, row in selection.rows()
-        if not hidden or any(row.get(k) not in (None, "") for k in hidden)
-    )
+    journal = journal if journal and journal.exists() else None
+    if pack == "auto":
+        pack = _likely_depth(job_key(client, asked), journal, selection.count, found.notes)
     run_rows(
         client.with_options(stages=dry_run.stages),
         asked,
         rows,
         selection.state,
         take,
+        count=selection.count,
         concurrency=1,
-        journal=journal if journal and journal.exists() else None,
+        pack=pack,
+        journal=journal,
     )
     found.to_ask, found.too_long, found.requests = dry_run.rows, dry_run.too_long, dry_run.requests
     found.tokens, found.cost, found.states = dry_run.tokens, dry_run.cost, dry_run.states
     return found
+
+
+def _likely_depth(job: str, journal: Path | None, rows: int, notes: list[str]) -> int:
+    if journal is not None:
+        with Journal(journal, fresh=False, is_on_a_loop=False) as saved:
+            if known := saved.chosen_depth(job):
+                return known[0]
+    if rows < PackCheck.LEAST_ROWS:
+        return 1
+    notes.append(
+        f"The estimate is for packs of {_USUAL_DEPTH}. The check may choose fewer, and itself asks "
+        f"about {PackCheck.SAMPLE_SIZE} rows up to five times."
+    )
+    return _USUAL_DEPTH

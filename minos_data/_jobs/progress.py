@@ -13,6 +13,13 @@ class Progress:
     def start(self, rows: int, of: int) -> None:
         """The input is sound. `rows` will be asked about, `of` all that it has."""
 
+    def depth_chosen(self, depth: int, agreement: float | None) -> None:
+        """What `pack="auto"` chose. A `depth` of 1 is no packing.
+
+        `agreement` is the share of the sample's answers that packing left unchanged, or None if
+        there were too few rows to check.
+        """
+
     def advance(self, outcome: Outcome) -> None:
         """One more row has its answers or its error. Rows come in order."""
 

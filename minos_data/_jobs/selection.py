@@ -67,6 +67,9 @@ class Selection:
             raise
         self.table.check_unchanged()
 
+    def cells(self) -> Iterator[dict[str, Any]]:
+        return (row for _, row in self.rows())
+
     def sent(self, row: dict[str, Any]) -> object:
         if len(self._named) == 1:
             return row.get(self._named[0])

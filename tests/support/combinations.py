@@ -27,6 +27,7 @@ from minos_core import (
     noul,
 )
 from minos_core.authoring import wraps_stage
+from tests.support.packs import row_for, rows_in
 from tests.support.simulation import World
 
 QUESTIONS = QuestionSet({"number": noul("Which row is this?")})
@@ -104,6 +105,7 @@ class Host:
 @dataclass
 class Job:
     seed: int
+    pack: int | None = None
     forms: tuple = (lambda stage: stage,)  # each stage takes one of these
     stages: dict = field(default_factory=dict)
     records: list = field(default_factory=list)
@@ -141,6 +143,7 @@ class Job:
         self.options = {
             "concurrency": draw.choice([None, None, 1, 4]),
             "deadline": draw.choice([None] * 7 + [2.0]),
+            "pack": self.pack,
         }
 
     def write(self, decisions):
@@ -157,13 +160,15 @@ class Job:
         return batch
 
     def _verdict(self, state, now, url):
-        verdict = self.hosts[url.split("/")[2]].handle([row_of(state)], now)
+        verdict = self.hosts[url.split("/")[2]].handle(list(map(row_of, rows_in(state))), now)
         self.bill += COST if verdict.status == 200 and verdict.seconds < math.inf else 0
         return verdict
 
     def _body(self, sent, url):
-        answer = {"type": "noul", "noul": answer_to(row_of(sent["state"]))}
-        answers = dict.fromkeys(sent["questions"], answer)
+        answers = {
+            name: {"type": "noul", "noul": answer_to(row_of(row_for(question, sent["state"])))}
+            for name, question in sent["questions"].items()
+        }
         return json.dumps({"answers": answers, "usage": {"cost": COST}}).encode()
 
 

@@ -27,6 +27,8 @@ from minos_core import (
 class World(Clock):
     """A clock, and a driver that moves it. `answer(state, now, url)` gives a server's verdict."""
 
+    error_body = b"{}"
+
     def __init__(self, answer, body_for=lambda sent, url: REPLY.body):
         self.answer = answer
         self.body_for = body_for  # of a 200
@@ -133,7 +135,7 @@ class World(Clock):
         sent = json.loads(send.body)
         state = sent["state"]
         verdict = self.answer(state, self.time, send.url)
-        body = self.body_for(sent, send.url) if verdict.status == 200 else b"{}"
+        body = self.body_for(sent, send.url) if verdict.status == 200 else self.error_body
         self.sent.append((self.time, state, verdict.status))
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)

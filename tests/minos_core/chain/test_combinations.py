@@ -63,8 +63,10 @@ def check_money(job):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_mix_of_stages(seed):
-    plain, disguised = Job(seed), Job(seed, forms=(lambda stage: stage, subclassed, wrapped))
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_any_mix_of_stages(seed, is_packed):
+    pack = (2, 8, 32)[seed % 3] if is_packed else None
+    plain, disguised = Job(seed, pack), Job(seed, pack, (lambda stage: stage, subclassed, wrapped))
     batches = [job.run() for job in (plain, disguised)]
     for job, batch in zip((plain, disguised), batches, strict=True):
         check_outcomes(job, batch)

@@ -1,0 +1,46 @@
+"""What the command says about packing: the depth that was chosen, or what it would save."""
+
+import math
+from typing import Any
+
+from minos_cli._terminal import dollars, notice
+
+_MANY_ROWS, _MOST_TOKENS_OF_A_SHORT_ROW = 1000, 1200
+_DEPTH = 32
+# TypeSafe's published limits, and the tokens that a request and a packed question add.
+_REQUESTS_A_SECOND, _TOKENS_A_SECOND = 20, 250_000
+_TOKENS_PER_REQUEST, _TOKENS_PER_PACKED_QUESTION = 250, 18
+
+
+def describe_depth(depth: int, agreement: float | None) -> str:
+    if agreement is None:
+        return "Not packed: there are too few rows to ask for the check to pay."
+    if depth == 1:
+        return f"Not packed: even in packs of 8, only {agreement:.1%} of the sample's answers held."
+    return f"Packed up to {depth} rows a request: {agreement:.1%} of the sample's answers held."
+
+
+def suggest_packing(
+    client: Any, questions: int, rows: int, tokens: int, cost: float | None, seconds: float | None
+) -> None:
+    """For `rows` that take a request each. With no `seconds`, the published limits are assumed."""
+    packs = getattr(getattr(client.provider, "capabilities", None), "packs", False)
+    if not packs or rows < _MANY_ROWS or not 0 < tokens / rows <= _MOST_TOKENS_OF_A_SHORT_ROW:
+        return
+    own = max(tokens / rows - _TOKENS_PER_REQUEST, 0) + _TOKENS_PER_PACKED_QUESTION * questions
+    packed_tokens = min(tokens, rows * (own + _TOKENS_PER_REQUEST / _DEPTH))
+    seconds = rows / _REQUESTS_A_SECOND if seconds is None else seconds
+    packed_seconds = max(seconds / _DEPTH, packed_tokens / _TOKENS_A_SECOND)
+    savings = []
+    if packed_seconds < seconds:
+        savings.append(f"{_duration(seconds - packed_seconds)} of {_duration(seconds)}")
+    if cost and packed_tokens < tokens:
+        savings.append(f"{dollars(cost * (1 - packed_tokens / tokens))} of {dollars(cost)}")
+    if savings:
+        notice(f"Several rows in a request (--pack auto) could save about {' and '.join(savings)}.")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 180:
+        return f"{math.ceil(seconds)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:.1f} h"

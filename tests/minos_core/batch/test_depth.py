@@ -1,0 +1,82 @@
+"""The check of `pack="auto"`, in simulated time."""
+
+import logging
+
+import pytest
+
+from minos_core import Budget, Cache, QuestionSet, Record, Retries, noul
+from minos_core.authoring import PackCheck
+from tests.support.packs import PackingWorld, answer_for, number_in
+
+ODD = QuestionSet({"odd": noul("Is it odd?")})
+
+
+def wrong_past(safe, every=5):
+    def answer(question, row, depth):
+        number = number_in(row)
+        return answer_for(question, number + (depth > safe and number % every == 0))
+
+    return PackingWorld(answer=answer)
+
+
+def wrong_rows(batch):
+    return [n for n, row in enumerate(batch.outcomes) if row["odd"].value != bool(n % 2)]
+
+
+@pytest.mark.parametrize(("safe", "chosen"), [(64, 64), (40, 32), (16, 16), (8, 8), (1, 1)])
+def test_it_takes_the_greatest_depth_at_which_the_answers_hold(safe, chosen, caplog):
+    world, check = wrong_past(safe), PackCheck()
+    with caplog.at_level(logging.INFO, "minos"):
+        batch = world.ask(640, ODD, pack=check)
+    assert (check.depth, world.depths[-1], wrong_rows(batch)) == (chosen, chosen, [])
+    assert check.agreement == (1.0 if chosen > 1 else 102 / 128)
+    assert [each.depth for each in caplog.records if each.event_id == 1110] == [chosen]
+    assert sum(row.usage.cost for row in batch.outcomes) == pytest.approx(len(world.sent) * 0.01)
+
+
+def test_sampled_rows_keep_the_answers_that_they_got_alone_and_have_one_record():
+    class Kept(list):
+        write = list.extend
+
+    kept = Kept()
+    batch = wrong_past(1, every=50).ask(500, ODD, pack="auto", stages=[Record(kept), Retries()])
+    assert wrong_rows(batch) == list(range(150, 500, 50))
+    assert [row.depth for row in batch.outcomes] == [1] * 128 + [64] * 372
+    assert sorted(int(record.state) for record in kept) == list(range(500))
+
+
+def test_a_short_input_is_neither_checked_nor_packed():
+    world = wrong_past(64)
+    assert len(world.ask(499, ODD, pack="auto").outcomes) == 499
+    assert world.depths == [1] * 499
+
+
+def test_the_check_reuses_only_answers_from_the_same_depth():
+    world, stages = wrong_past(16), [Cache(), Retries()]
+    world.ask(128, ODD, pack=8, stages=stages)
+    for _ in range(2):
+        world.ask(500, ODD, pack=(check := PackCheck()), stages=stages)
+        assert check.depth == 16
+
+
+def test_a_second_check_on_a_cache_costs_nothing():
+    world, stages = wrong_past(64), [Cache(), Retries()]
+    world.ask(500, ODD, pack="auto", stages=stages)
+    world.sent.clear()
+    rows = world.ask(500, ODD, pack="auto", stages=stages).outcomes
+    assert (world.sent, {row.is_cached for row in rows}) == ([], {True})
+
+
+def test_the_sample_comes_from_all_over_and_misses_no_pattern():
+    places = PackCheck.places(128_000)
+    assert [place // 1000 for place in places] == list(range(128))
+    assert {place % 4 for place in places} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("cap", [0.5, 1.285])
+def test_a_budget_that_runs_out_during_the_check_keeps_what_was_paid_for(cap):
+    world, told = wrong_past(16), []
+    batch = world.ask(600, ODD, pack=PackCheck(on_result=told.append), stages=[Budget(cap)])
+    assert len(batch.outcomes) - len(batch.lost) >= min(128, cap / 0.01)
+    assert (told[0].depth, told[0].agreement) == (1, None)
+    assert len(world.sent) * 0.01 <= cap + 0.01
