@@ -44,7 +44,7 @@ class AsyncBatch(Generic[T_co]):
                     outcome: T_co = step
                     return outcome
                 self._without_waiting = 0
-                await wait_until([step], None)
+                await (anyio.lowlevel.checkpoint() if step.is_set else wait_until([step], None))
         except BaseException:
             await self.aclose()
             raise

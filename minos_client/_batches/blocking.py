@@ -1,6 +1,7 @@
 """A batch on threads. The input is read on the consumer's thread, as a cursor may require."""
 
 import sys
+import time
 from collections.abc import Generator
 from typing import Any
 
@@ -15,10 +16,12 @@ _PATIENCE = 5.0
 def outcomes_of(batch: Batch) -> Generator[Any, None, None]:
     try:
         while (step := batch.advance()) is not None:
-            if isinstance(step, Signal):
-                block_until([step], None)
-            else:
+            if not isinstance(step, Signal):
                 yield step
+            elif step.is_set:
+                time.sleep(0)  # lets the threads of the packs run
+            else:
+                block_until([step], None)
     finally:
         while (ended := batch.stop()) and not sys.is_finalizing():
             block_until([ended], _PATIENCE)

@@ -25,6 +25,8 @@ from minos_core._tasks import Task
 _READ_AHEAD = 10_000
 # Finished rows wait for a slow consumer up to this many times the rows that may be in flight.
 _AHEAD_OF_THE_CONSUMER = 4
+# An event loop needs a few turns to send a pack and read the reply.
+_TURNS_FOR_EACH_PACK = 4
 _LEAST_SEARCH = 64  # rows that may be read, whatever `read_ahead` is, while all of them fail
 
 
@@ -57,6 +59,7 @@ class Loop:
         self._call = settings.pipeline._call
         self._provider = id(settings.pipeline.provider)
         self._depth = self._read_ahead = self._rows_wanted = self._rows_to_hand_over = 0
+        self._turns_to_yield = 0
         self._known: Mapping[int, Outcome] = {}
         self._packer = Packer(self._start_helper, settings.wake)
         clock = settings.pipeline.clock
@@ -103,12 +106,17 @@ class Loop:
             if self._rows_to_hand_over and (row := self._pop_ready()):
                 self._rows_to_hand_over -= 1
                 return row.outcome
+            if self._stepper.ready:
+                self._stepper.resume()
+            if self._turns_to_yield and not self._is_ready():
+                self._turns_to_yield -= 1
+                return self.YIELDING
             has_moved = self._move()
             if has_moved and self._is_filling():
                 self._fill_pack()
-                self._rows_to_hand_over = self._depth
-                if not self._is_ready():
-                    return self.YIELDING
+                self._rows_to_hand_over = self._depth + self._surplus()
+                self._turns_to_yield = _TURNS_FOR_EACH_PACK
+                continue
             if row := self._pop_ready():
                 return row.outcome
             if self._is_over():
@@ -117,6 +125,11 @@ class Loop:
                 if self._backlog.is_all_started and not self._stepper.with_a_task:
                     self._packer.flush()
                 return self.WAITING
+
+    def _surplus(self) -> int:
+        """Answers that pile up show that slightly fewer packs in flight would do."""
+        rows = self._backlog.rows
+        return self._depth // 4 if len(rows) > self._depth and rows[self._depth].is_done else 0
 
     def _fill_pack(self) -> None:
         packs = self._packer.packs_begun

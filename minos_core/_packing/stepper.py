@@ -18,6 +18,8 @@ from minos_core._errors import DisposedError
 from minos_core._tasks import Task
 
 Ended = Callable[[Any, Any, BaseException | None], None]  # a token, and a result or an exception
+_OWNERS_TURN = 0.02  # seconds
+_ROUNDING = 1e-6  # of a timer
 
 
 class _Stepped:
@@ -32,9 +34,10 @@ class _Stepped:
 
 
 class Stepper:
-    """`start` runs a flow as a task. One task resumes all the flows that are parked.
+    """`start` runs a flow as a task. `ended` is told how each flow ends.
 
-    `ended` is told how each flow ends. `on_change` is called when a flow has given up its task.
+    The owner calls `resume` after each `on_change`. Two threads that stepped flows at once would
+    spend their time on each other's locks, so one task does it only when the owner is busy.
     """
 
     def __init__(
@@ -48,8 +51,10 @@ class Stepper:
         self._clock = clock
         self._parked: dict[Signal, list[_Stepped]] = {}
         self._due: dict[Signal, float] = {}  # the first timeout among those that wait for it
-        self._ready: deque[Signal] = deque()
+        self.ready: deque[Signal] = deque()
         self._has_work = Signal()
+        self._idle = Signal()
+        self._resumed = 0
         self._resumer: object = None
         self._lock = threading.RLock()
         #: The flows that have a task just now, because they need a driver.
@@ -127,40 +132,56 @@ class Stepper:
         if waiting is None:
             signal.subscribe(partial(self._wake, signal))
         if ticket is not None:
-            self._start(self._resume()).done.subscribe(partial(self._resumer_ended, ticket))
+            self._start(self._stand_by()).done.subscribe(partial(self._resumer_ended, ticket))
         elif is_sooner:
             self._has_work.set()
 
     def _wake(self, signal: Signal) -> None:
         """It only takes note, since the signal may be set on any thread, and under any lock."""
-        self._ready.append(signal)
+        self.ready.append(signal)
         self._has_work.set()
+        self._on_change()
 
-    def _resume(self) -> Flow[None]:
+    def resume(self) -> None:
+        """Step the flows whose signals have been set."""
+        while self.ready:
+            with self._lock:
+                signal = self.ready.popleft() if self.ready else self._has_work
+                waiting = self._parked.pop(signal, [])
+                self._due.pop(signal, None)
+                self._resumed += 1
+            for stepped in waiting:
+                self._step(stepped, None)
+        if not self._parked:
+            self._idle.set()
+            self._has_work.set()
+
+    def _stand_by(self) -> Flow[None]:
+        """Resumes what the owner leaves, and what times out. Ends when nothing is parked."""
+        seen = self._resumed
         while True:
-            self._has_work = has_work = Signal()
-            while self._ready:
-                signal = self._ready.popleft()
-                with self._lock:
-                    waiting = self._parked.pop(signal, [])
-                    self._due.pop(signal, None)
-                for stepped in waiting:
-                    self._step(stepped, None)
+            self._has_work, self._idle = has_work, idle = Signal(), Signal()
             with self._lock:
                 if not self._parked:
                     self._resumer = None
                     return
-                signal, due = min(self._due.items(), key=itemgetter(1), default=(has_work, None))
-            timeout = None if due is None else max(0.0, due - self._clock.now())
-            if (yield Wait(has_work, timeout)):
-                return
-            if due is not None and not has_work.is_set:
+                signal, due = min(self._due.items(), key=itemgetter(1), default=(idle, math.inf))
+            left = due - self._clock.now()
+            if left <= _ROUNDING:
                 self._time_out(signal, due)
+            elif self.ready or self._resumed != seen:
+                seen = self._resumed
+                if (yield Wait(idle, min(left, _OWNERS_TURN))):
+                    return
+                if self._resumed == seen:
+                    self.resume()
+            elif (yield Wait(has_work, None if left == math.inf else left)):
+                return
 
     def _time_out(self, signal: Signal, due: float) -> None:
         with self._lock:
-            waiting = self._parked.pop(signal)
-            del self._due[signal]
+            waiting = self._parked.pop(signal, [])
+            self._due.pop(signal, None)
             if rest := [stepped for stepped in waiting if stepped.due > due]:
                 self._parked[signal] = rest
                 if (next_due := min(stepped.due for stepped in rest)) < math.inf:

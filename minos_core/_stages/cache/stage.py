@@ -30,14 +30,13 @@ _PACKED = b"packed"
 class _Flight:
     """One call that others wait for. Ending with no result tells one of them to take over."""
 
-    __slots__ = ("inner", "is_followed", "key", "landed", "request", "result")
+    __slots__ = ("inner", "key", "landed", "request", "result")
 
     def __init__(self, key: _FlightKey, request: DecisionRequest, inner: Inner) -> None:
         self.key = key
         self.request = request
         self.inner = inner
-        self.is_followed = False
-        self.landed = Signal()
+        self.landed: Signal | None = None  # once another call follows it
         self.result: Entry | DecisionError | None = None
 
 
@@ -98,8 +97,8 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
                         if flight is None:
                             mine = self._flights[joint] = _Flight(joint, request, inner)
                             break
-                        flight.is_followed = True
-                    outcome = yield from _follow(flight, request, inner)
+                        flight.landed = landed = flight.landed or Signal()
+                    outcome = yield from _follow(flight, landed, request, inner)
                     if outcome is not None:
                         return outcome
                 return (yield from self._lead(key, mine, request, inner))
@@ -115,7 +114,8 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         with self._lock:
             if self._flights.get(flight.key) is flight:
                 del self._flights[flight.key]
-        flight.landed.set()
+        if flight.landed is not None:
+            flight.landed.set()
 
     def _lead(
         self, key: bytes, flight: _Flight, request: DecisionRequest, inner: Inner
@@ -162,7 +162,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
 
     def _lands_alone(self, flight: _Flight) -> bool:
         with self._lock:
-            return not flight.is_followed and self._flights.pop(flight.key, None) is flight
+            return flight.landed is None and self._flights.pop(flight.key, None) is flight
 
     def _recall_for(self, call: Call, key: bytes, now: float) -> Entry | None:
         entry = self._recall(key, now) if call.min_depth == 1 else None
@@ -193,15 +193,17 @@ def _flight_key(key: bytes, request: DecisionRequest, inner: Inner) -> _FlightKe
     return key, inner.admission, call.budgets, call.depth, call.min_depth
 
 
-def _follow(flight: _Flight, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
+def _follow(
+    flight: _Flight, landed: Signal, request: DecisionRequest, inner: Inner
+) -> Flow[Outcome | None]:
     left = None if request.deadline is None else max(0.0, request.deadline - inner.clock.now())
-    interruption = yield Wait(flight.landed, left)
+    interruption = yield Wait(landed, left)
     if isinstance(interruption, DecisionError):
         return interruption
     result = flight.result
     if isinstance(result, Entry):
         return to_response(result, request.questions)
-    if left is not None and not flight.landed.is_set:
+    if left is not None and not landed.is_set:
         return DecisionTimeoutError("the deadline passed while an identical call was in flight")
     is_shared = result is not None and _would_fail_alike(result, flight, request, inner)
     return copy.copy(result) if is_shared else None
