@@ -26,6 +26,8 @@ nav:
       - Install: installing.md
       - Recipes: recipes.md
       - Answer a file or a frame: batches.md
+      - Go faster by packing rows: packing.md
+      - Rank, or choose among thousands: ranking.md
       - Measure and compare: evaluation.md
       - Learn from your labels: learning.md
       - Use a chat model: chat.md

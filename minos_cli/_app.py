@@ -37,6 +37,7 @@ class _App(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         warnings.showwarning = lambda message, *where, **more: notice(f"Warning: {message}")
+        warnings.filterwarnings("ignore", ".*without the Rounds stage")  # it is added if needed
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

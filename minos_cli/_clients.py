@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
-from minos_core import Budget
+from minos_core import Budget, QuestionSet
 from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
@@ -22,8 +22,8 @@ _NEED_A_URL = ("custom", "vllm-sr", "chat")
 _CONNECTING = ("provider", "base_url", "model", "api_key", "api_key_env", "path", "headers", "mode")
 
 
-def make_client(kind: type[C], options: Options) -> C:
-    return _build(kind, _settings(options), options)
+def make_client(kind: type[C], options: Options, questions: QuestionSet | None = None) -> C:
+    return _build(kind, _settings(options), options, questions)
 
 
 @dataclass
@@ -33,7 +33,9 @@ class JobClient(Generic[C]):
     budget: Budget  # the view's, which counts every request of the job
 
 
-def make_job_client(kind: type[C], options: Options, *, remembered: int) -> JobClient[C]:
+def make_job_client(
+    kind: type[C], options: Options, questions: QuestionSet, *, remembered: int
+) -> JobClient[C]:
     """A client for a whole file, which keeps `remembered` answers in memory and counts its cost."""
     settings = _settings(options)
     cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
@@ -44,7 +46,7 @@ def make_job_client(kind: type[C], options: Options, *, remembered: int) -> JobC
         # A tenth of a second's burst makes up for the granularity of timers.
         burst = max(1, math.floor(min(rate, 1e9) / 10))
         settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
-    client = _build(kind, settings, options)
+    client = _build(kind, settings, options, questions)
     if (store := settings["cache"].get("store")) and "://" not in store:
         try:
             with closing(SqliteStore(store)) as opened:
@@ -97,7 +99,7 @@ def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> N
     settings[name] = defaults | given | {k: v for k, v in flags.items() if v is not None}
 
 
-def _build(kind: type[C], settings: Options, options: Options) -> C:
+def _build(kind: type[C], settings: Options, options: Options, questions: QuestionSet | None) -> C:
     has_key = (
         settings.keys() & {"api_key", "api_key_env"}
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
@@ -127,10 +129,27 @@ def _build(kind: type[C], settings: Options, options: Options) -> C:
     if options["local_first"] is not None:
         overrides = {"provider": (first := Learned(options["local_first"]))}
         settings = _behind(first, settings)
+    choices = {n: len(q.options) for n, q in (questions or {}).items() if q.kind == "choice"}
     try:
-        return kind.from_config(settings, **overrides)
+        client = kind.from_config(settings, **overrides)
     except ValueError as error:
         raise ValueError(str(error).removesuffix(", or pass api_key")) from None
+    most = _most_options(client)
+    large = {name: count for name, count in choices.items() if count > most}
+    if not large or settings.get("rounds") is False:
+        return client
+    for name, count in large.items():
+        notice(
+            f"{name} has {count:,} options and the provider takes {most}, so it is asked in "
+            "rounds, with several requests for each text."
+        )
+    return kind.from_config(settings | {"rounds": True}, **overrides)  # the first opened nothing
+
+
+def _most_options(client: Client | AsyncClient) -> float:
+    routes = [route for stage in client.stages for route in getattr(stage, "routes", ())]
+    declared = [getattr(each.provider, "capabilities", None) for each in (client, *routes)]
+    return min(getattr(able, "max_options", None) or math.inf for able in declared)
 
 
 def _behind(first: Learned, settings: Options) -> Options:

@@ -32,6 +32,7 @@ from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
 from minos_core._money.prices import Price
+from minos_core._packing.ranking import Ranked
 from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import Capabilities
@@ -56,6 +57,7 @@ from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
+from minos_core._stages.rounds import Rounds
 from minos_core._stages.standard import standard_stages
 from minos_core._stages.telemetry import Telemetry
 from minos_core._tasks import Task, gather
@@ -113,12 +115,14 @@ __all__ = [
     "QuestionSet",
     "QuestionWarning",
     "Questions",
+    "Ranked",
     "RateLimit",
     "RateLimitedError",
     "Record",
     "RefusedError",
     "ReplyReader",
     "Retries",
+    "Rounds",
     "Runtime",
     "Score",
     "Send",

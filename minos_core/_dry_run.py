@@ -27,6 +27,7 @@ from minos_core._routing.fallback import Fallback
 from minos_core._routing.route import Route
 from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.stage import Cache
+from minos_core._stages.rounds import Rounds
 from minos_core._usage import Usage
 
 _STATES_KEPT = 3
@@ -75,6 +76,8 @@ class DryRun:
             if isinstance(stage, Escalate):
                 manner = {"send_on_rest": stage.send_on_rest, "require_sure": stage.require_sure}
                 copies.append(Escalate(pipeline(stage.routes[0]), stage.threshold, **manner))
+            elif isinstance(stage, Rounds):
+                copies.append(stage)
             elif isinstance(stage, Fallback):
                 spares = map(pipeline, stage.routes)
                 copies.append(Fallback(*spares, should_fall_back=stage.should_fall_back))

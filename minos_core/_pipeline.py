@@ -23,9 +23,13 @@ from minos_core._credentials import is_credential
 from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError
 from minos_core._limiters.queue import Limiter
+from minos_core._packing.fit import MAX_DEPTH, can_pack
+from minos_core._packing.ranking import Ranked, Ranking, rank_questions
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.http import check_model
 from minos_core._providers.system_one import TypeSafe, check_raw_body
+from minos_core._questions.kinds import Noul, Score
+from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import (
     LISTING,
@@ -36,7 +40,7 @@ from minos_core._request import (
     ServiceRequest,
     with_snapshot,
 )
-from minos_core._settings import Frozen, Limits, positive
+from minos_core._settings import Frozen, Limits, positive, whole
 from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.logging import Logging
@@ -47,6 +51,7 @@ from minos_core._stages.telemetry import Telemetry
 
 Q = TypeVar("Q", bound=Questions)
 S = TypeVar("S")
+T = TypeVar("T")
 DEFAULT_LIMITS = Limits()
 
 
@@ -237,6 +242,40 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         if isinstance(loaded, DecisionError):
             return loaded
         return (yield from self._chain(request.replace(images=loaded)))
+
+    def rank(
+        self,
+        query: object,
+        items: Iterable[T],
+        *,
+        question: Question[Noul] | Question[Score[Any]] | None = None,
+        top: int | None = None,
+        pack: int | None = 32,
+        deadline: float | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Flow[list[Ranked[T]] | DecisionError]:
+        """Score each of `items` against `query`, and give them best first. See `Client.rank`."""
+        if isinstance(items, str | bytes | Mapping):
+            raise TypeError(f"items must be a collection of items, not one {type(items).__name__}")
+        depth = 1 if pack is None else whole("pack", pack, most=MAX_DEPTH)
+        top = None if top is None else whole("top", top)
+        ends_at = None if deadline is None else self._absolute(deadline)
+        told = NO_CONTEXT if context is None else Context(context)
+
+        def begin(questions: QuestionSet, state: object, packer: object) -> Flow[Outcome]:
+            call = structs.replace(self._call, depth=depth, packer=packer)
+            request = DecisionRequest(
+                questions, state, self.metadata.model, (), 0, ends_at, told, call
+            )
+            return self._chain(with_snapshot(request, self.limits.max_depth))
+
+        try:
+            questions = rank_questions(question)
+        except DecisionError as error:
+            return error
+        ranking = Ranking[T](begin, questions, depth if can_pack(self.provider) else 1, self.clock)
+        ranked = yield from ranking.run(query, list(items))
+        return ranked if isinstance(ranked, DecisionError) else ranked[:top]
 
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None

@@ -22,7 +22,7 @@ EXPORTS = {
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
         standard_stages Spawn Task gather
-        Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow
+        Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow Ranked Rounds
     """,
     "minos_core.authoring": """
         ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text

@@ -40,7 +40,7 @@ def ask(
             raise ValueError("standard input is not UTF-8 text") from None
     if not (text or "").strip() and not images:
         raise ValueError("no text to ask about; give it as an argument or on standard input")
-    with make_client(Client, options) as client:
+    with make_client(Client, options, asked) as client:
         response = client.evaluate(asked, text or "", images=[Image(path) for path in images])
     if as_json:
         print_json(response.to_dict())

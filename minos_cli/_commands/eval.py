@@ -86,7 +86,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     if options["answered"]:
         report = assess(asked, source, labels, prefix=options["prefix"], **arguments)
     else:
-        job = make_job_client(Client, options, remembered=10_000)
+        job = make_job_client(Client, options, asked, remembered=10_000)
         client = job.view
         arguments["pack"] = options["pack"]
         with job.client:

@@ -68,7 +68,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     _check_output(output, Path(questions), options["cache"])
     # The run's progress already knows every earlier row, so its cache only merges calls in flight.
     is_piped = str(output) == "-"
-    job = make_job_client(AsyncClient, options, remembered=10_000 if is_piped else 0)
+    job = make_job_client(AsyncClient, options, asked, remembered=10_000 if is_piped else 0)
     client = job.view
     goes_on = "" if is_piped else f"; {_GOES_ON}"
     tally = _RunTally(asked, job.budget, options["local_first"] is not None)

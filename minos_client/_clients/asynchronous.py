@@ -6,7 +6,14 @@ from typing import Any, Self, TypeVar, Unpack, overload
 import anyio
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._clients.base import ASYNC_INPUT, BaseClient, BatchOptions, CallOptions, unwrap
+from minos_client._clients.base import (
+    ASYNC_INPUT,
+    BaseClient,
+    BatchOptions,
+    CallOptions,
+    RankOptions,
+    unwrap,
+)
 from minos_client._drivers.asynchronous import AsyncDriver
 from minos_core import (
     DecisionError,
@@ -15,6 +22,7 @@ from minos_core import (
     Model,
     Questions,
     QuestionSet,
+    Ranked,
 )
 
 T = TypeVar("T")
@@ -107,6 +115,20 @@ class AsyncClient(BaseClient[AsyncDriver]):
             batch = self._batch(questions, ASYNC_INPUT, concurrency, options)
             return AsyncBatch(batch, aiter(states))
         return AsyncBatch(self._batch(questions, states, concurrency, options), None)
+
+    async def rank(
+        self, query: object, items: Iterable[T], **options: Unpack[RankOptions]
+    ) -> list[Ranked[T]]:
+        """Score each of `items` against `query`, and give them best first. Ties keep their order.
+
+        The query and the items are text or anything like JSON. `question` is a noul or a score
+        about one item; by default, how well it answers the query. `top` keeps only the best few.
+        Up to `pack` items share a request, and the requests run at once, all within `deadline`.
+
+        If an item cannot be scored, this raises its `DecisionError`, whose message gives the
+        item's index. A wrong argument raises `ValueError`.
+        """
+        return unwrap(await self._driver.run(self._pipeline.rank(query, items, **options)))
 
     async def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

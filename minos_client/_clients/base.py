@@ -17,10 +17,13 @@ from minos_core import (
     Limiter,
     Limits,
     Metadata,
+    Noul,
     Pipeline,
     Provider,
+    Question,
     QuestionSet,
     Retries,
+    Score,
     Stage,
     UnsupportedError,
 )
@@ -54,6 +57,16 @@ class CallOptions(TypedDict, total=False):
 
     model: str | None
     images: Iterable[Image] | None
+    deadline: float | None
+    context: Mapping[str, Any] | None
+
+
+class RankOptions(TypedDict, total=False):
+    """The keywords of `rank`."""
+
+    question: Question[Noul] | Question[Score[Any]] | None
+    top: int | None
+    pack: int | None
     deadline: float | None
     context: Mapping[str, Any] | None
 

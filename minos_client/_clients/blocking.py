@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from minos_client._batches.blocking import outcomes_of
-from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, unwrap
+from minos_client._clients.base import BaseClient, BatchOptions, CallOptions, RankOptions, unwrap
 from minos_client._drivers.blocking import BlockingDriver
 from minos_core import (
     DecisionError,
@@ -13,6 +13,7 @@ from minos_core import (
     Model,
     Questions,
     QuestionSet,
+    Ranked,
 )
 
 T = TypeVar("T")
@@ -101,6 +102,20 @@ class Client(BaseClient[BlockingDriver]):
         Leaving early cancels what is in flight.
         """
         return outcomes_of(self._batch(questions, states, concurrency, options))
+
+    def rank(
+        self, query: object, items: Iterable[T], **options: Unpack[RankOptions]
+    ) -> list[Ranked[T]]:
+        """Score each of `items` against `query`, and give them best first. Ties keep their order.
+
+        The query and the items are text or anything like JSON. `question` is a noul or a score
+        about one item; by default, how well it answers the query. `top` keeps only the best few.
+        Up to `pack` items share a request, and the requests run at once, all within `deadline`.
+
+        If an item cannot be scored, this raises its `DecisionError`, whose message gives the
+        item's index. A wrong argument raises `ValueError`.
+        """
+        return unwrap(self._driver.run(self._pipeline.rank(query, items, **options)))
 
     def run(self, flow: Flow[T]) -> T | DecisionError:
         """Perform any flow's effects on this client's transport, and give what it returns.

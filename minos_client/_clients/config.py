@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import minos_core as core
@@ -21,6 +22,7 @@ _PLUG_INS = "minos.providers"
 _STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record")
 _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
 _NOT_THE_PROVIDERS = (
+    "rounds",
     "provider",
     "api_key_env",
     "fallback",
@@ -85,24 +87,27 @@ class _Builder:
 
     def routing(self, config: schema.Client, client: dict[str, Any]) -> list[core.Stage]:
         stages: list[core.Stage] = []
+        route = partial(self._route, client=client, has_rounds=bool(config.rounds))
         if (section := config.escalate) is not None:
             manner = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
-            stages.append(core.Escalate(self._route(section, client), section.threshold, **manner))
+            stages.append(core.Escalate(route(section), section.threshold, **manner))
         if config.fallback:
             sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
             seconds = config.fallback_cooldown
             cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
-            stages.append(core.Fallback(*(self._route(s, client) for s in sections), **cooldown))
-        return stages
+            stages.append(core.Fallback(*map(route, sections), **cooldown))
+        # Last, and again in each route, so that each provider gets groups of its own size.
+        return [*stages, core.Rounds()] if config.rounds else stages
 
     def _route(
-        self, config: schema.Routed, client: dict[str, Any]
+        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool
     ) -> core.Provider | core.Pipeline:
         options = self.pipeline_options(config, {})
-        if not options:
+        has_rounds = has_rounds if config.rounds is None else config.rounds
+        if not options and not has_rounds:
             return self.provider(config)
         options = {k: client[k] for k in ("timeout", "limits") if k in client} | options
-        stages = _stages(options, [])
+        stages = _stages(options, [core.Rounds()] if has_rounds else [])
         return core.Pipeline(self.provider(config), stages=stages, **options)
 
     def provider(self, config: schema.Routed) -> core.Provider:

@@ -106,6 +106,7 @@ class Routed(Section):
     breaker: Breaker | None = None
     hedge: Hedge | None = None
     budget: Budget | None = None
+    rounds: bool | None = None
 
 
 class Escalate(Routed, kw_only=True):

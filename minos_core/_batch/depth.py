@@ -8,14 +8,13 @@ from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain.traits import routes_of
 from minos_core._effects import Signal
 from minos_core._log import emit
-from minos_core._packing.fit import can_pack
+from minos_core._packing.fit import MAX_DEPTH, can_pack
 from minos_core._pipeline import Pipeline
 from minos_core._settings import whole
 from minos_core._usage import NO_USAGE
 
 _DEPTHS = (64, 32, 16, 8)
 _LEAST_AGREEMENT = 0.95
-_MAX_DEPTH = 1000
 # Asks about states at a depth. It yields signals to wait for, and returns the outcomes.
 AskAll = Callable[[list[object], int], Generator[Signal, None, list[Outcome]]]
 
@@ -69,7 +68,7 @@ def read_pack(pack: Pack, pipeline: Pipeline, states: object) -> int | PackCheck
         return 1
     if isinstance(pack, str) and pack != "auto":
         raise ValueError(f'pack must be "auto" or a number of rows, not {pack!r}')
-    if not isinstance(pack, str | PackCheck) and whole("pack", pack, most=_MAX_DEPTH) == 1:
+    if not isinstance(pack, str | PackCheck) and whole("pack", pack, most=MAX_DEPTH) == 1:
         return 1
     routed = (route.provider for stage in pipeline.stages for route in routes_of(stage))
     if not any(map(can_pack, (pipeline.provider, *routed))):

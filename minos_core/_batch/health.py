@@ -161,12 +161,11 @@ class Health:
             if (streak := self.streak) is not None:
                 streak.is_outage = streak.is_confirmed = True
 
-    def give_up(self, now: float) -> None:
+    def give_up(self, streak: FailureStreak, now: float) -> None:
         with self._lock:
-            if (streak := self.streak) is not None:
-                streak.is_given_up = True
-                streak.put_off_probing(now, now, has_fallback=False)
-                self._limiter.stop_backing_off(and_end_pause=True)
+            streak.is_given_up = True
+            streak.put_off_probing(now, now, has_fallback=False)
+            self._limiter.stop_backing_off(and_end_pause=True)
 
     def _patience_for(self, streak: FailureStreak, *, has_fallback: bool) -> float:
         if streak.fault.blame == "rate_limit":

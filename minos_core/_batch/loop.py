@@ -17,7 +17,7 @@ from minos_core._call import Call
 from minos_core._effects import Flow, Signal
 from minos_core._errors import DecisionError, DisposedError
 from minos_core._packing.packer import Packer
-from minos_core._packing.stepper import Stepper
+from minos_core._packing.stepper import Stepper, most_tasks
 from minos_core._pipeline import Pipeline, as_result
 from minos_core._questions.question_set import QuestionSet
 from minos_core._tasks import Task
@@ -192,7 +192,10 @@ class Loop:
             )
         if not self._may_pay_for_another():
             return None
-        ahead = backlog.ahead
+        ahead, tasks = backlog.ahead, self._stepper.with_a_task
+        is_crowded = tasks and len(tasks) >= most_tasks(self._depth, pacer.concurrency)
+        if is_crowded and not pacer.needs_other_rows:
+            return None
         # A pack that has been begun is filled, since it takes one request however full it is.
         if self._is_filling() and not pacer.needs_other_rows:
             return backlog.next_in_order() if ahead < self._read_ahead + self._depth else None
@@ -207,7 +210,7 @@ class Loop:
     def _requests_under_way(self) -> int:
         if self._depth == 1:
             return len(self._running)
-        return self._packer.packs_under_way + len(self._stepper.with_a_task)
+        return self._packer.packs_under_way
 
     def _may_pay_for_another(self) -> bool:
         spending, errors = self._spending, self._setup_errors

@@ -136,7 +136,7 @@ class Pacer:
         if known is not None:
             return known[1]
         with self._lock:
-            if id(provider) not in self._providers:
+            if id(provider) not in self._providers:  # pragma: no branch (only if threads race)
                 state = ProviderState(
                     BatchLimiter(concurrency=self._start, max_concurrency=self._most),
                     self._patience,

@@ -73,7 +73,7 @@ class ProviderState:
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         """The gate's work in a batch: make the attempt when it may be made, and learn from it."""
-        if self.health.streak is None and request.call.rows[0].doubt is None:
+        if self.health.streak is None and not request.call.rows[0].doubts:
             return self._paced(request, inner)
         return self._attempt_after_failures(request, inner)
 
@@ -101,8 +101,7 @@ class ProviderState:
 
     def _attempt_after_failures(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         row: Row = request.call.rows[0]
-        doubt: Doubt | None = row.doubt
-        row.doubt = None
+        doubt: Doubt | None = row.doubts.pop(id(request.questions), None) if row.doubts else None
         if doubt is not None and doubt.provider is self:
             interruption = yield from self._wait_for_proof_of_life(doubt, request, inner)
             if interruption is not None:
@@ -267,7 +266,7 @@ class ProviderState:
                 fault_of(outcome).blame in ("budget", "client")
             )
             if health.streak is streak and not is_unsent and not self._testing.locked():
-                health.give_up(inner.clock.now())
+                health.give_up(streak, inner.clock.now())
         elif (
             self.has_retries
             and health.needs_other_rows

@@ -127,7 +127,7 @@ class BatchRetryPolicy(RetryPolicy):
 
     def _ask_for_proof_of_life(self, even_with_a_fallback: bool = False) -> None:
         if even_with_a_fallback or not self._request.call.fallbacks:
-            self._row.doubt = self
+            self._row.doubts = {**(self._row.doubts or {}), id(self._request.questions): self}
 
     def _seconds_failing(self) -> float:
         return self._inner.clock.now() - self._first_failed_at

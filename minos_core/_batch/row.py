@@ -12,7 +12,9 @@ class Row:
     cost = 0.0  # of its attempts so far
     paid_attempts = 0
     was_asked = False
-    doubt: Any = None  # the retry policy that must have proof of life before its next attempt
+    # The retry policies that must have proof of life before their next attempt. A row may make
+    # several requests at once, so they are kept by the id of each request's questions.
+    doubts: Any = None
     was_sent_in_outage = False  # of its latest attempt
     left_provider_early = False  # for a fallback, before its provider had been waited for
     is_on_second_pass = False

@@ -23,7 +23,7 @@ from minos_core._request import DecisionRequest
 
 def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -> Inner:
     requests_begin, attempts_begin = _boundaries(stages)
-    joined: list[Stage] = []
+    joined: list[Stage | ChainStep] = []
     for stage in stages[:requests_begin]:
         if (routes := routes_of(stage)) and traits_of(stage).falls_back:
             joined.append(ChainStep(partial(_offer_fallbacks, routes)))

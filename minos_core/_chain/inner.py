@@ -21,9 +21,6 @@ class ChainStep:
     def __init__(self, run: Step) -> None:
         self.run = run
 
-    def __call__(self, request: DecisionRequest, inner: "Inner") -> Flow[Outcome]:
-        return self.run(request, inner)
-
 
 class Inner:
     """The rest of the pipeline, as a stage sees it. Call it with a request to get a flow.
@@ -51,7 +48,7 @@ class Inner:
 
     def __init__(
         self,
-        stages: Sequence["Stage"],
+        stages: Sequence["Stage | ChainStep"],
         provider: Provider,
         runtime: Runtime,
         end: Step | None = None,

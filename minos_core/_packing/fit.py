@@ -10,6 +10,7 @@ from minos_core._questions.question_set import QuestionSet
 
 # A little under the 3.9 that was measured on packs of English. Other text may still be refused.
 _PACKED_BYTES_PER_TOKEN = 3.5
+MAX_DEPTH = 1000
 _SHRINK = 0.8  # of the smallest request that was too large
 
 

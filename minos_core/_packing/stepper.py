@@ -22,6 +22,11 @@ _OWNERS_TURN = 0.02  # seconds
 _ROUNDING = 1e-6  # of a timer
 
 
+def most_tasks(depth: int, requests: int) -> int:
+    """How many flows may need a driver at once. Each may wait in a pack, so some packs' worth."""
+    return max(requests, 4 * depth) if depth > 1 else requests
+
+
 class _Stepped:
     __slots__ = ("context", "due", "flow", "token")
 

@@ -93,6 +93,8 @@ def question_failures(able: Capabilities, questions: QuestionSet) -> list[Failur
             if count < least or (most is not None and count > most):
                 bound = f"at least {least}" if count < least else f"at most {most}"
                 problem = f"{count} {noun}, but the provider takes {bound}"
+                if kind == "choice" and count >= least:
+                    problem += "; the Rounds stage can ask about them in groups"
                 failures.append(Failure("MIN203", name, problem))
     return failures
 

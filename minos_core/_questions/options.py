@@ -55,7 +55,8 @@ def read_options(declared: object, findings: Findings) -> Options:
     if not entries:
         findings.append(("MIN001", "a choice needs at least one option"))
     elif len(entries) > MAX_OPTIONS:
-        findings.append(("MIN005", f"{len(entries)} options; providers take {MAX_OPTIONS}"))
+        problem = f"{len(entries)} options; providers take {MAX_OPTIONS} without the Rounds stage"
+        findings.append(("MIN005", problem))
     keys = _keys(entries, findings)
     if keys is None:
         return NO_OPTIONS

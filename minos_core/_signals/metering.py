@@ -21,7 +21,7 @@ def metered(request: DecisionRequest) -> DecisionRequest:
 
 
 def _book(attempt: Attempt) -> None:
-    if (instruments := current_instruments()) is None:
+    if (instruments := current_instruments()) is None:  # pragma: no cover (reset mid-call)
         return
     request, result = attempt.request, attempt.outcome
     known = call_attributes(attempt.metadata, request.operation, request.model)

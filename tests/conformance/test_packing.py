@@ -1,11 +1,12 @@
 """`pack=` on every client, over real sockets."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
 
-from minos_core import Cache, DecisionError, QuestionSet, noul
+from minos_core import Cache, DecisionError, QuestionSet, Rounds, noul
 from tests.support.clients import DRIVERS
 from tests.support.packs import answer_packs, rows_in
 from tests.support.server import hang, http, wait_for
@@ -88,3 +89,35 @@ def test_leaving_early_cancels_the_packs_in_flight(make, server):
         == 1
     )
     wait_for(lambda: len(ended) == 2 and cache._flights == {})
+
+
+def test_rank(make, server):
+    server.default = answer_packs
+    client = make(server.provider())
+    ranked = client.rank("why?", [f"passage {n}" for n in range(70)], top=3)
+    assert ([each.index for each in ranked], sorted(depths(server))) == ([3, 7, 11], [6, 32, 32])
+    server.default = lambda request: (
+        http({}, 422) if b"bad" in request.body else answer_packs(request)
+    )
+    with pytest.raises(DecisionError, match="the item at index 2 could not"):
+        client.rank("why?", ["0", "1", "bad", "3"])
+
+
+@pytest.mark.stacks(DRIVERS)
+@pytest.mark.parametrize("call", ["rank", "many"])
+def test_closing_the_client_ends_a_packed_call(make, server, call):
+    server.default, client = hang, make(server.provider(), cache=(cache := Cache()))
+    with ThreadPoolExecutor(1) as pool:
+        first = ("why?",) if call == "rank" else (ODD,)
+        running = pool.submit(getattr(client, call), *first, list("012"), pack=8)
+        wait_for(lambda: server.requests)
+        client.close()
+        assert running.exception().kind == "Disposed"
+    wait_for(lambda: cache._flights == {})
+
+
+def test_rounds(make, server):
+    server.default = answer_packs
+    client = make(server.provider(capabilities={"max_options": 2}), stages=[Rounds()])
+    assert client.evaluate(Ticket, "0").team.value is Team.BILLING
+    assert len(server.requests) == 2

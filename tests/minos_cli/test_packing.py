@@ -56,3 +56,19 @@ def test_a_killed_run_does_not_pay_again_for_a_saved_row(minos, server, write, t
     assert again == [f"row {n}" for n in range(24, 80)]
     written = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert [row["odd"] for row in written] == ["false", "true"] * 40
+
+
+def test_rounds_are_added_when_a_question_needs_them(minos, server, write):
+    write(2)
+    options = "".join(f'o{n} = "Option {n}"\n' for n in range(900))
+    minos.write("q.toml", f'[tool]\ntype = "choice"\n[tool.criteria]\n{options}')
+    dry = minos(*RUN, "--dry-run")
+    assert ("in 10 requests" in dry.stdout, "Warning" in dry.stderr) == (True, False)
+    assert "tool has 900 options and the provider takes 255, so it is asked in rounds" in dry.stderr
+    minos(*RUN, "--pack", "8")
+    assert "tool: o0" in minos("ask", "q.toml", "0").stdout
+    assert len(server.requests) == 15
+    minos.write("off.toml", "rounds = false")
+    assert (
+        "the Rounds stage" in minos("ask", "q.toml", "0", "--config", "off.toml", status=1).stderr
+    )

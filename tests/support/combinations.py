@@ -20,10 +20,12 @@ from minos_core import (
     RateLimit,
     Record,
     Retries,
+    Rounds,
     Shadow,
     SystemOne,
     Telemetry,
     TokenBucket,
+    choice,
     noul,
 )
 from minos_core.authoring import wraps_stage
@@ -31,6 +33,7 @@ from tests.support.packs import row_for, rows_in
 from tests.support.simulation import World
 
 QUESTIONS = QuestionSet({"number": noul("Which row is this?")})
+WITH_A_LARGE_CHOICE = QuestionSet({**QUESTIONS, "digit": choice("Its last?", list("0123456789"))})
 COST = 0.01  # of a request
 HANG = 200  # as a status: a reply that never comes
 TIMEOUT = 3.0
@@ -149,15 +152,31 @@ class Job:
     def write(self, decisions):
         self.records += decisions
 
-    def run(self):
+    def run(self, has_rounds=False):
+        if has_rounds:
+            self.stages = {"rounds": Rounds(), **self.stages}
+        states, questions = self._states(), WITH_A_LARGE_CHOICE if has_rounds else QUESTIONS
+        batch = self.world.batch(
+            states, questions=questions, pipeline=self._pipeline(), **self.options
+        )
+        self.world.run(until=100_000)
+        return batch
+
+    def rank(self):
+        options = {name: self.options[name] for name in ("deadline", "pack")}
+        flow = self._pipeline().rank("?", self._states(), question=QUESTIONS["number"], **options)
+        task = self.world.start(flow)
+        self.world.run(until=100_000)
+        return task.result()
+
+    def _states(self):
+        return (f"row {row}" for row in self.rows)
+
+    def _pipeline(self):
         pick = random.Random(self.seed).choice
         stages = [each if each is tag else pick(self.forms)(each) for each in self.stages.values()]
         stages.insert(0, lambda request, inner: inner(request.watched_by(self.attempts.append)))
-        pipe = self.world.pipeline(provider=provider("first"), stages=stages, timeout=TIMEOUT)
-        states = (f"row {row}" for row in self.rows)
-        batch = self.world.batch(states, questions=QUESTIONS, pipeline=pipe, **self.options)
-        self.world.run(until=100_000)
-        return batch
+        return self.world.pipeline(provider=provider("first"), stages=stages, timeout=TIMEOUT)
 
     def _verdict(self, state, now, url):
         verdict = self.hosts[url.split("/")[2]].handle(list(map(row_of, rows_in(state))), now)
@@ -166,10 +185,17 @@ class Job:
 
     def _body(self, sent, url):
         answers = {
-            name: {"type": "noul", "noul": answer_to(row_of(row_for(question, sent["state"])))}
+            name: answer(question, row_of(row_for(question, sent["state"])))
             for name, question in sent["questions"].items()
         }
         return json.dumps({"answers": answers, "usage": {"cost": COST}}).encode()
+
+
+def answer(question, row):
+    if question["type"] == "noul":
+        return {"type": "noul", "noul": answer_to(row)}
+    pick = str(row % 10) if str(row % 10) in question["criteria"] else min(question["criteria"])
+    return {"type": "choice", "choice": pick, "confidence": 1.0}
 
 
 def row_of(state):
@@ -177,7 +203,7 @@ def row_of(state):
 
 
 def provider(name):
-    return SystemOne(base_url=f"http://{name}")
+    return SystemOne(base_url=f"http://{name}", capabilities={"max_options": 5})
 
 
 def tag(request, inner):

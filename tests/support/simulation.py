@@ -28,6 +28,7 @@ class World(Clock):
     """A clock, and a driver that moves it. `answer(state, now, url)` gives a server's verdict."""
 
     error_body = b"{}"
+    interruption = None  # what each wait gives; an error stands for a client that has closed
 
     def __init__(self, answer, body_for=lambda sent, url: REPLY.body):
         self.answer = answer
@@ -111,7 +112,7 @@ class World(Clock):
         if isinstance(effect, Send):
             self._send(effect, resume)
         elif isinstance(effect, Sleep):
-            self.later(effect.seconds, resume)
+            self.later(effect.seconds, lambda: resume(self.interruption))
         elif isinstance(effect, Invoke):
             try:
                 result = effect.function(*effect.args)
@@ -126,7 +127,7 @@ class World(Clock):
                 self.tasks[task].append((effect.flow, child))
             self.later(0, partial(resume, child))
         else:
-            once = cache(resume)
+            once = cache(lambda: resume(self.interruption))
             effect.signal.subscribe(partial(self.later, 0, once))
             if effect.timeout is not None:
                 self.later(effect.timeout, once)

@@ -1,7 +1,10 @@
 """How a batch tells a bad row from an outage, and how it ends, in simulated time."""
 
+import json
 import math
+from functools import partial
 from itertools import count
+from types import MappingProxyType
 
 import pytest
 
@@ -10,15 +13,21 @@ from minos_core import (
     Budget,
     Cache,
     CircuitBreaker,
+    DisposedError,
     Fallback,
     Hedge,
     Record,
     Retries,
+    ServerError,
     Shadow,
     TypeSafe,
     gather,
     standard_stages,
 )
+from minos_core._batch.health import Health
+from minos_core._batch.streak import FailureStreak
+from minos_core._limiters.adaptive.for_batches import BatchLimiter
+from tests.support.packs import reply_to, rows_in
 from tests.support.simulation import World
 
 TIMEOUT = 200  # as a status: a reply that comes too late
@@ -335,3 +344,42 @@ def test_rows_that_hang_until_their_deadline_do_not_cost_the_rest(bad, concurren
     # A row that queues behind one that hangs can miss its own deadline.
     assert set(bad) <= set(lost)
     assert len(lost) < len(bad) + 10
+
+
+@pytest.mark.parametrize("pack", [None, 2])
+@pytest.mark.parametrize("headers", [{}, {"retry-after": "2"}], ids=str)
+@pytest.mark.parametrize("bad", [[0], range(3)], ids=str)
+def test_closing_the_client_at_any_moment_of_a_failure_ends_the_batch(bad, headers, pack):
+    def answer(state, now, url):
+        if any(not row.isdigit() or int(row) in bad for row in rows_in(state)):
+            return Verdict(503, 0.8, headers) if len(bad) > 1 else Verdict(500, 0.01)
+        return Verdict(200, 20)
+
+    for moment in range(1, 40):
+        world = World(answer, lambda sent, url: json.dumps(reply_to(sent)).encode())
+        world.later(moment / 4, partial(setattr, world, "interruption", DisposedError()))
+        batch = run(world, 3, timeout=30, pack=pack)
+        assert batch.ended_at < moment / 4 + 31
+        assert world.tasks == {}
+
+
+def test_a_state_that_cannot_be_copied_is_sent_as_it_is():
+    world = World.of(Unlimited())
+    assert run(world, [MappingProxyType({"text": "a"})]).lost == []
+    assert world.sent[0][1] == {"text": "a"}
+
+
+def test_a_long_outage_remembers_a_bounded_number_of_rows():
+    streak = FailureStreak(1, 0.0, ServerError())
+    for row in range(5000):
+        streak.add_row(row, is_new=True)
+    assert len(streak.failed_rows) == len(streak.new_failed_rows) == 1000
+
+
+def test_a_test_request_that_fails_after_a_later_success_starts_no_outage():
+    health = Health(BatchLimiter(concurrency=1, max_concurrency=1), patience=60)
+    test, later = health.start_attempt(), health.start_attempt()
+    health.succeeded(later)
+    health.failed(test, ServerError(), 0, 1, object(), is_first_failure=True, has_fallback=False)
+    health.confirm_outage()
+    assert not health.is_down

@@ -21,6 +21,7 @@ def check_outcomes(job, batch):
     for row, outcome in zip(job.rows, batch.outcomes, strict=False):
         if not isinstance(outcome, DecisionError):
             assert outcome["number"].probability == answer_to(row)
+            assert "digit" not in outcome or outcome["digit"].value == str(row % 10)
 
 
 def check_nothing_is_lost(job, batch):
@@ -35,8 +36,7 @@ def check_nothing_is_lost(job, batch):
             assert outcome.code in ("budget_exceeded", "no_price"), (row, outcome)
 
 
-def check_nothing_is_left(job, batch):
-    assert batch.ended_at is not None
+def check_nothing_is_left(job):
     assert job.world.tasks == {}
     assert list(job.limiter._queue) == []
     assert getattr(job.limiter, "_holders", []) == []
@@ -62,15 +62,42 @@ def check_money(job):
     assert job.bill <= budget.max_cost + COST * (1 + budget.unpriced) + 1e-9
 
 
+def plain_and_disguised(seed, is_packed):
+    pack = (2, 8, 32)[seed % 3] if is_packed else None
+    return Job(seed, pack), Job(seed, pack, (lambda stage: stage, subclassed, wrapped))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("is_packed", [False, True])
-def test_any_mix_of_stages(seed, is_packed):
-    pack = (2, 8, 32)[seed % 3] if is_packed else None
-    plain, disguised = Job(seed, pack), Job(seed, pack, (lambda stage: stage, subclassed, wrapped))
-    batches = [job.run() for job in (plain, disguised)]
-    for job, batch in zip((plain, disguised), batches, strict=True):
+def test_any_mix_of_stages(seed, is_packed, has_rounds=False):
+    summaries = []
+    for job in plain_and_disguised(seed, is_packed):
+        batch = job.run(has_rounds)
+        assert batch.ended_at is not None
         check_outcomes(job, batch)
         check_nothing_is_lost(job, batch)
-        check_nothing_is_left(job, batch)
+        check_nothing_is_left(job)
         check_money(job)
-    assert summary(batches[1]) == summary(batches[0])
+        summaries.append(summary(batch))
+    assert summaries[1] == summaries[0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_mix_of_stages_with_rounds(seed):
+    test_any_mix_of_stages(seed, is_packed=seed % 2, has_rounds=True)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_mix_of_stages_in_a_ranking(seed):
+    results = []
+    for job in plain_and_disguised(seed, is_packed=seed % 4):
+        ranked = job.rank()
+        if isinstance(ranked, DecisionError):
+            assert ranked.message.startswith("the item at index ")
+        else:
+            scores = sorted((-answer_to(row), index) for index, row in enumerate(job.rows))
+            assert [(-each.score, each.index) for each in ranked] == scores
+        check_nothing_is_left(job)
+        check_money(job)
+        results.append(getattr(ranked, "kind", ranked))
+    assert results[1] == results[0]

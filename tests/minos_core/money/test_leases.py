@@ -181,3 +181,29 @@ def test_shadows_share_their_daily_count(world, ledger):
         world.run()
     assert sum("shadow" in url for url in asked) == 7
     assert shadow.skipped == 5
+
+
+def test_a_batch_waits_for_a_ledger_that_cannot_be_reached(world, ledger):
+    ledger.failure = ConnectionError()
+    world.later(20, lambda: setattr(ledger, "failure", None))
+    batch = world.batch(5, stages=standard_stages(budget=Budget(2, store=ledger)))
+    world.run()
+    assert (len(batch.outcomes), batch.lost) == (5, [])
+
+
+def test_a_lease_that_arrives_after_its_period_has_ended_is_not_used(world, ledger):
+    pipe = world.pipeline(stages=[Budget(2, 10, store=ledger)])
+    early, late = (pipe.evaluate(Ticket, TEXT) for _ in range(2))
+    asking = next(early)
+    world.time += 10
+    next(late)
+    again = early.send(asking.function(*asking.args))
+    assert again.args[0].period != asking.args[0].period
+
+
+def test_an_idle_process_gives_nothing_back_while_a_call_asks_for_more(world, ledger):
+    ask(world, budget := Budget(0.7, store=ledger))
+    waiting = world.pipeline(stages=[budget]).evaluate(Ticket, TEXT)
+    assert isinstance(next(waiting), Invoke)
+    world.run()
+    assert ledger.claims == 1
