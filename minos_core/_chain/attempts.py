@@ -1,9 +1,10 @@
 """The provider's end of the chain, where each attempt is counted and reported, once."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from minos_core._chain.guard import Step
 from minos_core._effects import Flow, HttpResponse
@@ -14,7 +15,7 @@ from minos_core._money.meter import count_cost, reserve
 from minos_core._providers.base import Metadata, Runtime
 
 
-class Attempt(Struct, gc=False):
+class Attempt(Struct):
     """One attempt at a provider, as a watcher is told of it. See `DecisionRequest.watched_by`.
 
     Attributes:
@@ -95,8 +96,17 @@ def _attempt(
 
 def _report(attempt: Attempt, reservations: Sequence[Reservation], runtime: Runtime) -> None:
     count_cost(attempt, reservations, runtime)
-    for watcher in attempt.request.call.watchers:
+    watchers = attempt.request.call.watchers
+    # A plain call's one watcher is a function that keeps nothing, so it is spared the copy.
+    if len(watchers) > 1 or (watchers and type(watchers[0]) is not FunctionType):
+        attempt.request = unwatched(attempt.request)
+    for watcher in watchers:
         watcher(attempt)
+
+
+def unwatched(request: Any) -> Any:
+    """A watcher may keep an attempt, which would form a cycle if that led back to the watcher."""
+    return structs.replace(request, call=structs.replace(request.call, watchers=()))
 
 
 def _noting_replies(evaluate: Step, attempt: Attempt, runtime: Runtime) -> Flow[Any]:

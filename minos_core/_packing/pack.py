@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse, Origin, Outcome, assemble
-from minos_core._chain.attempts import Attempt
+from minos_core._chain.attempts import Attempt, unwatched
 from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Signal
 from minos_core._errors import DecisionError, Failure, UnsupportedError
@@ -126,7 +126,7 @@ def _tell_each_row(
     for member, cost in zip(members, divide_cost(attempt.cost, weights), strict=True):
         for watcher in member.request.call.watchers:
             if watcher not in common:
-                watcher(structs.replace(attempt, request=member.request, cost=cost))
+                watcher(structs.replace(attempt, request=unwatched(member.request), cost=cost))
 
 
 def _give_answers(

@@ -1,9 +1,21 @@
 """Generated jobs: any mix of stages, on the real batch loop, in simulated time."""
 
+import gc
+
 import pytest
 
-from minos_core import DecisionError
-from tests.support.combinations import COST, Job, answer_to, subclassed, wrapped
+from minos_core import (
+    Adaptive,
+    Budget,
+    Cache,
+    CircuitBreaker,
+    DecisionError,
+    DecisionRequest,
+    Record,
+    standard_stages,
+)
+from tests.support.combinations import COST, QUESTIONS, Job, answer_to, subclassed, wrapped
+from tests.support.packs import PackingWorld
 
 SEEDS = [*range(120), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(120, 400))]
 
@@ -101,3 +113,30 @@ def test_any_mix_of_stages_in_a_ranking(seed):
         check_money(job)
         results.append(getattr(ranked, "kind", ranked))
     assert results[1] == results[0]
+
+
+@pytest.mark.parametrize("pack", [None, 8])
+def test_a_batch_holds_nothing_of_the_rows_that_it_has_handed_over(pack):
+    """Without the collector, which would hide a cycle until its next pass."""
+
+    class Sink:
+        def write(self, decisions):
+            pass
+
+    def requests():
+        return sum(type(each) is DecisionRequest for each in gc.get_objects())
+
+    stages = standard_stages(
+        record=Record(Sink()),
+        cache=Cache(),
+        breaker=CircuitBreaker(),
+        budget=Budget(99),
+        limiter=Adaptive(),
+    )
+    gc.disable()
+    try:
+        before = requests()
+        assert PackingWorld().ask(400, QUESTIONS, pack=pack, stages=stages).lost == []
+        assert requests() - before < 20
+    finally:
+        gc.enable()
