@@ -14,9 +14,9 @@ _TOKENS_PER_REQUEST, _TOKENS_PER_PACKED_QUESTION = 250, 18
 
 def describe_depth(depth: int, agreement: float | None) -> str:
     if agreement is None:
-        return "Not packed: there are too few rows to ask for the check to pay."
+        return "Not packed: there are too few rows that could be packed to check that it is safe."
     if depth == 1:
-        return f"Not packed: even in packs of 8, only {agreement:.1%} of the sample's answers held."
+        return f"Not packed: even in small packs, only {agreement:.1%} of the answers held."
     return f"Packed up to {depth} rows a request: {agreement:.1%} of the sample's answers held."
 
 

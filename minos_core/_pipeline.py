@@ -23,7 +23,7 @@ from minos_core._credentials import is_credential
 from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError
 from minos_core._limiters.queue import Limiter
-from minos_core._packing.fit import MAX_DEPTH, can_pack
+from minos_core._packing.fit import MAX_DEPTH
 from minos_core._packing.ranking import Ranked, Ranking, rank_questions
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.http import check_model
@@ -273,7 +273,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
             questions = rank_questions(question)
         except DecisionError as error:
             return error
-        ranking = Ranking[T](begin, questions, depth if can_pack(self.provider) else 1, self.clock)
+        ranking = Ranking[T](begin, questions, self.clock)
         ranked = yield from ranking.run(query, list(items))
         return ranked if isinstance(ranked, DecisionError) else ranked[:top]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from minos_core._answers.response import Outcome
 from minos_core._answers.typed import Questions
-from minos_core._batch.depth import Pack, PackCheck, choose_depth, read_pack
+from minos_core._batch.depth import Pack, PackCheck, Trial, choose_depth, read_pack
 from minos_core._batch.loop import Loop, Settings
 from minos_core._batch.pacer import Pacer
 from minos_core._content.image import Image
@@ -140,7 +140,7 @@ class Batch:
         known = yield from choose_depth(check, sample, self._ask_all)
         self._main.begin(check.depth or 1, known)
 
-    def _ask_all(self, states: list[object], depth: int) -> Generator[Signal, None, list[Outcome]]:
+    def _ask_all(self, states: list[object], depth: int) -> Generator[Signal, None, Trial]:
         self._trial = loop = Loop(self._settings, iter(states), stop_on_outage=False)
         loop.begin(depth, is_trial=depth > 1)
         outcomes: list[Outcome] = []
@@ -152,4 +152,4 @@ class Batch:
                     outcomes.append(step)
         except DecisionError:
             pass  # every row would meet it, so the main run meets it too and raises it
-        return outcomes
+        return outcomes, loop.largest_pack

@@ -1,5 +1,6 @@
 """Finds how many rows can share a request without changing the answers: `pack="auto"`."""
 
+import math
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -15,8 +16,10 @@ from minos_core._usage import NO_USAGE
 
 _DEPTHS = (64, 32, 16, 8)
 _LEAST_AGREEMENT = 0.95
-# Asks about states at a depth. It yields signals to wait for, and returns the outcomes.
-AskAll = Callable[[list[object], int], Generator[Signal, None, list[Outcome]]]
+_LEAST_EVIDENCE = 32  # distinct rows that were asked both ways
+# Asks about states at a depth. It yields signals to wait for, and returns a `Trial`.
+Trial = tuple[list[Outcome], int]  # the outcomes, and the most rows that were sent in one request
+AskAll = Callable[[list[object], int], Generator[Signal, None, Trial]]
 
 
 class PackCheck:
@@ -86,29 +89,47 @@ def choose_depth(
     check: PackCheck, sample: Mapping[int, object], ask_all: AskAll
 ) -> Generator[Signal, None, dict[int, Outcome]]:
     """Concludes `check`. Gives the sampled rows' outcomes from being asked alone, by place."""
-    alone = dict(zip(sample, (yield from ask_all(list(sample.values()), 1)), strict=False))
-    answered: dict[int, Any] = {
-        place: outcome for place, outcome in alone.items() if isinstance(outcome, DecisionResponse)
-    }
-    agreement = None
-    for depth in _DEPTHS if len(answered) >= max(_DEPTHS) else ():
-        packed = yield from ask_all([sample[place] for place in answered], depth)
-        if len(packed) < len(answered):  # it was stopped, so the main run will say why
-            break
-        agreement = _agreement(list(answered.values()), packed)
-        for (place, own), trial in zip(answered.items(), packed, strict=True):
+    outcomes, _ = yield from ask_all(list(sample.values()), 1)
+    alone = dict(zip(sample, outcomes, strict=False))
+    # Repeated rows would share one place in a pack, and so make it seem deeper than it is.
+    distinct = {repr(sample[place]): place for place in alone if _is_from_first(alone[place])}
+    answered: dict[int, Any] = {place: alone[place] for place in distinct.values()}
+    agreement, tested = None, math.inf
+    for depth in _DEPTHS if len(answered) >= _LEAST_EVIDENCE else ():
+        if depth >= tested:
+            continue
+        packed, largest = yield from ask_all([sample[place] for place in answered], depth)
+        for (place, own), trial in zip(answered.items(), packed, strict=False):
             alone[place] = answered[place] = _with_usage_of(trial, own)
+        pairs = [pair for pair in zip(answered.values(), packed, strict=False) if _tells(pair[1])]
+        if len(packed) < len(answered) or len(pairs) < _LEAST_EVIDENCE:
+            agreement = None  # it was stopped, or the rows did not go in packs
+            break
+        # The provider's limits may have kept the packs smaller. None is sent if all were saved.
+        agreement, tested = _agreement(pairs), min(depth, largest or len(pairs))
         if agreement >= _LEAST_AGREEMENT:
-            check._conclude(depth, agreement)
+            check._conclude(int(tested), agreement)
             return alone
     check._conclude(1, agreement)
     return alone
 
 
-def _agreement(alone: list[DecisionResponse], packed: list[Outcome]) -> float:
-    pairs = [(a, b) for a, b in zip(alone, packed, strict=True) if isinstance(b, DecisionResponse)]
-    matches = (sum(a[name].value == b[name].value for a, b in pairs) for name in alone[0])
-    return float(min(matches) / len(alone))
+def _is_from_first(outcome: Outcome) -> bool:
+    """Whether it is an answer, and none from a stand-in, which says nothing of this provider."""
+    return isinstance(outcome, DecisionResponse) and not any(
+        source.cause for source in outcome.sources.values()
+    )
+
+
+def _tells(trial: Outcome) -> bool:
+    """Whether it shows what packing does. A row that fails only in a pack counts against it."""
+    return not isinstance(trial, DecisionResponse) or (trial.depth > 1 and _is_from_first(trial))
+
+
+def _agreement(pairs: list[tuple[DecisionResponse, Outcome]]) -> float:
+    both = [(own, trial) for own, trial in pairs if isinstance(trial, DecisionResponse)]
+    matches = (sum(a[name].value == b[name].value for a, b in both) for name in pairs[0][0])
+    return float(min(matches) / len(pairs))
 
 
 def _with_usage_of(trial: Outcome, own: DecisionResponse) -> DecisionResponse:

@@ -17,7 +17,7 @@ from minos_core._call import Call
 from minos_core._effects import Flow, Signal
 from minos_core._errors import DecisionError, DisposedError
 from minos_core._packing.packer import Packer
-from minos_core._packing.stepper import Stepper, most_tasks
+from minos_core._packing.stepper import Stepper
 from minos_core._pipeline import Pipeline, as_result
 from minos_core._questions.question_set import QuestionSet
 from minos_core._tasks import Task
@@ -27,6 +27,7 @@ _READ_AHEAD = 10_000
 _AHEAD_OF_THE_CONSUMER = 4
 # An event loop needs a few turns to send a pack and read the reply.
 _TURNS_FOR_EACH_PACK = 4
+_LONGEST_FILLING = 0.01  # seconds, so that a slow input cannot starve an event loop's timers
 _LEAST_SEARCH = 64  # rows that may be read, whatever `read_ahead` is, while all of them fail
 
 
@@ -91,6 +92,10 @@ class Loop:
             is_trial=is_trial,
         )
 
+    @property
+    def largest_pack(self) -> int:
+        return self._packer.largest_pack
+
     def first_states(self, count: int) -> list[object] | None:
         """Before `begin`: up to `count` states, or None until an async input has given them."""
         self._rows_wanted = count
@@ -122,7 +127,7 @@ class Loop:
             if self._is_over():
                 return None
             if not has_moved:
-                if self._backlog.is_all_started and not self._stepper.with_a_task:
+                if self._backlog.is_all_started and not self._stepper.busy:
                     self._packer.flush()
                 return self.WAITING
 
@@ -132,9 +137,11 @@ class Loop:
         return self._depth // 4 if len(rows) > self._depth and rows[self._depth].is_done else 0
 
     def _fill_pack(self) -> None:
-        packs = self._packer.packs_begun
-        while self._move() and self._is_filling() and self._packer.packs_begun == packs:
-            pass
+        packs, now = self._packer.packs_begun, self._settings.pipeline.clock.now
+        until = now() + _LONGEST_FILLING
+        while now() < until and self._move():
+            if not self._is_filling() or self._packer.packs_begun != packs:
+                break
 
     @property
     def wants_input(self) -> bool:
@@ -192,8 +199,8 @@ class Loop:
             )
         if not self._may_pay_for_another():
             return None
-        ahead, tasks = backlog.ahead, self._stepper.with_a_task
-        is_crowded = tasks and len(tasks) >= most_tasks(self._depth, pacer.concurrency)
+        ahead, stepper = backlog.ahead, self._stepper
+        is_crowded = stepper.busy and not stepper.has_room(pacer.concurrency)
         if is_crowded and not pacer.needs_other_rows:
             return None
         # A pack that has been begun is filled, since it takes one request however full it is.

@@ -16,6 +16,7 @@ from minos_core._faults import fault_of
 from minos_core._packing.fit import Fit
 from minos_core._packing.shape import item_name, packed_questions
 from minos_core._packing.shares import divide_cost, divide_usage
+from minos_core._packing.stepper import PackSignal
 from minos_core._providers.failures import is_too_large
 from minos_core._providers.replies import error_for_answers
 from minos_core._questions.question_set import QuestionSet
@@ -27,13 +28,13 @@ from minos_core._usage import NO_USAGE, Usage
 class Member:
     """One row in a pack. `item` is its part of the state, and `json` is that encoded."""
 
-    __slots__ = ("done", "is_wanted", "item", "json", "outcome", "paid", "request")
+    __slots__ = ("calls", "done", "item", "json", "outcome", "paid", "request")
 
     def __init__(self, request: DecisionRequest, item: object, json: bytes) -> None:
         self.request = request
         self.item = item
         self.json = json
-        self.is_wanted = True  # until its call is cancelled
+        self.calls = 1  # that wait for it, since a repeated row joins its twin
         self.outcome: Outcome | None = None
         self.paid = NO_USAGE  # its share of the requests that gave it no answer
         self.done: Signal | None = None  # once it has to be asked again
@@ -75,10 +76,10 @@ def ask_pack(group: Group, members: list[Member], answered: Signal, attempt: int
         return
     if len(left) == len(members) and not _could_be_one_rows(outcome, request, group.inner):
         for member in left:
-            member.settle(_own_copy(outcome))
+            member.settle(own_copy(outcome))
         return
     for member in left:
-        member.done = member.done or Signal()
+        member.done = member.done or PackSignal()
     answered.set()
     middle = (len(left) + 1) // 2
     halves = filter(None, (left[:middle], left[middle:]))
@@ -191,7 +192,7 @@ def _could_be_one_rows(error: DecisionError, request: DecisionRequest, inner: In
     return blame in ("provider", "rate_limit") and bool(batch and batch.would_retry(request, inner))
 
 
-def _own_copy(error: DecisionError) -> DecisionError:
+def own_copy(error: DecisionError) -> DecisionError:
     twin = copy.copy(error)
     twin.usage, twin.answers = NO_USAGE, {}
     twin.detail = None  # it may quote the other rows

@@ -10,9 +10,11 @@ from minos_core._chain.inner import Inner
 from minos_core._content.plain import encode_state
 from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DisposedError
+from minos_core._faults import fault_of
 from minos_core._packing.fit import Fit, can_pack
-from minos_core._packing.pack import Member, ask_pack
+from minos_core._packing.pack import Member, ask_pack, own_copy
 from minos_core._packing.shape import item_name
+from minos_core._packing.stepper import PackSignal
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest, state_json
 from minos_core._tasks import Task
@@ -33,15 +35,16 @@ class _Group:
         self.shared = {} if query is None else {QUERY: value}
         self.shared_json = b"" if query is None else b'"%b":%b,' % (QUERY.encode(), query)
         self.open: _Pack | None = None
+        self.packs_by_row: dict[bytes, _Pack] = {}  # of the rows that are not yet answered
 
 
 class _Pack:
     def __init__(self, group: _Group) -> None:
         self.group = group
-        self.members: list[Member] = []
+        self.members: dict[bytes, Member] = {}  # by their JSON
         self.state_bytes = len(group.shared_json)
         self.closed = Signal()
-        self.answered = Signal()
+        self.answered = PackSignal()
         self.task: Task[None] | None = None
 
 
@@ -65,7 +68,7 @@ class Packer:
         self._groups: dict[Hashable, _Group | None] = {}
         self._open: dict[_Pack, None] = {}  # oldest first
         self._lock = threading.RLock()
-        self.packs_begun = self.packs_under_way = 0
+        self.packs_begun = self.packs_under_way = self.largest_pack = 0
         #: The id of each provider for which a pack is waiting for more rows.
         self.filling: set[int] = set()
 
@@ -89,6 +92,8 @@ class Packer:
         group = self._group(request, inner, questions, query)
         if group is None or not isinstance(json, bytes):
             return inner(request)
+        if json in group.packs_by_row and (twin := self._join_twin(group, json)):
+            return self._as_a_repeat(*twin, request, inner)
         member = Member(request, item, json)
         return self._outcome(self._join(group, member), member)
 
@@ -117,11 +122,35 @@ class Packer:
                 self._groups = {}
             return self._groups.setdefault(key, group)
 
+    def _join_twin(self, group: _Group, json: bytes) -> tuple[_Pack, Member] | None:
+        with self._lock:
+            pack = group.packs_by_row.get(json)
+            if pack is None or (twin := pack.members[json]).outcome is not None or not twin.calls:
+                return None
+            twin.calls += 1
+        return pack, twin
+
+    def _as_a_repeat(
+        self, pack: _Pack, twin: Member, request: DecisionRequest, inner: Inner
+    ) -> Flow[Outcome]:
+        outcome = yield from self._outcome(pack, twin)
+        if not isinstance(outcome, DecisionError):
+            return outcome.replace(is_cached=True)
+        if request.call.fallbacks and fault_of(outcome).should_retry:
+            # The twin gave up early, and the batch knows that only of the twin's own row.
+            return (yield from self.ask(request, inner))
+        error = own_copy(outcome)
+        error.answers = dict(outcome.answers)
+        return error
+
     def _join(self, group: _Group, member: Member) -> _Pack:
         size = len(member.json)
         with self._lock:
             pack = group.open
-            if pack and not group.fit.holds(len(pack.members) + 1, pack.state_bytes + size):
+            if pack and (
+                member.json in pack.members
+                or not group.fit.holds(len(pack.members) + 1, pack.state_bytes + size)
+            ):
                 self._close(pack)
                 pack = None
             is_new = pack is None
@@ -130,7 +159,7 @@ class Packer:
                 self._open[pack] = None
                 self.filling.add(id(group.inner.provider))
                 self.packs_begun += 1
-            pack.members.append(member)
+            pack.members[member.json], group.packs_by_row[member.json] = member, pack
             pack.state_bytes += size
             if len(pack.members) >= member.request.call.depth:
                 self._close(pack)
@@ -149,7 +178,7 @@ class Packer:
         pack.closed.set()
 
     def _send(self, pack: _Pack) -> Flow[None]:
-        linger, deadline = _LINGER, pack.members[0].request.deadline
+        linger, deadline = _LINGER, next(iter(pack.members.values())).request.deadline
         if deadline is not None:  # waiting for rows may take up to a fifth of the time left
             left = max(0.0, deadline - pack.group.inner.clock.now())
             linger = min(linger, left / 5 / _MOST_LINGERS)
@@ -158,14 +187,17 @@ class Packer:
             if pack.closed.is_set or (yield Wait(pack.closed, linger)) or rows == len(pack.members):
                 break
         self._close(pack)
-        if wanted := [member for member in pack.members if member.is_wanted]:
+        if wanted := [member for member in pack.members.values() if member.calls]:
+            self.largest_pack = max(self.largest_pack, len(wanted))
             yield from ask_pack(pack.group, wanted, pack.answered, wanted[0].request.attempt)
 
     def _end(self, pack: _Pack) -> None:
         self._close(pack)
         with self._lock:
             self.packs_under_way -= 1
-        for member in pack.members:
+            for json in pack.members:
+                pack.group.packs_by_row.pop(json, None)
+        for member in pack.members.values():
             if member.outcome is None:  # the pack was cancelled
                 member.settle(DisposedError("the batch was stopped"))
         pack.answered.set()
@@ -183,8 +215,9 @@ class Packer:
         return outcome
 
     def _leave(self, pack: _Pack, member: Member) -> None:
-        member.is_wanted = False
-        is_unwanted = not any(each.is_wanted and each.outcome is None for each in pack.members)
+        with self._lock:
+            member.calls -= 1
+            is_unwanted = not any(m.calls and m.outcome is None for m in pack.members.values())
         if is_unwanted and pack.closed.is_set and pack.task is not None:
             pack.task.cancel()
 

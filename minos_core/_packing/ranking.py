@@ -15,7 +15,7 @@ from minos_core._effects import Flow, Signal, Spawn, Wait
 from minos_core._errors import DecisionError, DisposedError
 from minos_core._packing.packer import QUERY, Packer
 from minos_core._packing.shape import about_item, item_name
-from minos_core._packing.stepper import Stepper, most_tasks
+from minos_core._packing.stepper import Stepper
 from minos_core._questions.kinds import Noul
 from minos_core._questions.question import Question, score
 from minos_core._questions.question_set import QuestionSet
@@ -65,10 +65,9 @@ class Ranking(Generic[T]):
     """One call of `rank`. Each item is a call through the chain, and those calls are packed."""
 
     def __init__(
-        self, begin: Begin, questions: tuple[QuestionSet, QuestionSet], depth: int, clock: Clock
+        self, begin: Begin, questions: tuple[QuestionSet, QuestionSet], clock: Clock
     ) -> None:
         self._begin, self._asked = begin, questions[0]
-        self._most_tasks = most_tasks(depth, _MOST_SINGLE_ITEMS)
         self._packer = Packer(self._start, self._wake, questions)
         self._stepper = Stepper(clock, self._start, self._end_item, self._wake)
         self._changed = Signal()
@@ -95,7 +94,7 @@ class Ranking(Generic[T]):
                     index, item = waiting.popleft()
                     state = {QUERY: query, item_name(0): item}
                     self._stepper.run(self._begin, (self._asked, state, self._packer), index)
-                if not waiting and not self._stepper.with_a_task:
+                if not waiting and not self._stepper.busy:
                     self._packer.flush()
                 yield from self._spawn_helpers()
                 interruption: DecisionError | None = yield Wait(changed)
@@ -107,7 +106,7 @@ class Ranking(Generic[T]):
     def _has_room(self) -> bool:
         return (
             not self._failures
-            and len(self._stepper.with_a_task) < self._most_tasks
+            and self._stepper.has_room(_MOST_SINGLE_ITEMS)
             and self._packer.packs_under_way < _MOST_PACKS
         )
 

@@ -19,12 +19,14 @@ from minos_core._tasks import Task
 
 Ended = Callable[[Any, Any, BaseException | None], None]  # a token, and a result or an exception
 _OWNERS_TURN = 0.02  # seconds
+_MOST_TASKS = 256
 _ROUNDING = 1e-6  # of a timer
 
 
-def most_tasks(depth: int, requests: int) -> int:
-    """How many flows may need a driver at once. Each may wait in a pack, so some packs' worth."""
-    return max(requests, 4 * depth) if depth > 1 else requests
+class PackSignal(Signal):
+    """Says that a pack has been answered. A flow that waits for one is not busy."""
+
+    __slots__ = ()
 
 
 class _Stepped:
@@ -62,8 +64,14 @@ class Stepper:
         self._resumed = 0
         self._resumer: object = None
         self._lock = threading.RLock()
-        #: The flows that have a task just now, because they need a driver.
-        self.with_a_task: set[object] = set()
+        #: The flows that have a task just now, or that stand in some queue with a time limit.
+        self.busy: set[object] = set()
+        self._with_children: set[object] = set()  # these keep it even while they wait in a pack
+
+    def has_room(self, most_at_work: int) -> bool:
+        """Whether to run another flow. Too many at work, as on a store, would time out in line."""
+        tasks = len(self.busy)
+        return tasks < _MOST_TASKS and tasks - len(self._with_children) < most_at_work
 
     def run(
         self, make_flow: Callable[..., Flow[Any]], args: tuple[Any, ...], token: object
@@ -77,6 +85,7 @@ class Stepper:
             self._step(stepped, None)
 
     def _step(self, stepped: _Stepped, reply: object) -> None:
+        self.busy.discard(stepped)
         try:
             effect = stepped.context.run(stepped.flow.send, reply)
         except StopIteration as done:
@@ -87,8 +96,9 @@ class Stepper:
             if type(effect) is Wait:
                 self._park(stepped, effect)
             else:
-                self.with_a_task.add(stepped)
-                task = stepped.context.run(self._start, self._with_a_driver(stepped, effect))
+                self.busy.add(stepped)
+                # In a copy, since the task's thread may enter the context before this one leaves.
+                task = stepped.context.copy().run(self._start, self._with_a_driver(stepped, effect))
                 task.done.subscribe(partial(self._task_ended, stepped, task))
 
     def _with_a_driver(self, stepped: _Stepped, effect: Effect) -> Flow[Any]:
@@ -96,7 +106,10 @@ class Stepper:
         flow, step, has_children = stepped.flow, stepped.context.run, False
         try:
             while has_children or type(effect) is not Wait:
-                has_children |= type(effect) is Spawn and not effect.detached
+                if type(effect) is Spawn and not effect.detached and not has_children:
+                    has_children = True
+                    self._with_children.add(stepped)
+                    self._on_change()
                 try:
                     reply = yield effect
                 except BaseException as error:
@@ -108,7 +121,8 @@ class Stepper:
         return effect
 
     def _task_ended(self, stepped: _Stepped, task: Task[Any]) -> None:
-        self.with_a_task.discard(stepped)
+        self._with_children.discard(stepped)
+        self.busy.discard(stepped)
         try:
             result = task.result()
         except BaseException as error:
@@ -125,6 +139,8 @@ class Stepper:
     def _park(self, stepped: _Stepped, wait: Wait) -> None:
         signal, ticket, is_sooner = wait.signal, None, False
         stepped.due = math.inf if wait.timeout is None else self._clock.now() + wait.timeout
+        if wait.timeout is not None and type(signal) is not PackSignal:
+            self.busy.add(stepped)
         with self._lock:
             if wait.timeout is not None and stepped.due < self._due.get(signal, math.inf):
                 self._due[signal], is_sooner = stepped.due, True
@@ -174,12 +190,14 @@ class Stepper:
             left = due - self._clock.now()
             if left <= _ROUNDING:
                 self._time_out(signal, due)
+                self._on_change()
             elif self.ready or self._resumed != seen:
                 seen = self._resumed
                 if (yield Wait(idle, min(left, _OWNERS_TURN))):
                     return
                 if self._resumed == seen:
                     self.resume()
+                    self._on_change()
             elif (yield Wait(has_work, None if left == math.inf else left)):
                 return
 

@@ -1,11 +1,13 @@
 """`pack=` on every client, over real sockets."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
 
+from minos_client import SqliteStore
 from minos_core import Cache, DecisionError, QuestionSet, Rounds, noul
 from tests.support.clients import DRIVERS
 from tests.support.packs import answer_packs, rows_in
@@ -121,3 +123,30 @@ def test_rounds(make, server):
     client = make(server.provider(capabilities={"max_options": 2}), stages=[Rounds()])
     assert client.evaluate(Ticket, "0").team.value is Team.BILLING
     assert len(server.requests) == 2
+
+
+@pytest.mark.stacks(DRIVERS)
+def test_a_slow_ordinary_generator_does_not_hold_a_pack_back(make, server):
+    def states():
+        for number in range(500):
+            if server.requests:
+                return
+            time.sleep(0.03)
+            yield str(number)
+
+    server.default = answer_packs
+    assert len(make(server.provider()).many(ODD, states(), pack=1000)) < 200
+
+
+@pytest.mark.stacks(DRIVERS)
+def test_a_second_run_on_a_store_sends_nothing(make, server, tmp_path):
+    server.default, states = answer_packs, list(map(str, range(300)))
+    for _ in range(2):
+        cache = Cache(store=SqliteStore(tmp_path / "cache.db"), store_timeout=30)
+        server.requests, client = [], make(server.provider(), cache=cache)
+        assert [row["odd"].value for row in client.many(ODD, states, pack=64)] == [
+            False,
+            True,
+        ] * 150
+        client.close()
+    assert server.requests == []

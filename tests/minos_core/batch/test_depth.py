@@ -4,9 +4,10 @@ import logging
 
 import pytest
 
-from minos_core import Budget, Cache, QuestionSet, Record, Retries, noul
+from benchmarks.servers import Verdict
+from minos_core import Budget, Cache, Fallback, QuestionSet, Record, Retries, SystemOne, noul
 from minos_core.authoring import PackCheck
-from tests.support.packs import PackingWorld, answer_for, number_in
+from tests.support.packs import PackingWorld, answer_for, is_pack, number_in
 
 ODD = QuestionSet({"odd": noul("Is it odd?")})
 
@@ -80,3 +81,32 @@ def test_a_budget_that_runs_out_during_the_check_keeps_what_was_paid_for(cap):
     assert len(batch.outcomes) - len(batch.lost) >= min(128, cap / 0.01)
     assert (told[0].depth, told[0].agreement) == (1, None)
     assert len(world.sent) * 0.01 <= cap + 0.01
+
+
+def test_it_never_chooses_more_rows_than_its_own_packs_held():
+    texts = [f"{n} " + "x" * (1000 if n < 128 else 1) for n in range(600)]
+    world, check = wrong_past(16), PackCheck()
+    batch = world.ask(texts, ODD, {"max_tokens": 4600}, pack=check)
+    assert (check.depth, max(world.depths), wrong_rows(batch)) == (13, 13, [])
+
+
+def test_a_depth_that_the_limits_rule_out_is_not_tried():
+    world = wrong_past(8)
+    world.ask(500, ODD, {"max_questions": 10}, pack=(check := PackCheck()))
+    assert (check.depth, world.depths.count(10)) == (8, 12)
+
+
+def test_repeated_rows_are_no_evidence():
+    world, check = wrong_past(16), PackCheck()
+    world.ask([str(n % 8 if n < 128 else n) for n in range(600)], ODD, pack=check)
+    assert (check.depth, check.agreement, set(world.depths)) == (1, None, {1})
+
+
+def test_a_fallbacks_answers_are_no_evidence():
+    world, check = wrong_past(1), PackCheck()
+    world.answer = lambda state, now, url: Verdict(
+        500 if "first" in url and is_pack(state) else 200, 0.05
+    )
+    spare = SystemOne(base_url="http://spare", capabilities={"packs": False})
+    batch = world.ask(600, ODD, pack=check, stages=[Fallback(spare)])
+    assert (check.depth, check.agreement, wrong_rows(batch)) == (1, None, [])

@@ -358,3 +358,37 @@ def test_with_a_provider_that_cannot_pack_the_job_runs_row_by_row_and_says_so_on
     with pytest.warns(UserWarning, match="cannot pack") as told:
         assert is_right(world.ask(5, ODD, Capabilities(packs=False), pack=8).outcomes)
     assert (len(told), world.depths) == (1, [1] * 5)
+
+
+def test_a_repeated_row_shares_its_twins_outcome_with_no_cache():
+    world = PackingWorld(lambda rows: 422 if "2" in rows else 200)
+    batch = world.ask(list("012") * 20, ODD, pack=8)
+    assert (world.depths[0], len(world.sent), batch.lost) == (3, 3, list(range(2, 60, 3)))
+    assert [row.is_cached for row in batch.outcomes[::3]] == [False] + [True] * 19
+
+
+def test_a_row_that_is_asked_again_is_sent_again():
+    def twice(request, inner):
+        if request.state == "0":
+            next(abandoned := inner(request))
+            abandoned.close()
+        yield from inner(request)
+        return (yield from inner(request))
+
+    world = PackingWorld()
+    assert is_right(world.ask(2, ODD, pack=8, stages=[twice]).outcomes)
+    assert world.depths == [2, 2]
+
+
+@pytest.mark.parametrize("effect", [Sleep(0.01), Wait(Signal(), 0.01)], ids=["at work", "queued"])
+def test_rows_read_a_store_no_more_at_once_than_unpacked_ones(effect):
+    reading = []
+
+    def slow_store(request, inner):
+        reading.append(world.time)
+        yield effect
+        return (yield from inner(request))
+
+    world = PackingWorld()
+    world.ask(256, ODD, pack=64, stages=[slow_store])
+    assert (reading.count(0), world.depths) == (16, [64] * 4)
