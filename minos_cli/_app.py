@@ -1,6 +1,7 @@
 """The group of subcommands, and the one place where a failure becomes a line and a status."""
 
 import io
+import shlex
 import sys
 import warnings
 from typing import Any
@@ -48,9 +49,8 @@ class _App(click.Group):
             message, status = stop.args
         except TableError as error:
             flag = f"--{error.setting}".replace("_", "-")
-            cure = (
-                f", with {flag}" if error.example is None else f", such as {flag} {error.example}"
-            )
+            example = shlex.quote(str(error.example))
+            cure = f", with {flag}" if error.example is None else f", such as {flag} {example}"
             message, status = error.problem + (cure if error.setting else ""), WRONG_INPUT
         except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
             message, status = str(error), WRONG_INPUT
@@ -71,6 +71,7 @@ def app() -> None:
     """Ask a decision model typed questions about text.
 
     QUESTIONS is a JSON or TOML file that holds System One's questions object, or module:Class.
-    Keys come from the environment: TYPESAFE_API_KEY, OPENROUTER_API_KEY, OPENAI_API_KEY, and
+    Keys come from the environment: TYPESAFE_API_KEY, OPENROUTER_API_KEY, OPENAI_API_KEY,
+    AI_GATEWAY_API_KEY for Vercel, CLOUDFLARE_API_TOKEN with CLOUDFLARE_ACCOUNT_ID, and
     MINOS_API_KEY for a server of your own.
     """

@@ -19,7 +19,17 @@ from minos_local import Learned, Local
 C = TypeVar("C", Client, AsyncClient)
 _WEEK = 7 * 24 * 3600.0
 _NEED_A_URL = ("custom", "vllm-sr", "chat")
-_CONNECTING = ("provider", "base_url", "model", "api_key", "api_key_env", "path", "headers", "mode")
+_CONNECTING = (
+    "provider",
+    "base_url",
+    "model",
+    "api_key",
+    "api_key_env",
+    "account_id",
+    "path",
+    "headers",
+    "mode",
+)
 
 
 def make_client(kind: type[C], options: Options, questions: QuestionSet | None = None) -> C:
@@ -133,7 +143,7 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
     try:
         client = kind.from_config(settings, **overrides)
     except ValueError as error:
-        raise ValueError(str(error).removesuffix(", or pass api_key")) from None
+        raise ValueError(str(error).partition(", or pass ")[0]) from None
     most = _most_options(client)
     large = {name: count for name, count in choices.items() if count > most}
     if not large or settings.get("rounds") is False:

@@ -9,7 +9,18 @@ from minos_cli._terminal import notice
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = dict[str, Any]
-_PROVIDERS = ("typesafe", "openrouter", "openai", "vllm-sr", "custom", "chat", "local", "learned")
+_PROVIDERS = (
+    "typesafe",
+    "openrouter",
+    "openai",
+    "vercel",
+    "cloudflare",
+    "vllm-sr",
+    "custom",
+    "chat",
+    "local",
+    "learned",
+)
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _MAX_CONCURRENCY = 10_000
 _MAX_DEPTH = 1000
@@ -105,7 +116,7 @@ format_option = click.option(
 table_options = _section(
     "How the file is read",
     format_option,
-    click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the first."),
+    click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the first visible."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8."),
     click.option("--delimiter", metavar="CHAR", help="Default: worked out from the file."),
     click.option("--quoting", type=click.Choice(["none", "double"]), help="Default: double."),

@@ -37,8 +37,10 @@ from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat.provider import Chat
+from minos_core._providers.cloudflare import Cloudflare
 from minos_core._providers.openai import OpenAI
 from minos_core._providers.system_one import OpenRouter, SystemOne, TypeSafe, VllmSemanticRouter
+from minos_core._providers.vercel import Vercel
 from minos_core._questions.content import Criterion
 from minos_core._questions.kinds import Box, Choice, Noul, Score
 from minos_core._questions.question import Question, box, choice, noul, score
@@ -74,6 +76,7 @@ __all__ = [
     "Choice",
     "CircuitBreaker",
     "Clock",
+    "Cloudflare",
     "ConcurrencyLimit",
     "Criterion",
     "DecisionError",
@@ -144,6 +147,7 @@ __all__ = [
     "UnsupportedError",
     "Usage",
     "ValidationError",
+    "Vercel",
     "VllmSemanticRouter",
     "Wait",
     "__version__",

@@ -123,6 +123,10 @@ class Invoke(Struct, frozen=True):
     Answer with its result, or throw its exception into the flow: `TimeoutError` once `timeout`
     seconds have passed. If `on_done` is set, answer None at once, make the call in the
     background, within `timeout` likewise, and then call `report`.
+
+    `at_exit` is for background work that must not be lost. If the program ends while the call is
+    unfinished or has failed, call it then. In a process that is killed with no such warning, as a
+    pool's worker is, wait for the call before you answer.
     """
 
     function: Callable[..., Any]
@@ -130,6 +134,7 @@ class Invoke(Struct, frozen=True):
     timeout: float | None = None
     on_done: Callable[[BaseException | None], None] | None = None
     context: Any = None
+    at_exit: Callable[[], object] | None = None
 
     def report(self, error: BaseException | None) -> None:
         """For a driver: pass `on_done` the call's exception or None. What it raises is logged."""

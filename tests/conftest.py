@@ -32,7 +32,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-_OUTSIDE_SETTINGS = ("TYPESAFE_", "OPENROUTER_", "OPENAI_", "OTEL_", "MINOS_API_KEY")
+_OUTSIDE_SETTINGS = (
+    "TYPESAFE_",
+    "OPENROUTER_",
+    "OPENAI_",
+    "AI_GATEWAY_",
+    "CLOUDFLARE_",
+    "OTEL_",
+    "MINOS_API_KEY",
+)
 _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 

@@ -20,6 +20,7 @@ EXPORTS = {
         QuestionSet QuestionWarning Questions RateLimit RateLimitedError RefusedError ReplyReader
         Retries Runtime Score Send ServerError Signal Sleep SlidingWindow Source Stage Store
         SystemOne Telemetry TokenBucket TypeSafe UnauthorizedError UnsupportedError Usage
+        Cloudflare Vercel
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
         standard_stages Spawn Task gather
         Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow Ranked Rounds

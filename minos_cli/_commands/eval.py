@@ -1,5 +1,6 @@
 """`minos eval`: how often the answers are right, and when to trust them."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -96,10 +97,13 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
             arguments["concurrency"] = concurrency_for(client, options)
             with Tally(job.budget) as tally:
                 arguments |= {"labels": labels, "progress": tally, "stop_on_outage": True}
+                arguments["mistakes"] = options.pop("mistakes")  # so that it is checked first
                 try:
                     report = measure(client, asked, source, **arguments)
                 except DecisionError as error:
                     raise tally.explain(error) from None
+                except OSError as error:
+                    raise ValueError(f"cannot write {error.filename}: {error.strerror}") from None
             if tally.packing is not None:
                 notice(tally.packing)
             if tally.budget.spent:
@@ -121,6 +125,8 @@ def _check_files(options: dict[str, Any], *inputs: Path) -> None:
             raise ValueError(
                 f"--{flag} {path}: name a file that is no input, in a folder that exists"
             )
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise ValueError(f"--{flag} {path}: there is no permission to write it")
         if flag == "plot":
             _check_plot(path)
         elif flag == "mistakes":
@@ -139,7 +145,7 @@ def _save(report: Report, options: dict[str, Any], targets: Targets) -> None:
     }
     for flag, save in savers.items():
         try:
-            if options[flag] is not None:
+            if options.get(flag) is not None:
                 save(options[flag])
         except OSError as error:
             raise ValueError(f"--{flag} {options[flag]}: {error.strerror}") from None
@@ -212,8 +218,10 @@ def _show_question(out: Console, question: QuestionReport, targets: Targets) -> 
         out.print(f"    {each.count:>4}  {shown(each.label)} answered as {shown(each.answer)}")
     headings = ("  Threshold", "Coverage", "Accuracy", "95% interval")
     table = Table(*(Column(text, justify="right") for text in headings), box=None, pad_edge=False)
+    covered = None
     for point in question.thresholds:
-        if point.threshold in _THRESHOLDS_SHOWN:
+        if point.threshold in _THRESHOLDS_SHOWN and point.count != covered:
+            covered = point.count
             shares = f"{point.coverage:.1%}", f"{point.accuracy:.1%}"
             table.add_row(f"{point.threshold:.2f}", *shares, _span(point.interval))
     out.print(table)

@@ -1,13 +1,16 @@
 """`minos records`: decisions that a service has kept."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import click
+import msgspec
 
 import minos_data
 from minos_cli._options import format_option
-from minos_cli._terminal import console, counted
+from minos_cli._terminal import CALL_FAILED, Stop, console, counted
 
 
 @click.group()
@@ -26,7 +29,7 @@ def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
     """Write the decisions as a table for eval --answered and compare --key id."""
     if output.exists() and Path(store).exists() and output.samefile(store):
         raise ValueError(f"{output}: the output would overwrite the records; choose another name")
-    with minos_data.Records(store, create=False) as opened:
+    with _opened(store, "cannot read the records") as opened:
         try:
             count = opened.export(output, shadow=shadow, format=format)
         except OSError as error:
@@ -48,6 +51,20 @@ def erase(store: str, subject: str | None, id_: str | None, before: str | None) 
         moment = None if before is None else datetime.fromisoformat(before)
     except ValueError:
         raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
-    with minos_data.Records(store, create=False) as opened:
+    with _opened(store, "the erasure is not complete, so run it again") as opened:
         count = opened.erase(subject=subject, id=id_, before=moment)
     console().print(f"Erased {counted(count, 'decision')}")
+
+
+@contextmanager
+def _opened(store: str, problem: str) -> Iterator["minos_data.Records"]:
+    """If the database fails, the command ends with one line that begins with `problem`."""
+    with minos_data.Records(store, create=False) as opened:
+        from sqlalchemy.exc import DBAPIError
+
+        try:
+            yield opened
+        except DBAPIError as error:
+            raise Stop(f"{problem}: {' '.join(str(error.orig).split())}", CALL_FAILED) from None
+        except (msgspec.MsgspecError, KeyError, TypeError):
+            raise Stop(f"{problem}: one of them is damaged", CALL_FAILED) from None

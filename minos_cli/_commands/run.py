@@ -74,13 +74,15 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     tally = _RunTally(asked, job.budget, options["local_first"] is not None)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
-        arguments |= {name: options[name] for name in ("prefix", "fresh", "pack")}
+        arguments |= {
+            name: options[name] for name in ("prefix", "fresh", "pack", "output_encoding")
+        }
         if options["dry_run"]:
             show_plan(found := plan(client, asked, source, output, **arguments))
             if options["pack"] is None:
                 suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
             return
-        arguments |= {name: options[name] for name in ("probabilities", "output_encoding")}
+        arguments["probabilities"] = options["probabilities"]
         arguments["concurrency"] = concurrency_for(client, options)
         arguments["stop_on_outage"] = True
         with tally:
@@ -91,7 +93,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
         raise tally.explain(error, goes_on) from None
     except BrokenPipeError:
         raise  # click ends quietly, as a filter should
-    except (OSError, sqlite3.Error, UnicodeEncodeError) as error:
+    except (OSError, sqlite3.Error) as error:
         raise Stop(f"cannot write {output}: {error}{goes_on}", CALL_FAILED) from None
     finally:
         asyncio.run(job.client.aclose())

@@ -14,6 +14,8 @@ _PROVIDERS: dict[str, Callable[..., core.Provider]] = {
     "typesafe": core.TypeSafe,
     "openrouter": core.OpenRouter,
     "openai": core.OpenAI,
+    "vercel": core.Vercel,
+    "cloudflare": core.Cloudflare,
     "vllm-sr": core.VllmSemanticRouter,
     "custom": core.SystemOne,
     "chat": core.Chat,

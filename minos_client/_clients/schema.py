@@ -91,6 +91,7 @@ class Routed(Section):
     provider: str = "typesafe"
     api_key: str | None = None
     api_key_env: str | None = None
+    account_id: str | None = None
     base_url: str | None = None
     model: str | None = None
     mode: str | None = None

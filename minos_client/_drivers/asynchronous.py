@@ -154,7 +154,7 @@ class AsyncDriver(Driver[AsyncTransport]):
             if invoke.on_done is None:
                 return await _call(invoke)
             job = self._start_in_background(invoke, self.background.track(invoke))
-            if job is not None and (grace := self.background.grace):
+            if job is not None and (grace := self.background.grace(invoke)):
                 await wait_until([job.done], grace)
             return None
         finally:

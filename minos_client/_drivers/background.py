@@ -19,6 +19,7 @@ MAX_DETACHED = 256
 _PATIENCE = 5.0
 _GRACE_FOR_DETACHED = 2.0
 _IN_A_WORKER = 0.5
+_IN_A_WORKER_IF_ESSENTIAL = 30.0
 _THREADS = 4
 
 
@@ -30,7 +31,7 @@ class Background:
         _ALL.add(self)
 
     def _reset(self) -> None:
-        self._pending: set[object] = set()
+        self._pending: dict[object, Invoke] = {}
         self._detached: set[Task[Any]] = set()
         self._drained = Signal()
 
@@ -38,9 +39,8 @@ class Background:
     def has_room(self) -> bool:
         return len(self._detached) < MAX_DETACHED
 
-    @property
-    def grace(self) -> float:
-        """How long a call waits for its background work.
+    def grace(self, invoke: Invoke) -> float:
+        """How long a call waits for this background work.
 
         Not at all, except in a worker of a `multiprocessing` pool, which is killed at its end.
         """
@@ -48,7 +48,9 @@ class Background:
         if not (multiprocessing and multiprocessing.parent_process()):
             return 0.0
         _flush_at_this_workers_end(os.getpid())
-        return _IN_A_WORKER if multiprocessing.current_process().daemon else 0.0
+        if not multiprocessing.current_process().daemon:
+            return 0.0
+        return _IN_A_WORKER if invoke.at_exit is None else _IN_A_WORKER_IF_ESSENTIAL
 
     def adopt(self, task: Task[Any]) -> None:
         self._detached.add(task)
@@ -57,13 +59,17 @@ class Background:
     def track(self, invoke: Invoke) -> OnDone:
         """Count `invoke` as pending until the function that this gives is called."""
         ticket = object()
-        self._pending.add(ticket)
+        self._pending[ticket] = invoke
         return partial(self._finish, ticket, invoke)
 
     def _finish(self, ticket: object, invoke: Invoke, error: BaseException | None) -> None:
         if ticket in self._pending:
             invoke.report(error)
-            self._pending.discard(ticket)
+            if invoke.at_exit is not None and error is not None:
+                _AFTER_FAILURES.add(invoke.at_exit)
+            else:
+                _AFTER_FAILURES.discard(invoke.at_exit)
+            self._pending.pop(ticket, None)
             self._successes += error is None
         if not self._pending:
             self._drained.set()
@@ -81,6 +87,9 @@ class Background:
             if self._pending:
                 yield Wait(self._drained, _PATIENCE)
 
+    def unfinished(self) -> list[Invoke]:
+        return list(self._pending.values())
+
     def _wait_for_detached(self, seconds: float) -> Flow[None]:
         give_up_at = time.monotonic() + seconds
         for task in list(self._detached):
@@ -88,14 +97,20 @@ class Background:
 
 
 _ALL: "weakref.WeakSet[Background]" = weakref.WeakSet()
+# The `at_exit` of each piece of work whose last try failed. It outlives a client that was dropped.
+_AFTER_FAILURES: set[Callable[[], object] | None] = set()
 
 
 @atexit.register
 def _flush_unclosed_clients() -> None:
+    last_calls = set[Callable[[], object] | None]()
     for background in list(_ALL):
         for wait in background.flush():
             if isinstance(wait, Wait):
                 block_until([wait.signal], wait.timeout)
+        last_calls.update(invoke.at_exit for invoke in background.unfinished())
+    for call in filter(None, last_calls | _AFTER_FAILURES):
+        call()  # on this thread, since Python starts no other while it exits
 
 
 @cache

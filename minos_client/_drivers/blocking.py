@@ -150,7 +150,7 @@ class BlockingDriver(Driver[Transport]):
             job = self.background.workers.submit(
                 self._report, invoke, self.background.track(invoke)
             )
-            if grace := self.background.grace:
+            if grace := self.background.grace(invoke):
                 self._wait([job.done], grace, stop)
             return None
         finally:

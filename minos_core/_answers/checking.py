@@ -17,6 +17,9 @@ from minos_core._questions.question import Question
 _ROUNDING = 1e-6
 Unit = Annotated[float, Meta(ge=0, le=1 + _ROUNDING)]
 _ZEROS = repeat(0.0)
+# Hosts round probabilities, so a pick may be a little under the top.
+_MOST_UNDER_THE_TOP = 0.05
+_CLEARLY_THE_TOP = 0.6
 
 
 class BadAnswer(Exception):
@@ -43,7 +46,8 @@ class WireAnswer(Struct, gc=False):
     error: Any = None
 
 
-def check_answer(question: Question[Any], wire: WireAnswer) -> Answer:
+def check_answer(question: Question[Any], wire: WireAnswer, may_overrule: bool = False) -> Answer:
+    """A choice that `may_overrule` its own probabilities is one that a user's code made."""
     kind = question._kind
     if wire.type != kind or wire.error is not None:
         raise BadAnswer(f"expected a {kind} answer, but its type is {wire.type!r:.40}")
@@ -52,7 +56,7 @@ def check_answer(question: Question[Any], wire: WireAnswer) -> Answer:
             return Noul(wire.noul)
     elif kind == "choice":
         if wire.choice is not None:
-            return _choice(question._options, wire.choice, wire)
+            return _choice(question._options, wire.choice, wire, may_overrule)
     elif kind == "score":
         if wire.score is not None:
             return _score(question._options, wire.score, wire)
@@ -61,11 +65,15 @@ def check_answer(question: Question[Any], wire: WireAnswer) -> Answer:
     raise BadAnswer(f"the answer has no {kind!r} value")
 
 
-def _choice(options: Options, key: str, wire: WireAnswer) -> Choice[Any]:
+def _choice(options: Options, key: str, wire: WireAnswer, may_overrule: bool) -> Choice[Any]:
     position = options.by_key.get(key)
     if position is None:
         raise BadAnswer(f"the option {key!r:.80} was never offered")
     spread = _distribution(options, wire)
+    if spread and spread[position] < _CLEARLY_THE_TOP and not may_overrule:
+        own = (wire.probabilities or {}).get(key, 1 - sum(spread))  # what is left, if it is omitted
+        if max(spread) - own > _MOST_UNDER_THE_TOP + _ROUNDING:
+            raise BadAnswer("the chosen option is far less likely than another")
     confidence = choice_confidence(spread) if wire.confidence is None else wire.confidence
     return Choice(options.values[position], confidence, Probabilities(options, spread))
 
@@ -106,7 +114,8 @@ def _with_gaps(options: Options, sent: dict[str, float]) -> tuple[float, ...]:
 def check_given(question: Question[Any], given: object) -> Answer:
     """Check an answer that a stage or a test wrote: an answer object, or a shorthand for one."""
     try:
-        return check_answer(question, msgspec.convert(_to_wire(question, given), WireAnswer))
+        wire = msgspec.convert(_to_wire(question, given), WireAnswer)
+        return check_answer(question, wire, may_overrule=True)
     except msgspec.ValidationError as error:
         raise BadAnswer(str(error)) from None
 

@@ -26,6 +26,7 @@ _TOO_LARGE_CODES = (
 _TOO_LARGE = "the request is too large"
 # TypeSafe's own error, which other hosts quote inside their messages, escaped or not.
 _QUOTED_TOO_LARGE = r'error_type[\\"\s]+:[\\"\s]+max_tokens_exceeded'
+_FILTERED_CODES = ("content_filter", "content_policy_violation")
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
 _ADVICE = {"true": True, "false": False}
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
@@ -45,12 +46,7 @@ def read_failure(
 ) -> errors.DecisionError:
     """The error for a reply that holds no answers. `now` is the wall time, for dated waits."""
     text = redact(str(reply.body[:MAX_ERROR_BODY], "utf-8-sig", "replace").strip(), sent_headers)
-    try:
-        detail = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        detail = text
-    if isinstance(detail, list) and len(detail) == 1:  # as Gemini wraps it
-        detail = detail[0]
+    detail = _parsed(text)
     is_page = isinstance(detail, str) and detail.startswith("<")
     message = _page_title(text) if is_page else _message(detail)
     code = _code(detail)
@@ -58,16 +54,22 @@ def read_failure(
     if 200 <= status < 300:
         inner = _field(detail, "error", "code") or _field(detail, "error", "status")
         if not re.fullmatch(r"[45]\d\d", str(inner)):
-            return _not_answers(reply, message if _field(detail, "error") else "", code, detail)
+            is_error = _field(detail, "error") or _field(detail, "errors")
+            return _not_answers(reply, message if is_error else "", code, detail)
         status = int(inner)
     kind = _BY_STATUS.get(status, errors.ServerError if status >= 500 else errors.HttpError)
     metadata = _field(detail, "error", "metadata")
+    if upstream := _parsed(_field(metadata, "raw")):  # what OpenRouter's own provider said
+        message = ": ".join(filter(None, [message, _message(upstream)]))
+        code = code or (_code(upstream) if status == 400 else None)
     if 300 <= status < 400:
         message = f"redirected to {reply.header('location')}, which is not followed; set base_url"
     elif status == 403 and (is_page or "html" in (reply.header("content-type") or "")):
         kind, message = errors.HttpError, "blocked before the API, by a firewall or a proxy"
     elif status == 403 and (_field(metadata, "reasons") or _field(metadata, "patterns")):
         code = MODERATED  # OpenRouter's moderation or a guardrail, about this one state
+    elif status == 400 and code in _FILTERED_CODES:
+        kind = errors.RefusedError
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
         kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
     elif status == 400 and code not in _TOO_LARGE_CODES and re.search(_QUOTED_TOO_LARGE, text):
@@ -89,6 +91,15 @@ def read_failure(
     if advice := reply.header("x-should-retry"):
         error.should_retry = _ADVICE.get(advice.lower())
     return error
+
+
+def _parsed(text: Any) -> Any:
+    """An error's JSON as plain data. Anything else is left as it is."""
+    try:
+        data = msgspec.json.decode(text) if isinstance(text, str) else text
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    return data[0] if isinstance(data, list) and len(data) == 1 else data  # as Gemini wraps it
 
 
 def is_too_large(error: errors.DecisionError) -> bool:
@@ -141,6 +152,8 @@ def _message(data: Any) -> str:
     entries = _field(data, "detail")
     if text is None and isinstance(entries, list):
         return "; ".join(_located(entry) for entry in entries[:20] if _field(entry, "msg"))
+    if text is None and isinstance(listed := _field(data, "errors"), list):  # Cloudflare's
+        return "; ".join(filter(None, (_first_text(entry, "message") for entry in listed[:20])))
     return text or ""
 
 
@@ -151,7 +164,7 @@ def _located(entry: dict[str, Any]) -> str:
 
 
 def _code(data: Any) -> str | None:
-    return _first_text(data, "detail error_type", "error code", "error type", "code")
+    return _first_text(data, "detail error_type", "error code", "error type", "error_type", "code")
 
 
 def read_retry_after(reply: HttpResponse, now: float) -> float | None:

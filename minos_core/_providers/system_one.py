@@ -12,16 +12,21 @@ from minos_core._content.plain import NotJson, encode, to_plain
 from minos_core._effects import Flow, HttpResponse
 from minos_core._errors import DecisionError, InvalidResponseError, ValidationError
 from minos_core._providers.base import Runtime
-from minos_core._providers.capabilities import ALL_KINDS, Capabilities
+from minos_core._providers.capabilities import ALL_KINDS, Capabilities, override
 from minos_core._providers.endpoint import merge_headers
 from minos_core._providers.http import Profile
 from minos_core._providers.replies import decode_or_none, json_body, read_system_one
+from minos_core._providers.usage import read_usage, with_proxy_cost
 from minos_core._providers.whole_set import WholeSetProvider
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import ServiceRequest
+from minos_core._usage import Usage
 
 _JEV_TOKENS, _JEV_STATE_TOKENS, _LONG_CONTEXT_TOKENS = 64_000, 32_000, 262_000
 _LONG_CONTEXT = "typesafe-danger-zone-long-context"
+JEV_ON_TEXT = Capabilities(
+    max_options=255, max_levels=10, max_tokens=_JEV_TOKENS, max_state_tokens=_JEV_STATE_TOKENS
+)
 
 
 class SystemOne(WholeSetProvider):
@@ -35,6 +40,10 @@ class SystemOne(WholeSetProvider):
     _profile = Profile(name="custom", capabilities=Capabilities())
     _state_field = "state"
     needs_guard = False
+
+    def _settle(self) -> None:
+        super()._settle()
+        self._is_cost_in_usage = self.base_url == self._profile.base_url  # so there is no proxy
 
     def _encode_questions(self, questions: QuestionSet) -> bytes:
         return encode(questions._wire())
@@ -55,7 +64,25 @@ class SystemOne(WholeSetProvider):
         return b'%b,"assets":%b' % (encode(shown), encode(assets))
 
     def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None:
-        return read_system_one(questions, reply, self.metadata.provider)
+        outcome = read_system_one(questions, reply, self.metadata.provider)
+        if outcome is None or self._is_cost_in_usage:
+            return outcome
+        usage = self._with_host_cost(outcome.usage, reply)
+        if isinstance(outcome, DecisionError):
+            outcome.usage = usage
+            return outcome
+        return outcome if usage is outcome.usage else outcome.replace(usage=usage)
+
+    def _with_host_cost(self, usage: Usage, reply: HttpResponse) -> Usage:
+        """With the cost that the host reports outside the reply's `usage`, if it does."""
+        return with_proxy_cost(usage, reply)
+
+    def _raw_request(self, body: dict[str, Any]) -> bytes:
+        return encode(body)
+
+    def _unwrapped(self, reply: HttpResponse) -> HttpResponse:
+        """The reply as System One gives it, for a host that puts that inside another."""
+        return reply
 
     def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
@@ -66,17 +93,21 @@ class SystemOne(WholeSetProvider):
             for question in body["questions"].values()
         )
         headers = self._visual_headers() if is_visual else self._headers
-        send = self._send("POST", self._url, headers, encode(body), request, runtime)
+        send = self._send("POST", self._url, headers, self._raw_request(body), request, runtime)
         reply = yield from self._exchange(send, runtime)
         if isinstance(reply, DecisionError):
             return reply
-        data = decode_or_none(json_body(reply), dict[str, Any])
+        data = decode_or_none(json_body(self._unwrapped(reply)), dict[str, Any])
         if data is None or not isinstance(data.get("answers"), dict):
             return self._failure(reply, runtime)
         try:
             to_plain(data, runtime.limits.max_depth)
         except NotJson as fault:
             return InvalidResponseError(fault.describe("reply"), status=reply.status)
+        usage = read_usage(data.get("usage"))
+        if (cost := self._with_host_cost(usage, reply).cost) != usage.cost:
+            told = data.get("usage")
+            data["usage"] = {**(told if isinstance(told, dict) else {}), "cost": cost}
         return data
 
 
@@ -121,14 +152,8 @@ class TypeSafe(SystemOne):
         key_variable="TYPESAFE_API_KEY",
         url_variable="TYPESAFE_BASE_URL",
         model_variable="TYPESAFE_DEFAULT_MODEL",
-        capabilities=Capabilities(
-            kinds=ALL_KINDS,
-            max_options=255,
-            max_levels=10,
-            max_tokens=_JEV_TOKENS,
-            max_state_tokens=_JEV_STATE_TOKENS,
-            images=True,
-            image_formats={"png", "jpeg"},
+        capabilities=override(
+            JEV_ON_TEXT, {"kinds": ALL_KINDS, "images": True, "image_formats": {"png", "jpeg"}}
         ),
     )
 
@@ -157,14 +182,7 @@ class OpenRouter(SystemOne):
         listing_path="/v1/models?output_modalities=decisions",
         model="jev-latest",
         key_variable="OPENROUTER_API_KEY",
-        capabilities=Capabilities(
-            kinds=ALL_KINDS,
-            max_options=255,
-            max_levels=10,
-            max_tokens=_JEV_TOKENS,
-            max_state_tokens=_JEV_STATE_TOKENS,
-            images=True,
-        ),
+        capabilities=override(JEV_ON_TEXT, {"kinds": ALL_KINDS, "images": True}),
     )
 
     def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from minos_core._effects import HttpResponse
 from minos_core._usage import NO_USAGE, Usage
 
 
@@ -47,3 +48,19 @@ def with_upstream_cost(usage: Usage, body: bytes | bytearray | memoryview) -> Us
             usage.input_tokens, usage.output_tokens, read_usage(_decode_billed(body).usage).cost
         )
     return usage
+
+
+def with_cost(usage: Usage, told: object) -> Usage:
+    """With a cost that a host gives outside `usage`, as a number or as text, if it makes sense."""
+    try:
+        cost = float(str(told))
+    except ValueError:
+        return usage
+    return Usage(usage.input_tokens, usage.output_tokens, cost) if 0 <= cost < 1e18 else usage
+
+
+def with_proxy_cost(usage: Usage, reply: HttpResponse) -> Usage:
+    """A LiteLLM proxy gives the cost in a header, and 0 there if it has no price."""
+    told = reply.header("x-litellm-response-cost") if usage.cost is None else None
+    priced = usage if told is None else with_cost(usage, told)
+    return priced if priced.cost else usage

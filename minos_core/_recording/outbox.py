@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import deque
 from collections.abc import Callable
 
 from minos_core._clock import Clock
@@ -11,16 +10,20 @@ from minos_core._recording.decision import Decision, Sink
 
 _BATCH = 1000
 _PAUSE = 1.0  # seconds after a failed write
+_SLOW_FAILURE = 1.0  # seconds; a sink refuses a bad record at once, so this is an outage
+_WAIT_FOR_WRITER = 10.0  # seconds that closing waits for a write that is under way
 
 
 class Outbox:
-    def __init__(self, sink: Sink, size: int, on_failure: Callable[[Exception], None]) -> None:
-        self._sink, self._size, self._on_failure = sink, size, on_failure
+    """`on_rejected` is told of a decision that the sink refuses while it takes others."""
+
+    def __init__(self, sink: Sink, size: int, on_rejected: Callable[[Exception], None]) -> None:
+        self._sink, self._size, self._on_rejected = sink, size, on_rejected
         self._paused_until = -math.inf
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        self._queue: deque[Decision] = deque()  # what a parent had queued is the parent's to write
+        self._queue: list[Decision] = []  # what a parent had queued is the parent's to write
         self._writing = threading.Lock()
         self._asked_at = -math.inf
 
@@ -38,25 +41,59 @@ class Outbox:
         self._asked_at = now
         return True
 
-    def write(self, clock: Clock) -> None:
-        """Until the queue is empty, or the sink fails. What was not written stays queued."""
-        while self._queue:
-            with self._writing:
-                self._asked_at = -math.inf
-                batch = [self._queue.popleft() for _ in range(min(_BATCH, len(self._queue)))]
-                try:
-                    self._sink.write(batch)
-                except Exception as error:
-                    self._queue.extendleft(reversed(batch))
-                    self._paused_until = clock.now() + _PAUSE
-                    self._on_failure(error)
-                    return
-        self._asked_at = -math.inf
+    def write(self, clock: Clock, wait: float = 0.0) -> None:
+        """Until the queue is empty. Raises the sink's error, and then the rest stays queued.
 
-    def flush(self, clock: Clock) -> int:
-        """Gives how many could not be written."""
-        self.write(clock)
-        with self._writing:
-            lost = len(self._queue)
-            self._queue.clear()
-        return lost
+        If another writer is still at work after `wait` seconds, this leaves the queue to that one.
+        """
+        self._asked_at = -math.inf
+        while self._queue and self._writing.acquire(timeout=wait):
+            try:
+                self._write_all(clock)
+            except Exception:
+                self._paused_until = clock.now() + _PAUSE
+                raise
+            finally:
+                self._writing.release()
+
+    def finish(self, clock: Clock) -> None:
+        """A last `write`, which waits for one that is under way."""
+        self.write(clock, _WAIT_FOR_WRITER)
+
+    def discard(self) -> int:
+        """Empty the queue, and give how many decisions it held."""
+        lost, self._queue = self._queue, []
+        return len(lost)
+
+    def _write_all(self, clock: Clock) -> None:
+        """A batch that fails is halved, to find a decision that would block all the others."""
+        size = _BATCH
+        while count := min(size, len(self._queue)):
+            started = clock.now()
+            if (error := self._try(0, count)) is None:
+                size *= 2 if size < _BATCH else 1
+            elif clock.now() - started >= _SLOW_FAILURE:
+                raise error
+            elif count > 1:
+                size = count // 2
+            else:
+                self._get_past_the_first()
+
+    def _get_past_the_first(self) -> None:
+        """Drops it only if the sink takes a later one, and then refuses it again."""
+        later = sorted({1, len(self._queue) - 1}) if len(self._queue) > 1 else []
+        is_sink_working = any(self._try(place, 1) is None for place in later)
+        if (error := self._try(0, 1)) is not None:
+            if not is_sink_working:
+                raise error
+            del self._queue[:1]
+            self._on_rejected(error)
+
+    def _try(self, start: int, count: int) -> Exception | None:
+        queue = self._queue
+        try:
+            self._sink.write(queue[start : start + count])
+        except Exception as error:
+            return error
+        del queue[start : start + count]
+        return None

@@ -32,7 +32,8 @@ class Record(Frozen, fixed="records redact shadow routes"):
     The call's `context` may give its `id` and its `subject`, such as a customer. `redact` makes the
     state that is kept from a copy of the one that is sent; if it raises, nothing is kept. Up to
     `queue_limit` decisions wait to be written, and `dropped` counts those that never were. Closing
-    the client writes what is waiting. A wrong setting raises `ValueError`.
+    the client, or the end of the program, writes what is waiting. In a `multiprocessing` pool's
+    worker each call waits for its record. A wrong setting raises `ValueError`.
     """
 
     traits = Traits(falls_back=False)
@@ -53,7 +54,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self.records, self.redact, self.shadow = records, redact, shadow
         self.routes = () if shadow is None else (shadow.route,)
         self.dropped = 0
-        self._outbox = Outbox(records, whole("queue_limit", queue_limit), self._write_failed)
+        self._outbox = Outbox(
+            records, whole("queue_limit", queue_limit), partial(self._drop, "rejected", 1)
+        )
         self._clock = SYSTEM_CLOCK
         self._told_at: dict[str, float] = {}
 
@@ -107,7 +110,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
         if not (is_kept := self._outbox.put(decision)):
             self._drop("queue_full", 1)
         if self._outbox.needs_writer(self._clock.now()):
-            yield Invoke(self._outbox.write, (self._clock,), on_done=_ignore_result)
+            yield Invoke(
+                self._outbox.write, (self._clock,), on_done=self._on_written, at_exit=self.close
+            )
         return is_kept
 
     def _keep_shadow(
@@ -118,7 +123,11 @@ class Record(Frozen, fixed="records redact shadow routes"):
 
     def close(self) -> None:
         """Write what is waiting. The client calls this, and `records` stays open."""
-        if lost := self._outbox.flush(self._clock):
+        try:
+            self._outbox.finish(self._clock)
+        except Exception as error:
+            self._on_written(error)
+        if lost := self._outbox.discard():
             self._drop("unwritten", lost)
 
     def _drop(self, reason: str, count: int, error: Exception | None = None) -> None:
@@ -127,7 +136,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
         if self._is_news(reason):
             emit("RecordsDropped", reason=reason, total=self.dropped, error_type=_kind(error))
 
-    def _write_failed(self, error: Exception) -> None:
+    def _on_written(self, error: BaseException | None) -> None:
+        if error is None:
+            return
         counts.add_plain("records.write_failures", 1, {})
         if self._is_news("write"):
             emit("RecordWriteFailed", error_type=_kind(error))
@@ -139,10 +150,6 @@ class Record(Frozen, fixed="records redact shadow routes"):
         return is_news
 
 
-def _kind(error: Exception | None) -> str | None:
+def _kind(error: BaseException | None) -> str | None:
     """Only its class, since its words may quote the state."""
     return None if error is None else type(error).__name__
-
-
-def _ignore_result(error: BaseException | None) -> None:
-    """The outbox reports its own failures."""

@@ -26,6 +26,8 @@ class QuestionComparison(Struct, frozen=True, kw_only=True):
 
     `difference` is B's accuracy less A's, with a 95% `interval` and McNemar's exact `p_value`.
     `fixed` and `broken` are the keys, or else the rows from 1, that only B and only A got right.
+    `failed_a` and `failed_b` count the rows that have no answer on that side, which the other
+    figures leave out.
     """
 
     rows: int
@@ -39,6 +41,8 @@ class QuestionComparison(Struct, frozen=True, kw_only=True):
     p_value: float | None = None
     fixed: list[Any] = []
     broken: list[Any] = []
+    failed_a: int = 0
+    failed_b: int = 0
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -156,9 +160,15 @@ def _compare(
         readers[side].check_apart_from(column)
     read = Labels(questions[name]).read
     rows = agreed = 0
+    failed = [0, 0]
     rightness: dict[Any, tuple[bool, bool]] = {}
     for key, pair in pairs.items():
-        a, b = (reader.read(*row) for reader, row in zip(readers, pair, strict=True))
+        # With no labels an answer is only compared, so it need not fit today's question.
+        a, b = (
+            reader.read(*row) if label_column else reader.read_loosely(row[1])
+            for reader, row in zip(readers, pair, strict=True)
+        )
+        failed = [failed[0] + (a is None), failed[1] + (b is None)]
         if a is None or b is None:
             continue
         rows, agreed = rows + 1, agreed + (a[0] == b[0])
@@ -168,10 +178,17 @@ def _compare(
         for label in given:
             rightness[key] = a[0] == label, b[0] == label
     agreement = agreed / rows if rows else None
+    failures: dict[str, Any] = {"failed_a": failed[0], "failed_b": failed[1]}
+    caveat = (
+        f" A failed on {failed[0]:,} of {len(pairs):,} rows and B on {failed[1]:,}; "
+        "those rows are left out."
+    ) * any(failed)
     if not rightness:
         verdict = f"They agree on {agreement or 0:.1%}; only labels can say which is better."
         verdict = verdict if rows else "No row is answered in both."
-        return QuestionComparison(rows=rows, agreement=agreement, verdict=verdict)
+        return QuestionComparison(
+            rows=rows, agreement=agreement, verdict=verdict + caveat, **failures
+        )
     fixed = [key for key, right in rightness.items() if right == (False, True)]
     broken = [key for key, right in rightness.items() if right == (True, False)]
     count, p_value = len(rightness), statistics.mcnemar(len(fixed), len(broken))
@@ -180,7 +197,7 @@ def _compare(
     return QuestionComparison(
         rows=rows,
         agreement=agreement,
-        verdict=_verdict(difference, interval, p_value),
+        verdict=_verdict(difference, interval, p_value) + caveat,
         labelled=count,
         accuracy_a=sum(a for a, _ in rightness.values()) / count,
         accuracy_b=sum(b for _, b in rightness.values()) / count,
@@ -189,6 +206,7 @@ def _compare(
         p_value=p_value,
         fixed=fixed,
         broken=broken,
+        **failures,
     )
 
 

@@ -20,12 +20,16 @@ _FIRST_ROWS, _FIRST_ERRORS = 200, 10
 _ONE_SIDED_Z = 1.645
 
 
-class Cutoff(Struct, frozen=True):
-    """What acting at this probability of yes, or above, would give."""
+class Cutoff(Struct, frozen=True, omit_defaults=True):
+    """What acting at this probability of yes, or above, would give.
+
+    If some rows repeat a text, `distinct` is how many texts are labelled yes, and their recall.
+    """
 
     probability: float
     recall: float
     precision: float
+    distinct: tuple[int, float] | None = None
 
 
 def check_target(name: str, target: float) -> None:
@@ -38,8 +42,8 @@ def fewest_to_pass(target: float) -> float:
     return math.inf if target == 1 else math.ceil(math.log(RISK) / math.log(target))
 
 
-def _passes(share: float, count: int, target: float) -> bool:
-    return binomial_tail(round(share * count), count, target) <= RISK
+def _passes(count: int, share: float, target: float) -> bool:
+    return binomial_tail(math.floor(share * count + 1e-6), count, target) <= RISK
 
 
 def guaranteed_threshold(curve: Sequence[Threshold], target: float) -> Threshold | None:
@@ -47,27 +51,32 @@ def guaranteed_threshold(curve: Sequence[Threshold], target: float) -> Threshold
     if not curve or target == 1:
         return None
     wanted = max(_FIRST_ROWS, round(_FIRST_ERRORS / (1 - target)))
-    least = max(min(curve[0].count / 2, wanted), fewest_to_pass(target))
-    candidates = [point for point in reversed(curve) if point.count >= least]
-    passed = list(takewhile(lambda each: _passes(each.accuracy, each.count, target), candidates))
+    least = max(min(curve[0].evidence[0] / 2, wanted), fewest_to_pass(target))
+    candidates = [point for point in reversed(curve) if point.evidence[0] >= least]
+    passed = list(takewhile(lambda each: _passes(*each.evidence, target), candidates))
     return passed[-1] if passed else None
 
 
 def labels_lacking(curve: Sequence[Threshold], target: float) -> int | None:
     """About how many more labels would give a threshold, if accuracy stayed as it was seen."""
-    rows = curve[0].count if curve else 0
+    rows = curve[0].evidence[0] if curve else 0
     needs = []
-    for point in curve:
-        if point.accuracy > target and point.count >= rows / 10:
-            gap = point.accuracy - target
+    for covered, accuracy in (point.evidence for point in curve):
+        if accuracy > target and covered >= rows / 10:
+            gap = accuracy - target
             count = max((_ONE_SIDED_Z / gap) ** 2 * target * (1 - target), fewest_to_pass(target))
-            if point.count < rows / 2:  # the search would not start there without this many
+            if covered < rows / 2:  # the search would not start there without this many
                 count = max(count, _FIRST_ROWS)
-            needs.append(count * rows / point.count)
+            needs.append(count * rows / covered)
     return max(math.ceil(min(needs)) - rows, math.ceil(rows / 4)) if needs else None
 
 
 def guaranteed_cutoff(curve: Sequence[Cutoff], positives: int, target: float) -> Cutoff | None:
     """`curve` runs from the lowest probability up."""
-    passed = list(takewhile(lambda each: _passes(each.recall, positives, target), curve))
+
+    def passes(cutoff: Cutoff) -> bool:
+        count, recall = cutoff.distinct or (positives, cutoff.recall)
+        return _passes(count, min(recall, cutoff.recall), target)
+
+    passed = list(takewhile(passes, curve))
     return passed[-1] if passed else None

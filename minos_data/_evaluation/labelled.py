@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Unpack
 from minos_core import DecisionError, Questions, QuestionSet
 from minos_data._evaluation.labels import Labels
 from minos_data._jobs.selection import Column, Selection, is_blank, names_of
+from minos_data._tables.cells import as_text
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError, TableOptions
+from minos_data._tables.table import Layout, Table, TableError, TableOptions, loosely
+from minos_data._tables.writing import unguarded
 
 
 class LabelledRow(NamedTuple):
@@ -115,6 +117,15 @@ class AnswerReader:
         if answer is None:
             return None
         return answer, read_cell(self._table, line, row, self.keys[1], _certainty)
+
+    def read_loosely(self, row: dict[str, Any]) -> tuple[Any, float] | None:
+        """An answer that does not fit the question is taken as its text. It has no certainty."""
+        cell = row.get(self.keys[0])
+        try:
+            answer = self._labels.read_answer(cell)
+        except ValueError:
+            answer = loosely(unguarded(as_text(cell)))
+        return None if answer is None else (answer, 0.0)
 
 
 def _certainty(cell: Any) -> float:

@@ -72,6 +72,8 @@ class Labels:
                 if tier is self._tiers[2]:
                     self._indexes_read.add(int(spelling))
                 return next(iter(meanings))
+        if spelling == "#n/a":  # what a spreadsheet's lookup gives a row that has no label
+            return None
         raise ValueError(f"unknown label {cell!r:.60}; expected {self._expected}")
 
     @property

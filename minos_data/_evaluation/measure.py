@@ -1,8 +1,10 @@
 """Scores answers against labels: those that a client gives now, or those that a table has."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
 from minos_client import Client
@@ -19,12 +21,13 @@ from minos_core import (
 from minos_core.authoring import key_of
 from minos_data._evaluation.labelled import AnswerReader, LabelledRow, LabelledTable, added_keys
 from minos_data._evaluation.question_report import Example, summarise
-from minos_data._evaluation.report import Report
+from minos_data._evaluation.report import MISTAKE_COLUMNS, Report
 from minos_data._evaluation.statistics import quantile
 from minos_data._jobs.progress import Progress, begin
 from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import Column
 from minos_data._tables.table import Layout, TableOptions
+from minos_data._tables.writing import check_fits, check_output
 
 
 def measure(
@@ -40,6 +43,7 @@ def measure(
     progress: Progress | None = None,
     stop_on_outage: bool = False,
     pack: Pack = None,
+    mistakes: str | os.PathLike[str] | None = None,
     **options: Unpack[TableOptions],
 ) -> Report:
     """Ask `questions` about each labelled row of a table, and score the answers.
@@ -51,12 +55,15 @@ def measure(
     A fault in the table raises `ValueError` before any request is made. An error that every row
     would meet is raised, but the rows that a spent budget leaves only count as failed.
     `stop_on_outage` and `pack` are those of `evaluate_many`, except that a cached answer is used
-    only if it came from the same depth.
+    only if it came from the same depth. `mistakes` names a file for `Report.write_mistakes`, and
+    whether it can hold the rows is checked before any request.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
     asked, told = QuestionSet.of(questions), progress or Progress()
     rows = LabelledTable(path, Layout(**options), asked, labels, column, limit, sample)
+    if mistakes is not None:
+        _check_mistakes(Path(mistakes), rows)
     examples, errors, models = list[Example](), Counter[str](), set[str]()
     latencies, costs, hits = list[float](), list[float](), list[bool]()
 
@@ -83,7 +90,15 @@ def measure(
         for name, label in row.labels.items():
             if (answer := given.get(name)) is not None:
                 examples.append(
-                    Example(row.line, name, label, key_of(answer.value), answer.certainty, state)
+                    Example(
+                        row.line,
+                        name,
+                        label,
+                        key_of(answer.value),
+                        answer.certainty,
+                        state,
+                        row.cells,
+                    )
                 )
         if isinstance(outcome, DecisionError):
             errors[str(outcome.kind)] += 1
@@ -107,7 +122,7 @@ def measure(
         outlives_the_budget=True,
         stop_on_outage=stop_on_outage,
     )
-    return _report(
+    report = _report(
         rows,
         examples,
         errors,
@@ -119,6 +134,16 @@ def measure(
         # A call that reports no cost, such as a local one before an escalation, counts as free.
         cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
     )
+    if mistakes is not None:
+        report.write_mistakes(mistakes)
+    return report
+
+
+def _check_mistakes(path: Path, rows: LabelledTable) -> None:
+    rows.table.check_readable(rows.table.keys)
+    with_states = ((row.line, {**row.cells, "": rows.selection.sent(row.cells)}) for row in rows)
+    most = rows.count * len(rows.keys)
+    check_fits(rows.table, with_states, most, MISTAKE_COLUMNS, check_output(path))
 
 
 def assess(
@@ -134,12 +159,14 @@ def assess(
 ) -> Report:
     """Score a table that has its answers already, as `evaluate_file` writes them. Nothing is sent.
 
-    The arguments are those of `measure`. `column` only says what to show beside a mistake, and
-    `prefix` is the one that the answers' columns were given. A fault raises `ValueError`.
+    The arguments are those of `measure`. `column` is the text, to show beside a mistake and to
+    find repeats by. `prefix` is the one that the answers' columns were given. A fault raises
+    `ValueError`.
     """
     asked = QuestionSet.of(questions)
     rows = LabelledTable(table, Layout(**options), asked, labels, column, limit, sample)
-    readers = {name: AnswerReader(rows.table, asked, name, prefix) for name in labels}
+    labelled = [name for name in labels if rows.labelled[name]]
+    readers = {name: AnswerReader(rows.table, asked, name, prefix) for name in labelled}
     for name, reader in readers.items():
         reader.check_apart_from(rows.keys[name])
     rows.hidden |= added_keys(rows.table, asked, prefix)
@@ -148,15 +175,21 @@ def assess(
         state = rows.selection.sent(cells)
         for name, label in right.items():
             if answered := readers[name].read(line, cells):
-                examples.append(Example(line, name, label, *answered, state))
+                examples.append(Example(line, name, label, *answered, state, cells))
         if error := cells.get(f"{prefix}error"):
             errors[str(error).partition(":")[0]] += 1
     unknown = dict.fromkeys(("latency_p50", "latency_p95", "cost_per_1000"))
-    return _report(rows, examples, errors, calls=0, cached=0, models=[], **unknown)
+    return _report(
+        rows, examples, errors, column is not None, calls=0, cached=0, models=[], **unknown
+    )
 
 
 def _report(
-    rows: LabelledTable, examples: list[Example], errors: Counter[str], **more: Any
+    rows: LabelledTable,
+    examples: list[Example],
+    errors: Counter[str],
+    is_state_the_text: bool = True,
+    **more: Any,
 ) -> Report:
     questions = {
         name: summarise(
@@ -165,6 +198,7 @@ def _report(
             labelled,
             rows.selection.count,
             [rows.warnings[name]] if name in rows.warnings else [],
+            is_state_the_text,
         )
         for name, labelled in rows.labelled.items()
     }

@@ -1,6 +1,7 @@
 """What a labelled run found about one question."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -14,6 +15,8 @@ from minos_core.authoring import key_of
 from minos_data._evaluation import guarantees, statistics
 from minos_data._evaluation.guarantees import Cutoff
 from minos_data._evaluation.statistics import Bin, Threshold
+from minos_data._jobs.selection import is_blank
+from minos_data._tables.cells import as_text
 
 _CONFUSIONS_KEPT = 5
 _STEPS = 1000
@@ -27,7 +30,10 @@ class Confusion(Struct, frozen=True):
 
 
 class Example(Struct, frozen=True):
-    """One labelled answer. `line` is its line in a text file or a sheet, or else its row."""
+    """One labelled answer. `line` is its line in a text file or a sheet, or else its row.
+
+    `cells` are all of that row's, by column.
+    """
 
     line: int
     question: str
@@ -35,6 +41,7 @@ class Example(Struct, frozen=True):
     answer: Any
     certainty: float
     state: Any
+    cells: dict[str, Any] = {}
 
 
 class ClassReport(Struct, frozen=True):
@@ -143,8 +150,12 @@ def summarise(
     labelled: int,
     rows: int,
     warnings: Sequence[str] = (),
+    is_state_the_text: bool = True,
 ) -> QuestionReport:
-    """`examples` has one for each labelled row that was answered."""
+    """`examples` has one for each labelled row that was answered.
+
+    Unless `is_state_the_text`, rows repeat each other only if they also got the same answer.
+    """
     count = len(examples)
     report = QuestionReport(
         labelled=labelled,
@@ -182,7 +193,41 @@ def summarise(
         **(_of_a_noul(examples) if question.kind == "noul" else {}),
         **({"mean_distance": _distance(pairs, values)} if question.kind == "score" else {}),
     )
-    return msgspec.structs.replace(report, warnings=[*warnings, *_warnings(report)])
+    if len(distinct := _distinct(examples, is_state_the_text)) < count:
+        report = _with_repeats_once(report, distinct)
+    return msgspec.structs.replace(report, warnings=[*report.warnings, *_warnings(report)])
+
+
+def _distinct(examples: Sequence[Example], is_state_the_text: bool) -> list[Example]:
+    """The first example of each text."""
+    firsts: dict[object, Example] = {}
+    for place, each in enumerate(examples):
+        text = as_text(each.state).strip() if not is_blank(each.state) else place
+        firsts.setdefault(text if is_state_the_text else (text, each.answer, each.certainty), each)
+    return list(firsts.values())
+
+
+def _with_repeats_once(report: QuestionReport, distinct: Sequence[Example]) -> QuestionReport:
+    observations = [(each.certainty, each.label == each.answer) for each in distinct]
+    thresholds = statistics.with_repeats_once(report.thresholds, observations)
+    yeses = sorted(_step(each) for each in distinct if each.label is True)
+    cutoffs = []
+    for cutoff in report.precision_recall if yeses else ():
+        missed = bisect_left(yeses, round(cutoff.probability * _STEPS))
+        cutoffs.append(
+            msgspec.structs.replace(cutoff, distinct=(len(yeses), 1 - missed / len(yeses)))
+        )
+    warning = (
+        f"{report.answered - len(distinct):,} rows repeat another's text. Intervals and thresholds "
+        f"rest on the {len(distinct):,} distinct texts."
+    )
+    return msgspec.structs.replace(
+        report,
+        interval=thresholds[0].interval,
+        thresholds=thresholds,
+        precision_recall=cutoffs,
+        warnings=[*report.warnings, warning],
+    )
 
 
 def _class_report(name: str, confusion: dict[str, dict[str, int]]) -> ClassReport:
@@ -198,10 +243,18 @@ def _distance(pairs: Counter[tuple[Any, Any]], values: list[Any]) -> float:
     return total / pairs.total()
 
 
+def _chance_of_yes(example: Example) -> float:
+    return example.certainty if example.answer else 1 - example.certainty
+
+
+def _step(example: Example) -> int:
+    """Rounded down, so that a cut-off is a number to type and errs on the side of recall."""
+    return math.floor(round(_chance_of_yes(example) * _STEPS, 6))
+
+
 def _of_a_noul(examples: Sequence[Example]) -> dict[str, Any]:
-    chances = [(e.certainty if e.answer else 1 - e.certainty, e.label) for e in examples]
-    # Rounded down, so that a cut-off is a number to type and errs on the side of recall.
-    steps = Counter((math.floor(round(chance * _STEPS, 6)), label) for chance, label in chances)
+    chances = [(_chance_of_yes(each), each.label) for each in examples]
+    steps = Counter((_step(each), each.label) for each in examples)
     positives, curve, found, flagged = sum(label for _, label in chances), [], 0, 0
     for step in sorted({step for step, _ in steps}, reverse=True):
         found += steps[step, True]

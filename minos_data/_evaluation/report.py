@@ -1,6 +1,7 @@
 """What a labelled run found."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from minos_data._evaluation.page import page, sections
 from minos_data._evaluation.question_report import Example, QuestionReport
 from minos_data._tables.memory import DictsTable
 from minos_data._tables.writing import write_whole
+
+MISTAKE_COLUMNS = ("line", "question", "label", "answer", "certainty", "state")
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -37,9 +40,19 @@ class Report(Struct, frozen=True, kw_only=True):
         return sorted(wrong, key=lambda example: -example.certainty)
 
     def write_mistakes(self, path: str | os.PathLike[str]) -> None:
-        """Save `mistakes()` as a table, in the format that the name says."""
-        rows = [msgspec.structs.asdict(example) for example in self.mistakes()]
-        write_whole(Path(path), DictsTable(rows, Example.__struct_fields__))
+        """Save `mistakes()` as a table, in the format that the name says.
+
+        The input's columns follow the report's own. One whose name is taken gets `input_` in front.
+        Raises `ValueError` for a format that cannot hold them, and `OSError`.
+        """
+        own = next((list(example.cells) for example in self.examples), [])
+        header = [*MISTAKE_COLUMNS, *map(_apart, own)]
+        rows = [
+            {name: getattr(example, name) for name in MISTAKE_COLUMNS}
+            | {_apart(key): cell for key, cell in example.cells.items()}
+            for example in self.mistakes()
+        ]
+        write_whole(Path(path), DictsTable(rows, header))
 
     def to_dict(
         self, target_accuracy: float | None = None, target_recall: float | None = None
@@ -81,3 +94,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Report(rows={self.rows}, questions={self.questions!r})"
+
+
+def _apart(column: str) -> str:
+    is_taken = re.sub("^(input_)*", "", column.casefold()) in MISTAKE_COLUMNS
+    return f"input_{column}" if is_taken else column

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Observation = tuple[float, bool]
 BINS = 10
@@ -24,17 +24,27 @@ class Bin(Struct, frozen=True):
     accuracy: float
 
 
-class Threshold(Struct, frozen=True):
-    """What trusting only the answers with at least this certainty would give."""
+class Threshold(Struct, frozen=True, omit_defaults=True):
+    """What trusting only the answers with at least this certainty would give.
+
+    If some rows repeat a text, `distinct` is the count and the accuracy with each text taken once.
+    """
 
     threshold: float
     count: int
     coverage: float
     accuracy: float
     interval: tuple[float, float]
+    distinct: tuple[int, float] | None = None
+
+    @property
+    def evidence(self) -> tuple[int, float]:
+        """The count and the accuracy that a guarantee may rest on."""
+        count, accuracy = self.distinct or (self.count, self.accuracy)
+        return count, min(accuracy, self.accuracy)
 
 
-def wilson_interval(right: int, count: int) -> tuple[float, float]:
+def wilson_interval(right: float, count: int) -> tuple[float, float]:
     centre = (right + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
     return max(0.0, centre - reach), min(1.0, centre + reach)
@@ -78,6 +88,22 @@ def coverage_curve(observations: Sequence[Observation], labelled: int) -> list[T
     return curve
 
 
+def with_repeats_once(
+    curve: Sequence[Threshold], distinct: Sequence[Observation]
+) -> list[Threshold]:
+    """A repeat is no new evidence, so each interval is as wide as the `distinct` texts make it."""
+    by_threshold = {each.threshold: each for each in coverage_curve(distinct, len(distinct))}
+    points = []
+    for point in curve:
+        if once := by_threshold.get(point.threshold):
+            low, high = wilson_interval(point.accuracy * once.count, once.count)
+            interval = min(low, once.interval[0]), max(high, once.interval[1])
+            points.append(
+                structs.replace(point, interval=interval, distinct=(once.count, once.accuracy))
+            )
+    return points
+
+
 def quantile(values: Sequence[float], share: float) -> float:
     """Linear between the two nearest values."""
     ordered = sorted(values)
@@ -109,9 +135,35 @@ def mcnemar(fixed: int, broken: int) -> float:
     return min(1.0, 2 * binomial_tail(max(fixed, broken), fixed + broken, 0.5))
 
 
+def exact_interval(successes: int, count: int) -> tuple[float, float]:
+    """95% for a share (Clopper and Pearson, 1934)."""
+    return _exact_lower(successes, count), 1 - _exact_lower(count - successes, count)
+
+
+def _exact_lower(successes: int, count: int) -> float:
+    low, high = 0.0, successes / count
+    for _ in range(40 if successes else 0):
+        middle = (low + high) / 2
+        low, high = (
+            (middle, high) if binomial_tail(successes, count, middle) < 0.025 else (low, middle)
+        )
+    return low
+
+
 def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
-    """95% for the difference of two accuracies on the same rows (Agresti and Min, 2005)."""
-    size = count + 2
-    centre = (fixed - broken) / size
-    reach = _Z * math.sqrt(fixed + broken + 1 - (fixed - broken) ** 2 / size) / size
-    return max(-1.0, centre - reach), min(1.0, centre + reach)
+    """At least 95% for the difference of two accuracies on the same rows.
+
+    It combines the exact intervals of the two shares (Zou and Donner, 2008). Intervals from the
+    normal curve are too narrow when few rows differ, which is the usual case.
+    """
+    gain, loss = fixed / count, broken / count
+    gains, losses = exact_interval(fixed, count), exact_interval(broken, count)
+    # No row is both fixed and broken, so the shares move against each other.
+    opposition = math.sqrt(gain * loss / ((1 - gain) * (1 - loss))) if fixed and broken else 0.0
+
+    def reach(one: float, other: float) -> float:
+        return math.sqrt(one**2 + other**2 + 2 * opposition * one * other)
+
+    low = gain - loss - reach(gain - gains[0], losses[1] - loss)
+    high = gain - loss + reach(gains[1] - gain, loss - losses[0])
+    return max(-1.0, low), min(1.0, high)

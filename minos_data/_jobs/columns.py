@@ -30,6 +30,7 @@ class AnswerColumns:
         for name, uses in Counter(prefix + name for name, _ in columns).items():
             if uses > 1:
                 raise ValueError(f"two output columns would be called {name!r}; rename a question")
+        self.values = [key_of(option) for each in questions.values() for option in each.options]
         self.types = {prefix + name: kind for name, kind in columns}
 
     def cells(self, outcome: Outcome) -> list[Any]:

@@ -16,7 +16,13 @@ from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.reading import open_table
 from minos_data._tables.source import STANDARD, format_of, named_format
 from minos_data._tables.table import Layout, Table, TableError, TableOptions
-from minos_data._tables.writing import check_output, create_like, partial_path, write_table
+from minos_data._tables.writing import (
+    check_fits,
+    check_output,
+    create_like,
+    partial_path,
+    write_table,
+)
 
 
 def evaluate_file(
@@ -51,8 +57,10 @@ def evaluate_file(
     """
     asked, target = QuestionSet.of(questions), Path(output)
     added = AnswerColumns(asked, prefix, probabilities)
-    table, kind = open_for(Path(path), target, added, column, options, output_encoding)
-    selection = Selection(table, column, limit, sample)
+    selection, kind = open_for(
+        Path(path), target, added, column, limit, sample, options, output_encoding
+    )
+    table = selection.table
     progress = progress or Progress()
     journal = None if str(target) == STANDARD else journal_path(target)
     if journal is not None:
@@ -87,16 +95,20 @@ def open_for(
     target: Path,
     added: AnswerColumns,
     column: Column,
+    limit: int | None,
+    sample: int | None,
     options: TableOptions,
     encoding: str = "utf-8",
-) -> tuple[Table, str | None]:
-    """The input and the output's format, once it is known that the one can become the other."""
+) -> tuple[Selection, str]:
+    """The rows and the output's format, once it is known that the one can become the other."""
     layout, kind = _formats(source, target, options)
-    check_output(target, kind, encoding)
+    kind = check_output(target, kind, encoding)
     _check_apart(target, source)
     table = open_table(source, layout, names_of(column))
     _check_columns(added, table)
-    return table, kind
+    selection = Selection(table, column, limit, sample)
+    check_fits(table, selection.rows(), selection.count, added.types, kind, encoding, added.values)
+    return selection, kind
 
 
 def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:

@@ -60,6 +60,7 @@ def plan(
     limit: int | None = None,
     sample: int | None = None,
     pack: Pack = None,
+    output_encoding: str = "utf-8",
     **options: Unpack[TableOptions],
 ) -> Plan:
     """A dry run of `evaluate_file` to `output`, or of `measure` with `labels`.
@@ -72,9 +73,10 @@ def plan(
     if output is None:
         opened = open_table(table, Layout(**options), [*named, *names_of(column)])
     else:
-        opened, _ = open_for(
-            Path(table), Path(output), AnswerColumns(asked, prefix), column, options
-        )
+        added = AnswerColumns(asked, prefix)
+        opened = open_for(
+            Path(table), Path(output), added, column, limit, sample, options, output_encoding
+        )[0].table
     hidden = [opened.key_for(name) for name in named]
     selection = Selection(opened, column, limit, sample, hidden)
     found = Plan(rows=0, notes=[*opened.notes, selection.announcement()])

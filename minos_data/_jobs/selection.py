@@ -39,6 +39,7 @@ class Selection:
         self.table = table
         self._named = list(dict.fromkeys(table.key_for(n) for n in names_of(column) if table.keys))
         self._hidden = hidden
+        table.check_readable(self._named or table.keys)
         self._limit = limit
         self.count = table.row_count if limit is None else min(limit, table.row_count)
         self._places: set[int] | None = None
@@ -80,12 +81,26 @@ class Selection:
     def state(self, row: dict[str, Any]) -> object:
         """As a batch takes it. An empty one is an error, and costs no request."""
         cell = plain(self.sent(row))
+        if type(cell) is not str:
+            try:
+                cell = _decoded(cell)
+            except UnicodeDecodeError:
+                return ValidationError("the state holds bytes that are not UTF-8 text")
         if is_blank(cell) or (isinstance(cell, dict) and all(map(is_blank, cell.values()))):
             return ValidationError("the state is empty", code=BLANK)
         # A column of text may hold a bare number, which providers refuse as a state.
         if isinstance(cell, int | float | Decimal):
             return str(cell)
         return as_text(cell) if isinstance(cell, date | time) else cell
+
+
+def _decoded(cell: Any) -> Any:
+    """Some programs store text as bytes."""
+    if isinstance(cell, dict):
+        return {key: _decoded(each) for key, each in cell.items()}
+    if isinstance(cell, list):
+        return [_decoded(each) for each in cell]
+    return cell.decode() if isinstance(cell, bytes) else cell
 
 
 def is_blank(cell: object) -> bool:

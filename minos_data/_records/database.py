@@ -1,7 +1,7 @@
 """The tables, and transactions that mean the same in SQLite and in PostgreSQL."""
 
+import codecs
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -9,10 +9,12 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from minos_core.authoring import needs_extra, now_and_after_fork
+from minos_data._records.sqlite_file import SqliteFile
 
 FORMAT_VERSION = 1
 _LOCK_ID = 0x4D696E6F  # "Mino"
-_BUSY_SECONDS = 60
+_PATIENCE = 60.0
+_POSTGRES_DEFAULTS = {"client_encoding": "utf8", "connect_timeout": "8", "tcp_user_timeout": "8000"}
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _TABLES = sa.MetaData()
 VERSION = sa.Table("minos_format", _TABLES, sa.Column("version", sa.Integer, nullable=False))
@@ -48,81 +50,115 @@ ERASURES = sa.Table(
     sa.Column("until", sa.Double, nullable=False),
 )
 
-# No SQLite connection may cross a fork, so each lasts one transaction, and a fork waits for that.
-_SQLITE_TURN = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_SQLITE_TURN.acquire,
-        after_in_parent=_SQLITE_TURN.release,
-        after_in_child=_SQLITE_TURN.release,
-    )
+
+def create_tables(database: sa.Connection) -> None:
+    _TABLES.create_all(database)
+    database.execute(VERSION.insert().values(version=FORMAT_VERSION))
 
 
 class Database:
+    """`encoding` is that of the text that it can hold."""
+
     def __init__(self, location: str | os.PathLike[str], create: bool) -> None:
         given = os.fspath(location)
         path = Path(given).expanduser().absolute()
         url = sa.make_url(given) if "://" in given else sa.URL.create("sqlite", database=str(path))
-        self._is_sqlite = url.get_backend_name() == "sqlite"
-        if self._is_sqlite:
-            path = Path(url.database or "").absolute()
-            if not path.exists():
-                if not create:
-                    raise ValueError(f"{given}: no such file")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(0o600)
-            options = {"poolclass": sa.NullPool, "connect_args": {"timeout": _BUSY_SECONDS}}
+        self.encoding = "utf-8"
+        self._may_create = create
+        self._file: SqliteFile | None = None
+        if url.get_backend_name() == "sqlite":
+            self._file = SqliteFile(Path(url.database or "").absolute())
+            if not create and not self._file.path.exists():
+                raise ValueError(f"{given}: no such file")
+            options = {"poolclass": sa.NullPool, "creator": self._file.connect}
             self._engine = sa.create_engine(url, hide_parameters=True, **options)
             # One statement for many rows: sqlite3 gives up the GIL at each, and a busy caller
             # keeps it for 5 ms.
             self._engine.dialect.use_insertmanyvalues_wo_returning = True
         elif url.get_backend_name() in ("postgresql", "postgres"):
             url = url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
+            if "psycopg" in url.drivername:
+                url = url.set(query={**_POSTGRES_DEFAULTS, **url.query})
             with needs_extra("postgres"):
                 self._engine = sa.create_engine(url, hide_parameters=True, pool_pre_ping=True)
         else:
             raise ValueError("records go in a SQLite file or at a postgresql:// URL")
         now_and_after_fork(self._reset)
         try:
-            self._prepare(create)
+            if self._file is not None and create:
+                self._file.create_if_gone()
+            self._prepare()
         except sa.exc.DBAPIError as error:
-            raise ValueError(f"cannot open the records at {url!r}: {error.orig}") from None
+            cause = " ".join(str(error.orig).split())
+            raise ValueError(f"cannot open the records at {url!r}: {cause}") from None
 
     def _reset(self) -> None:
         self._engine.dispose(close=False)
 
-    def _prepare(self, create: bool) -> None:
-        with self.reading() as database:
+    def _prepare(self, patience: float = _PATIENCE) -> None:
+        with self._transaction(patience) as database:
             is_new = not sa.inspect(database).has_table(VERSION.name)
-        if is_new and not create:
+            if self._file is None:
+                self._read_encoding(database, is_new and self._may_create)
+        if is_new and not self._may_create:
             raise ValueError(f"{self._engine.url!r} holds no records")
-        with self.writing(alone=True) if is_new else self.reading() as database:
+        with self._transaction(patience) as database:
+            if is_new:
+                self._lock(database, alone=True)
             if not sa.inspect(database).has_table(VERSION.name):
-                _TABLES.create_all(database)
-                database.execute(VERSION.insert().values(version=FORMAT_VERSION))
+                create_tables(database)
             if (version := database.scalar(VERSION.select())) != FORMAT_VERSION:
                 raise ValueError(f"these records have format {version}, from a newer Minos")
 
+    def _read_encoding(self, database: sa.Connection, is_new: bool) -> None:
+        name = database.exec_driver_sql("SHOW server_encoding").scalar_one()
+        if name != "UTF8" and is_new:
+            raise ValueError(
+                f"the database's encoding is {name}, which cannot hold every text; "
+                "create one with ENCODING 'UTF8'"
+            )
+        try:
+            self.encoding = codecs.lookup(name.replace("WIN", "cp")).name
+        except LookupError:
+            self.encoding = "ascii"
+
     @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with _SQLITE_TURN if self._is_sqlite else nullcontext(), self._engine.begin() as database:
+    def _transaction(self, patience: float) -> Iterator[sa.Connection]:
+        turn = nullcontext() if self._file is None else self._file.turn(patience)
+        with turn, self._engine.begin() as database:
+            if self._file is None and patience != _PATIENCE:
+                database.exec_driver_sql(f"SET LOCAL lock_timeout = {round(patience * 1000)}")
             yield database
 
     @contextmanager
-    def writing(self, *, alone: bool = False) -> Iterator[sa.Connection]:
+    def reading(self, patience: float = _PATIENCE) -> Iterator[sa.Connection]:
+        """It waits `patience` seconds for a lock. A file that was moved away is made again."""
+        with nullcontext() if self._file is None else self._file.turn(patience):
+            if self._file is not None and self._may_create and self._file.create_if_gone():
+                self._prepare(patience)
+            with self._transaction(patience) as database:
+                yield database
+
+    @contextmanager
+    def writing(
+        self, *, alone: bool = False, patience: float = _PATIENCE
+    ) -> Iterator[sa.Connection]:
         """No other writer runs beside one that is `alone`."""
-        with self.reading() as database:
-            if self._is_sqlite:
-                database.exec_driver_sql("PRAGMA secure_delete = ON")
-                database.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                lock = "pg_advisory_xact_lock" + "_shared" * (not alone)
-                database.execute(sa.select(getattr(sa.func, lock)(_LOCK_ID)))
+        with self.reading(patience) as database:
+            self._lock(database, alone)
             yield database
+
+    def _lock(self, database: sa.Connection, alone: bool) -> None:
+        if self._file is not None:
+            database.exec_driver_sql("PRAGMA secure_delete = ON")
+            database.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            lock = "pg_advisory_xact_lock" + "_shared" * (not alone)
+            database.execute(sa.select(getattr(sa.func, lock)(_LOCK_ID)))
 
     def scrub(self) -> None:
         """Even with secure_delete, a page that was once split may hold a copy of a row."""
-        if self._is_sqlite:
+        if self._file is not None:
             with self.reading() as database:
                 database.exec_driver_sql("VACUUM")
 

@@ -1,5 +1,6 @@
 """The store."""
 
+import json
 import math
 import os
 import time
@@ -20,6 +21,7 @@ from minos_data._records.outcomes import checked, with_outcomes
 from minos_data._tables.writing import write_whole
 
 _PAGE = 500
+_WRITE_PATIENCE = 8.0  # seconds; `Record` tries again, and closing a client must not take long
 _RESULT = ("latency", "answers", "model", "usage", "cost", "is_cached", "error")
 _BY_AGE = "before"
 _LONGEST_NAME = 500
@@ -40,20 +42,21 @@ class Records:
 
     def write(self, decisions: Sequence[Decision]) -> None:
         """For `Record`: keep these, but for any that began before it was erased."""
-        with self._database.writing() as database:
+        with self._database.writing(patience=_WRITE_PATIENCE) as database:
             decisions = self._not_erased(database, decisions)
-            sets = {d.digest: d.questions for d in decisions if d.digest not in self._questions}
+            # Each time, since the file may be a new one.
+            sets = {each.digest: each.questions for each in decisions}
             insert = getattr(sa.dialects, database.dialect.name).insert
             for digest, questions in sets.items():
-                new = insert(QUESTIONS).values(digest=digest, questions=_json(questions))
+                new = insert(QUESTIONS).values(digest=digest, questions=self._json(questions))
                 database.execute(new.on_conflict_do_nothing())
-            if rows := [_row(decision) for decision in decisions if decision.shadow is None]:
+            if rows := [self._row(decision) for decision in decisions if decision.shadow is None]:
                 database.execute(DECISIONS.insert(), rows)
             for each in decisions:
                 if each.shadow is not None:
-                    its = DECISIONS.c.id == _name(each.id), DECISIONS.c.time == each.time
+                    its = DECISIONS.c.id == self._name(each.id), DECISIONS.c.time == each.time
                     database.execute(
-                        DECISIONS.update().where(*its).values(shadow=_json(each.shadow))
+                        DECISIONS.update().where(*its).values(shadow=self._json(each.shadow))
                     )
         self._questions |= sets
 
@@ -65,7 +68,7 @@ class Records:
         for each in decisions:
             marks = (_BY_AGE, _mark("id", each.id), _mark("subject", each.subject)) if until else ()
             if any(each.time <= until.get(mark, -math.inf) for mark in marks):
-                its = OUTCOMES.c.id == _name(each.id), _has_no_decision()
+                its = OUTCOMES.c.id == self._name(each.id), _has_no_decision()
                 database.execute(OUTCOMES.delete().where(*its))
             else:
                 kept.append(each)
@@ -73,7 +76,7 @@ class Records:
 
     def get(self, id: object) -> Decision | None:
         """The latest decision with this id, with its labels and signals, or None."""
-        query = DECISIONS.select().where(DECISIONS.c.id == _name(id))
+        query = DECISIONS.select().where(DECISIONS.c.id == self._name(id))
         return next(iter(self._read(query.order_by(DECISIONS.c.number.desc()).limit(1))[1]), None)
 
     def __iter__(self) -> Iterator[Decision]:
@@ -128,9 +131,9 @@ class Records:
         labels = {name: key_of(value) for name, value in (answers or {}).items()}
         if decision := self.get(id):
             labels = {name: checked(decision, name, value) for name, value in labels.items()}
-        row = {"id": _name(id), "time": time.time(), "labels": _json(labels)}
+        row = {"id": self._name(id), "time": time.time(), "labels": self._json(labels)}
         with self._database.writing() as database:
-            database.execute(OUTCOMES.insert().values(**row, signal=signal and _name(signal)))
+            database.execute(OUTCOMES.insert().values(**row, signal=signal and self._name(signal)))
 
     def erase(
         self, *, subject: object = None, id: object = None, before: date | float | str | None = None
@@ -155,11 +158,11 @@ class Records:
         elif id is not None:
             mark, which, stray = (
                 _mark("id", id),
-                DECISIONS.c.id == _name(id),
-                OUTCOMES.c.id == _name(id),
+                DECISIONS.c.id == self._name(id),
+                OUTCOMES.c.id == self._name(id),
             )
         else:
-            mark, which = _mark("subject", subject), DECISIONS.c.subject == _name(subject)
+            mark, which = _mark("subject", subject), DECISIONS.c.subject == self._name(subject)
         with self._database.writing(alone=True) as database:
             database.execute(ERASURES.insert().values(mark=mark, until=until))
             theirs = OUTCOMES.c.id.in_(sa.select(DECISIONS.c.id).where(which))
@@ -195,6 +198,30 @@ class Records:
         )
         return count or 0
 
+    def _row(self, decision: Decision) -> dict[str, Any]:
+        return {
+            "id": self._name(decision.id),
+            "subject": None if decision.subject is None else self._name(decision.subject),
+            "time": decision.time,
+            "digest": decision.digest,
+            "state": self._json(decision.state),
+            "images": self._json(decision.images),
+            "result": self._json({name: getattr(decision, name) for name in _RESULT}),
+        }
+
+    def _json(self, value: object) -> str:
+        """With escapes, if the database cannot hold one of its characters."""
+        text = msgspec.json.encode(value).decode()
+        try:
+            text.encode(self._database.encoding)
+        except UnicodeError:
+            return json.dumps(json.loads(text), separators=(",", ":"))
+        return text
+
+    def _name(self, value: object) -> str:
+        encoding = self._database.encoding
+        return _indexable(value).encode(encoding, "backslashreplace").decode(encoding)
+
     def close(self) -> None:
         """Close the connections. They reopen if it is used again."""
         self._database.close()
@@ -223,18 +250,14 @@ def _has_no_decision() -> Any:
     return ~sa.exists().where(DECISIONS.c.id == OUTCOMES.c.id)
 
 
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _name(value: object) -> str:
+def _indexable(value: object) -> str:
     """An id or a subject as text that any database can index."""
     text = str(value).replace("\0", "\\0").encode(errors="backslashreplace")
     return text.decode() if len(text) <= _LONGEST_NAME else sha256(text).hexdigest()
 
 
 def _mark(kind: str, value: object) -> str:
-    return "" if value is None else sha256(f"{kind} {_name(value)}".encode()).hexdigest()
+    return "" if value is None else sha256(f"{kind} {_indexable(value)}".encode()).hexdigest()
 
 
 def _seconds(moment: date | float | str) -> float:
@@ -245,15 +268,3 @@ def _seconds(moment: date | float | str) -> float:
         moment if isinstance(moment, datetime) else datetime(moment.year, moment.month, moment.day)
     )
     return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-
-
-def _row(decision: Decision) -> dict[str, Any]:
-    return {
-        "id": _name(decision.id),
-        "subject": None if decision.subject is None else _name(decision.subject),
-        "time": decision.time,
-        "digest": decision.digest,
-        "state": _json(decision.state),
-        "images": _json(decision.images),
-        "result": _json({name: getattr(decision, name) for name in _RESULT}),
-    }

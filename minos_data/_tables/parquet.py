@@ -1,100 +1,129 @@
-"""Reads and writes Parquet, a batch of rows at a time."""
+"""Reads Parquet, a batch of rows at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, datetime
-from typing import Any, BinaryIO
+from typing import Any
 
 from minos_core.authoring import needs_extra
-from minos_data._tables.cells import Columns, WriteRow, as_text
 from minos_data._tables.source import Source
-from minos_data._tables.table import FileTable, Layout, Table, unique
+from minos_data._tables.table import FileTable, Layout, unique
 
 with needs_extra("parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-_BATCH = 4096
-_TYPES = {
-    bool: pa.bool_(),
-    int: pa.int64(),
-    float: pa.float64(),
-    date: pa.date32(),
-    datetime: pa.timestamp("us"),
-    list: pa.list_(pa.float64()),  # a box
-    str: pa.string(),
-}
-_EXACT_IN_A_FLOAT = 2**53
+BATCH_ROWS = 4096
+
+
+class ParquetRow(dict[str, Any]):
+    """It knows its place in the file, so that a writer can copy its cells as they are stored."""
+
+    __slots__ = ("place",)
+    place: int
 
 
 class ParquetTable(FileTable):
     def __init__(self, source: Source, layout: Layout) -> None:
         super().__init__(source, layout)
+        self._legacy_unit = "ns"  # for INT96, the timestamps of Spark, Hive and Impala
+        self._choose_legacy_unit()
         with self._opened() as file:
             self.schema, self.row_count = file.schema_arrow, file.metadata.num_rows
         self.header = self.schema.names
         self.keys = unique(self.header)
+        typed = zip(self.keys, self.schema.types, strict=True)
+        self._binary_text = {key for key, kind in typed if _is_binary(kind)}
+        self._check_cells()
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self, legacy_unit: str | None = None) -> Iterator[Any]:
         try:
-            with pq.ParquetFile(self._source.path, buffer_size=2**20, pre_buffer=False) as file:
+            with pq.ParquetFile(
+                self._source.path,
+                buffer_size=2**20,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit=legacy_unit or self._legacy_unit,
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise self._error(None, f"cannot be read as Parquet: {error}") from None
 
-    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+    def batches(self, legacy_unit: str | None = None) -> Iterator[Any]:
+        with self._opened(legacy_unit) as file:
+            yield from file.iter_batches(BATCH_ROWS, use_threads=False)
+
+    def _choose_legacy_unit(self) -> None:
+        """In nanoseconds, a time outside the years 1677 to 2262 silently becomes another."""
         with self._opened() as file:
-            batches = file.iter_batches(_BATCH, use_threads=False)
-            rows = (row for batch in batches for row in batch.rename_columns(self.keys).to_pylist())
-            yield from enumerate(rows, 1)
+            if all(column.physical_type != "INT96" for column in file.schema):
+                return
+        for fine, coarse in zip(self.batches("ns"), self.batches("us"), strict=True):
+            for one, other in zip(fine.columns, coarse.columns, strict=True):
+                if one.type != other.type and one.cast(other.type, safe=False) != other:
+                    self._legacy_unit = "us"
+                    self.notes.append("Some times are far off, so all are read to the microsecond.")
+                    return
+
+    def _check_cells(self) -> None:
+        """Reads the whole file, so that damage, or a value that Python lacks, shows at once."""
+        for batch in self.batches():
+            for key, column in zip(self.keys, batch.columns, strict=True):
+                if key in self._binary_text and not _is_text(column):
+                    self._binary_text.remove(key)
+                if key not in self.unreadable and (problem := _why_unreadable(column)):
+                    self.unreadable[key] = problem
+
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        place = 0
+        for batch in self.batches():
+            columns = map(self._values, self.keys, batch.columns)
+            for cells in zip(*columns, strict=True):
+                row = ParquetRow(zip(self.keys, cells, strict=True))
+                row.place, place = place, place + 1
+                yield place, row
+
+    def _values(self, key: str, column: Any) -> list[Any]:
+        if key in self.unreadable:
+            return [None] * len(column)
+        return _python_values(_as_strings(column) if key in self._binary_text else column)
 
 
-@contextmanager
-def writer(file: BinaryIO, source: Table, added: Columns) -> Iterator[WriteRow]:
-    types = _inferred(source) if source.schema is None else source.schema.types
-    types = [*types, *(_TYPES[kind] for kind in added.values())]
-    names = [*source.keys, *added]
-    schema = pa.schema(zip(names, types, strict=True), getattr(source.schema, "metadata", None))
-    pending: list[list[Any]] = []
-
-    def flush() -> None:
-        columns = [
-            pa.array([_text(cell) for cell in cells] if kind == pa.string() else cells, kind)
-            for kind, cells in zip(types, zip(*pending, strict=True), strict=False)
-        ]
-        if columns:
-            out.write_batch(pa.record_batch(columns, schema=schema))
-        pending.clear()
-
-    def write(row: dict[str, Any], cells: list[Any]) -> None:
-        pending.append([*map(row.get, source.keys), *cells])
-        if len(pending) == _BATCH:
-            flush()
-
-    with pq.ParquetWriter(file, schema) as out:
-        yield write
-        flush()
+def _python_values(column: Any) -> list[Any]:
+    if column.type == pa.time64("ns"):
+        try:
+            column = column.cast(pa.time64("us"))
+        except pa.ArrowInvalid:  # Python would drop the nanoseconds
+            column = _as_strings(column)
+    values: list[Any] = column.to_pylist()
+    return values
 
 
-def _text(cell: object) -> str | None:
-    return None if cell is None else as_text(cell).encode(errors="backslashreplace").decode()
+def _is_binary(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.binary(), pa.large_binary())
 
 
-def _inferred(source: Table) -> list[Any]:
-    """A column whose cells no one type holds exactly becomes text."""
-    seen: dict[str, set[object]] = {key: set() for key in source.keys}
-    for _, row in source.rows():
-        for key, cell in row.items():
-            if type(cell) is int and abs(cell) > _EXACT_IN_A_FLOAT:
-                seen[key] |= {int, "long"} if abs(cell) < 2**63 else {str}
-            elif cell is not None:
-                is_odd = type(cell) is list or getattr(cell, "tzinfo", None)
-                seen[key].add(str if is_odd else type(cell))
-    return [_TYPES.get(_common(kinds), pa.string()) for kinds in seen.values()]
+def _as_strings(column: Any) -> Any:
+    return column.cast(pa.large_string())
 
 
-def _common(kinds: set[object]) -> Any:
-    if kinds == {int, float}:
-        return float
-    return next(iter(kinds - {"long"})) if len(kinds - {"long"}) == 1 else str
+def _is_text(column: Any) -> bool:
+    """Hive and Impala write text with no mark that it is."""
+    try:
+        _as_strings(column).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _why_unreadable(column: Any) -> str | None:
+    kind = column.type
+    try:
+        if kind in (pa.string(), pa.large_string()):
+            column.validate(full=True)
+        elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+            _python_values(column)
+    except (ArithmeticError, ValueError, LookupError, pa.ArrowException) as error:
+        is_far = isinstance(error, OverflowError)
+        return "a date or a time in it is out of range" if is_far else f"{error!s:.100}"
+    return None

@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TextIO, TypedDict
 
@@ -87,6 +87,8 @@ class Table(ABC):
     def __init__(self, name: object) -> None:
         self.name = str(name)
         self.notes: list[str] = []
+        #: Why a column's cells have no Python value, by its key. Its cells are None in each row.
+        self.unreadable: dict[str, str] = {}
 
     @abstractmethod
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -101,8 +103,19 @@ class Table(ABC):
         if len(found) > 1:
             raise self._error(None, f"more than one column is called {name!r}; rename one")
         if not found:
-            raise self._error(None, f"no column {name!r}; it has {_listed(self.header)}")
+            raise self._no_column(f"no column {name!r}; it has {_listed(self.header)}")
+        self.check_readable(found)
         return found[0]
+
+    def check_readable(self, keys: Iterable[str]) -> None:
+        """Raises unless each of these columns can be sent, or written in another format."""
+        for key in keys:
+            if key in self.unreadable:
+                problem = f"the column {key!r} cannot be read ({self.unreadable[key]})"
+                raise self._error(None, f"{problem}; it can only be copied to a .parquet file")
+
+    def _no_column(self, problem: str) -> TableError:
+        return self._error(None, problem)
 
     def _error(self, line: int | None, problem: str, *cure: Any) -> TableError:
         where = "" if line is None else f", line {line}"

@@ -8,8 +8,9 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from itertools import chain, repeat
 from pathlib import Path
@@ -17,11 +18,14 @@ from typing import Any, TextIO
 
 from minos_data._tables.cells import Columns, WriteRow, as_json, as_text
 from minos_data._tables.source import STANDARD, format_of, is_gzipped
-from minos_data._tables.table import Table
+from minos_data._tables.table import Table, TableError
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r" *[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%? *")
-_BINARY_WRITERS = {"parquet": "minos_data._tables.parquet", "xlsx": "minos_data._tables.excel"}
+_BINARY_WRITERS = {
+    "parquet": "minos_data._tables.parquet_writer",
+    "xlsx": "minos_data._tables.excel_writer",
+}
 
 
 def partial_path(path: Path) -> Path:
@@ -44,6 +48,49 @@ def check_output(path: Path, kind: str | None = None, encoding: str = "utf-8") -
     return kind
 
 
+def check_fits(
+    source: Table,
+    rows: Iterable[tuple[int, dict[str, Any]]],
+    count: int,
+    added: Collection[str],
+    kind: str,
+    encoding: str = "utf-8",
+    answers: Iterable[object] = (),
+) -> None:
+    """Raises `TableError` if `count` of `source`'s `rows` could not be written in this format.
+
+    `added` are the names of more columns, and `answers` are what those may hold.
+    """
+    if kind != "parquet":
+        source.check_readable(source.keys)
+    if kind == "xlsx":
+        from minos_data._tables.excel_writer import check_cells, check_size
+
+        check_size(count, len(source.keys) + len(added))
+        check, cure = check_cells, "choose another format"
+    elif kind != "parquet" and not _is_utf8(encoding):
+        check, cure = partial(_check_encodable, encoding), "choose another encoding for the output"
+    else:
+        return
+    if problem := check([*source.header, *added, *answers]):
+        raise TableError(f"among the columns' names and the answers, {problem}; {cure}")
+    for line, row in rows:
+        if problem := check(row.values()):
+            raise source._error(line, f"{problem}; {cure}")
+
+
+def _check_encodable(encoding: str, cells: Iterable[object]) -> str | None:
+    try:
+        "".join(map(as_text, cells)).encode(encoding)
+    except UnicodeEncodeError as error:
+        return f"{encoding} cannot hold the character {error.object[error.start]!r}"
+    return None
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith("utf-8")
+
+
 def create_like(path: Path, model: Path) -> None:
     """Make sure that `path` exists and, if `model` does, that no more people can read it."""
     if model.is_file():
@@ -57,7 +104,10 @@ def create_like(path: Path, model: Path) -> None:
 def write_table(
     path: Path, source: Table, added: Columns, kind: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[WriteRow]:
-    """Gives a function that writes one of `source`'s rows, with its cells for `added`."""
+    """Gives a function that writes one of `source`'s rows, with its cells for `added`.
+
+    Call `check_fits` first.
+    """
     kind = check_output(path, kind, encoding)
     with ExitStack() as stack:
         file: Any = stack.enter_context(_opened(path))
@@ -68,9 +118,8 @@ def write_table(
             return
         if is_gzipped(path):
             file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        # In UTF-8 only half an emoji cannot be written. In another encoding that must be an error.
-        is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
-        text = io.TextIOWrapper(file, encoding, "backslashreplace" if is_utf8 else "strict", "")
+        # All that can need an escape by now is half an emoji, or a provider's error message.
+        text = io.TextIOWrapper(file, encoding, "backslashreplace", "")
         stack.callback(text.detach)
         yield _row_writer(text, kind, source, added)
         text.write("\n]\n" * (kind == "json"))
@@ -126,6 +175,7 @@ def unguarded(text: str) -> str:
 
 
 def write_whole(path: Path, table: Table, kind: str | None = None) -> None:
+    check_fits(table, table.rows(), table.row_count, (), check_output(path, kind))
     with write_table(path, table, {}, kind) as write:
         for _, row in table.rows():
             write(row, [])

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from minos_cli._app import app
 from minos_core import QuestionSet
+from tests.support.hosts import cloudflare
 from tests.support.programs import QUESTIONS, ROOT, python
 from tests.support.server import http
 from tests.support.tickets import KEY, TEXT, Ticket
@@ -97,3 +98,12 @@ def test_help_is_grouped_and_each_command_has_an_example(minos):
             in CliRunner().invoke(app, [*name.split(), "--help"]).output.split("Example")[1]
         )
     assert "Cost and pace:\n  --dry-run" in minos("run", "--help").stdout
+
+
+@pytest.mark.parametrize("name", ["vercel", "cloudflare"])
+def test_the_other_hosts(minos, server, name):
+    server.default = cloudflare if name == "cloudflare" else server.default
+    command = ["ask", QUESTIONS, "text", "--provider", name, "--base-url", server.url]
+    assert "minos: no " in minos(*command, status=2).stderr
+    env = {"AI_GATEWAY_API_KEY": "k", "CLOUDFLARE_API_TOKEN": "k", "CLOUDFLARE_ACCOUNT_ID": "a1"}
+    assert "team: billing" in minos(*command, env=env).stdout

@@ -86,3 +86,11 @@ def test_rows_with_no_answer_do_not_slip_through_the_gate(minos, tmp_path):
 def test_a_dry_run_accounts_for_every_row(minos, tmp_path):
     (tmp_path / "in.csv").write_text("text,team,urgent\n" + "same,sales,yes\n" * 3)
     assert "2 repeated or unfit to send, 1 to ask" in minos(*EVAL, *LABELS, "--dry-run").stdout
+
+
+def test_the_table_of_thresholds_repeats_no_row(minos):
+    rows = "".join(f"{n},yes,true,{0.55 if n % 2 else 0.97}\n" for n in range(20))
+    minos.write("in.csv", "text,want,is_urgent,is_urgent_certainty\n" + rows)
+    said = minos("eval", QUESTIONS, "in.csv", "--answered", "--label", "is_urgent=want").stdout
+    table = said.partition("95% interval\n")[2]
+    assert [line.split()[0] for line in table.splitlines()] == ["0.00", "0.60"]

@@ -9,7 +9,11 @@ from msgspec import Struct, structs
 _TOKENS_FOR_A_LETTER = 16
 _TOKENS_FOR_A_SHARE = 12
 _COMMON_LOWER_LIMIT = 5
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+# A model that cannot stop thinking gets the next of these each time that it runs out.
+_TOKENS_FOR_THINKING = (0, 2048, 8192, 32_768)
+_MUST_THINK = re.compile(r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))")
+_THINKING_OFF = frozenset({"reasoning_effort", "chat_template_kwargs"})
 
 
 class Dialect(Struct, frozen=True):
@@ -18,6 +22,8 @@ class Dialect(Struct, frozen=True):
     counts_in_logprobs: bool = False  # Together's `logprobs` is the number of alternatives
     limit_field: str = "max_tokens"  # first, since Ollama ignores the other without a word
     left_out: frozenset[str] = frozenset()
+    thinking_tokens: int = 0
+    most_thinking_tokens: int = _TOKENS_FOR_THINKING[-1]  # lower if the server refused that many
 
     def fields(self, letters: str) -> dict[str, Any]:
         """A request's fields other than the model and the messages."""
@@ -25,7 +31,7 @@ class Dialect(Struct, frozen=True):
         fields: dict[str, Any] = {
             "reasoning_effort": "none",
             "chat_template_kwargs": {"enable_thinking": False},
-            self.limit_field: _TOKENS_FOR_A_LETTER,
+            self.limit_field: _TOKENS_FOR_A_LETTER + self.thinking_tokens,
         }
         if not self.has_logprobs:
             fields[self.limit_field] += _TOKENS_FOR_A_LETTER + _TOKENS_FOR_A_SHARE * len(letters)
@@ -39,14 +45,29 @@ class Dialect(Struct, frozen=True):
     def after(self, complaint: str) -> "Dialect":
         """The dialect to try next. It is this one if the complaint names nothing of ours."""
         complaint, sent = complaint.lower(), self.fields("A")
+        if _MUST_THINK.search(complaint):
+            tokens = min(self.thinking_tokens or _TOKENS_FOR_THINKING[1], self.most_thinking_tokens)
+            left_out = self.left_out | _THINKING_OFF
+            return structs.replace(self, left_out=left_out, thinking_tokens=tokens)
         if self.has_logprobs and "logprobs" in complaint:
             return self._with_fewer_logprobs(complaint)
-        if self.limit_field == _LIMIT_FIELDS[0] and self.limit_field in complaint:
-            return structs.replace(self, limit_field=_LIMIT_FIELDS[1])
+        if self.limit_field == LIMIT_FIELDS[0] and self.limit_field in complaint:
+            return structs.replace(self, limit_field=LIMIT_FIELDS[1])
         if "json_schema" in complaint:
             complaint += " response_format"
-        named = {name for name in sent if name in complaint and name not in _LIMIT_FIELDS}
+        named = {name for name in sent if name in complaint and name not in LIMIT_FIELDS}
         return structs.replace(self, left_out=self.left_out | named)
+
+    def with_more_thinking(self) -> "Dialect":
+        """It is this one if there is no more to give."""
+        more = (tokens for tokens in _TOKENS_FOR_THINKING if tokens > self.thinking_tokens)
+        most = self.most_thinking_tokens
+        return structs.replace(self, thinking_tokens=min(next(more, most), most))
+
+    def with_less_thinking(self) -> "Dialect":
+        """After the server has refused this token limit as too high."""
+        less = max(tokens for tokens in _TOKENS_FOR_THINKING if tokens < self.thinking_tokens)
+        return structs.replace(self, thinking_tokens=less, most_thinking_tokens=less)
 
     def _with_fewer_logprobs(self, complaint: str) -> "Dialect":
         numbers = [int(digits) for digits in re.findall(r"\b\d{1,2}\b", complaint)]

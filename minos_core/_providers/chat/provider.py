@@ -18,12 +18,13 @@ from minos_core._errors import (
 from minos_core._providers.base import Runtime
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat import prompt
-from minos_core._providers.chat.dialect import Dialect
+from minos_core._providers.chat.dialect import LIMIT_FIELDS, Dialect
 from minos_core._providers.chat.reading import Completion, NoAnswer, from_logprobs, from_words
 from minos_core._providers.chat.steps import ADAPTED, Ask, ask_each
 from minos_core._providers.failures import is_too_large, request_id
 from minos_core._providers.http import HttpProvider, Profile
 from minos_core._providers.replies import decode_or_none, json_body
+from minos_core._providers.usage import with_proxy_cost
 from minos_core._request import DecisionRequest
 from minos_core._usage import NO_USAGE, Usage
 
@@ -35,8 +36,8 @@ class Chat(HttpProvider, fixed="mode"):
     """Any chat model behind an OpenAI-compatible API. Its probabilities are uncalibrated.
 
     `base_url` includes its `/v1`. The key is `api_key` or `MINOS_API_KEY`, if the server needs one.
-    Each question is a request of its own. `mode` says where probabilities come from: the first
-    token's `logprobs`, numbers that the model writes (`verbalized`), or with `auto` the first of
+    Each question is a request of its own. `mode` says where probabilities come from: the
+    answer's `logprobs`, numbers that the model writes (`verbalized`), or with `auto` the first of
     those that the server has. Pass `capabilities={"images": True}` for a model that can see.
 
     The other arguments are those of any provider. In `extra_body`, None leaves out one of Minos's
@@ -112,23 +113,25 @@ class Chat(HttpProvider, fixed="mode"):
         send = self._send("POST", self._url, self._headers, sent, request, runtime)
         reply = yield from self._exchange(send, runtime)
         is_proven = self._proven.get(request.model) == dialect
+        limit = max((body[name] for name in LIMIT_FIELDS if body.get(name)), default=None)
         if isinstance(reply, DecisionError):
-            is_complaint = reply.status in _COMPLAINTS and not is_too_large(reply)
-            # An error may quote the row, and a row may speak of logprobs.
-            may_be_an_echo = is_proven and dialect.after(encode(said).decode()) != dialect
-            better = (
-                dialect.after(reply.message) if is_complaint and not may_be_an_echo else dialect
-            )
+            better = _after_error(dialect, reply, is_proven, limit, encode(said).decode())
             return reply if better == dialect else self._adapt(request, dialect, better, NO_USAGE)
         completion = decode_or_none(json_body(reply), Completion)
         if completion is None:
             return self._failure(reply, runtime)
+        usage = with_proxy_cost(completion.used, reply)
+        if completion.ran_out_while_thinking and not completion.is_refusal:
+            better = dialect.with_more_thinking()
+            if better == dialect or self._extra_body.keys() & LIMIT_FIELDS:
+                return _out_of_tokens(limit, usage)
+            return self._adapt(request, dialect, better, usage)
         says_nothing = completion.is_refusal or (is_proven and not completion.text)
-        if dialect.has_logprobs and not completion.alternatives() and not says_nothing:
+        if dialect.has_logprobs and not completion.has_logprobs and not says_nothing:
             without = msgspec.structs.replace(dialect, has_logprobs=False)
-            return self._adapt(request, dialect, without, completion.used)
+            return self._adapt(request, dialect, without, usage)
         self._proven[request.model] = dialect
-        return _read(request, letters, dialect, completion, reply)
+        return _read(request, letters, dialect, completion, reply, usage)
 
     def _adapt(
         self, request: DecisionRequest, tried: Dialect, better: Dialect, usage: Usage
@@ -144,15 +147,40 @@ class Chat(HttpProvider, fixed="mode"):
         return "" if self.base_url.endswith("/v1") else "; base_url usually ends in /v1"
 
 
+def _after_error(
+    dialect: Dialect, error: DecisionError, is_proven: bool, limit: int | None, prompt_sent: str
+) -> Dialect:
+    """The dialect to try next. It is the same one if the error has nothing to teach."""
+    if error.status not in _COMPLAINTS or isinstance(error, RefusedError):
+        return dialect
+    if dialect.thinking_tokens and not is_proven and str(limit) in error.message:
+        return dialect.with_less_thinking()
+    # An error may quote the row, and a row may speak of logprobs.
+    may_be_an_echo = is_proven and dialect.after(prompt_sent) != dialect
+    return dialect if may_be_an_echo or is_too_large(error) else dialect.after(error.message)
+
+
+def _out_of_tokens(limit: int | None, usage: Usage) -> UnsupportedError:
+    """Other rows would most likely meet it too, so it is a kind that stops a batch."""
+    which = "the server's token limit" if limit is None else f"its limit of {limit} tokens"
+    return UnsupportedError(
+        f"the model reached {which} before it answered, as one does that cannot stop thinking; "
+        "set a higher max_tokens in extra_body, or choose another model",
+        code="token_limit",
+        usage=usage,
+    )
+
+
 def _read(
     request: DecisionRequest,
     letters: str,
     dialect: Dialect,
     completion: Completion,
     reply: HttpResponse,
+    usage: Usage,
 ) -> Outcome:
     [(name, question)] = request.questions.items()
-    about: dict[str, Any] = {"usage": completion.used, "request_id": request_id(reply)}
+    about: dict[str, Any] = {"usage": usage, "request_id": request_id(reply)}
     if completion.is_refusal:
         return RefusedError(f"the model declined to answer {name!r}", status=reply.status, **about)
     try:

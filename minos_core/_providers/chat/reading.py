@@ -2,16 +2,21 @@
 
 import math
 import re
+from itertools import chain, repeat
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from minos_core._providers.chat.thinking import first_token_of, without_thinking
 from minos_core._providers.replies import decode_or_none
 from minos_core._providers.usage import read_usage
 from minos_core._usage import Usage
 
 # If the letters hold less than this together, the model was saying something else.
 _LEAST_MASS = 0.2
+# Two letters are also words, as in "A customer" and "I think".
+_STARTS_A_SENTENCE = re.compile(r"\s*(?:[Aa] +(?!is\b|because\b|seems\b)[a-z]|I(?: +[a-z]|'))")
+_TEXT_PARTS = ("text", "output_text")
 
 
 class NoAnswer(Exception):
@@ -24,17 +29,30 @@ class _Alternative(Struct):
 
 
 class _Token(Struct):
+    token: str | None = None
     top_logprobs: list[_Alternative] | None = None
 
 
 class _Logprobs(Struct):
     content: list[_Token] | None = None
-    top_logprobs: list[dict[str, float]] | None = None  # Together's shape
+    # Together's shape:
+    tokens: list[str | None] | None = None
+    top_logprobs: list[dict[str, float]] | None = None
+
+
+class _Part(Struct):
+    type: str = "text"
+    text: Any = None
 
 
 class _Message(Struct):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     refusal: str | None = None
+    # Where servers put the thinking, if they take it out of the content:
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: Any = None
+    thinking: Any = None
 
 
 class _Choice(Struct):
@@ -56,21 +74,63 @@ class Completion(Struct):
     @property
     def is_refusal(self) -> bool:
         first = self.choices[0]
-        return bool(first.message.refusal) or first.finish_reason == "content_filter"
+        has_refusal = first.message.refusal or any(p.type == "refusal" for p in self._parts())
+        return bool(has_refusal) or first.finish_reason == "content_filter"
 
     @property
     def text(self) -> str:
-        return self.choices[0].message.content or ""
+        """The answer, without any thinking."""
+        return without_thinking(self._content())
+
+    @property
+    def has_thought(self) -> bool:
+        said = self.choices[0].message
+        apart = said.reasoning, said.reasoning_content, said.reasoning_details, said.thinking
+        has_other_parts = any(part.type not in _TEXT_PARTS for part in self._parts())
+        return any(apart) or has_other_parts or self.text != self._content()
+
+    @property
+    def ran_out_while_thinking(self) -> bool:
+        """Whether the token limit came before the answer, or before the end of its JSON."""
+        text = self.text.strip()
+        is_unfinished = not text or (self.has_thought and text.count("{") > text.count("}"))
+        return self.choices[0].finish_reason == "length" and is_unfinished
+
+    @property
+    def has_logprobs(self) -> bool:
+        return any(token.top_logprobs for token in self._tokens())
 
     def alternatives(self) -> list[tuple[str, float]]:
-        """Those of the first token, each with its probability."""
+        """Those of the answer's first token, each with its probability. Raises `NoAnswer`."""
+        if not self.text.strip():
+            raise NoAnswer("the model gave no answer")
+        if _STARTS_A_SENTENCE.match(self.text):
+            raise NoAnswer("the model did not answer with a letter (it began a sentence)")
+        tokens = self._tokens()
+        index = first_token_of(self.text, [each.token or "" for each in tokens], self.has_thought)
+        if index is None:
+            raise NoAnswer("the logprobs do not cover the answer; use the mode verbalized")
+        return [
+            (each.token, 0.0 if each.logprob is None else math.exp(min(each.logprob, 0.0)))
+            for each in tokens[index].top_logprobs or ()
+        ]
+
+    def _parts(self) -> list[_Part]:
+        content = self.choices[0].message.content
+        return content if isinstance(content, list) else [_Part("text", content)]
+
+    def _content(self) -> str:
+        texts = (part.text for part in self._parts() if part.type in _TEXT_PARTS)
+        return "".join(text for text in texts if isinstance(text, str))
+
+    def _tokens(self) -> list[_Token]:
         found = self.choices[0].logprobs or _Logprobs()
-        pairs: list[tuple[str, float | None]] = []
-        if found.content:
-            pairs += [(each.token, each.logprob) for each in found.content[0].top_logprobs or ()]
-        elif found.top_logprobs:
-            pairs += found.top_logprobs[0].items()
-        return [(token, 0.0 if log is None else math.exp(min(log, 0.0))) for token, log in pairs]
+        return found.content or [
+            _Token(token, [_Alternative(*pair) for pair in top.items()])
+            for token, top in zip(
+                chain(found.tokens or (), repeat(None)), found.top_logprobs or (), strict=False
+            )
+        ]
 
 
 def from_logprobs(alternatives: list[tuple[str, float]], letters: str) -> list[float]:

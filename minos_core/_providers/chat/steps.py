@@ -18,7 +18,7 @@ from minos_core._usage import NO_USAGE
 
 Ask = Callable[[DecisionRequest], Flow[Outcome]]
 ADAPTED = "adapted"  # the code of a failure that taught the provider how to ask
-_MOST_ADAPTATIONS = 8
+_MOST_ADAPTATIONS = 12
 _QUESTIONS_AT_ONCE = 32  # under a blocking client each takes a thread
 
 

@@ -170,7 +170,7 @@ def test_a_server_that_complains_for_ever_is_given_up(ask, server):
     server.default = lambda request: complaint(
         f"top_logprobs <= {request.json['top_logprobs'] - 1}"
     )
-    assert (ask().kind, len(server.requests)) == ("Validation", 8)
+    assert (ask().kind, len(server.requests)) == ("Validation", 12)
 
 
 @pytest.mark.parametrize("count", [27, 77, 255])

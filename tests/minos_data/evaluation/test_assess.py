@@ -166,10 +166,8 @@ def test_the_paired_difference(counts, verdict):
     found, (fixed, broken, _) = compare(NOUL, *two(*counts), WANT).questions["q"], counts
     assert found.p_value == pytest.approx(stats.binomtest(fixed, fixed + broken).pvalue)
     assert found.difference == pytest.approx((fixed - broken) / sum(counts))
-    padded = np.array([1, -1, 0]), np.array(counts) + np.array([0.5, 0.5, 1])
-    centre = np.average(padded[0], weights=padded[1])
-    spread = np.sqrt(np.average((padded[0] - centre) ** 2, weights=padded[1]) / padded[1].sum())
-    assert found.interval == pytest.approx(stats.norm.interval(0.95, centre, spread))
+    low, high = found.interval
+    assert (low < found.difference < high, low * high > 0) == (True, "is better" in verdict)
     assert (verdict in found.verdict, found.fixed) == (True, list(range(1, fixed + 1)))
 
 

@@ -1,0 +1,48 @@
+"""Jev on Vercel's AI Gateway."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from minos_core._effects import HttpResponse
+from minos_core._providers.http import Profile
+from minos_core._providers.replies import decode_or_none, json_body
+from minos_core._providers.system_one import JEV_ON_TEXT, SystemOne
+from minos_core._providers.usage import with_cost
+from minos_core._usage import Usage
+
+
+class _Gateway(Struct):
+    cost: Any = None
+
+
+class _Metadata(Struct):
+    gateway: _Gateway = field(default_factory=_Gateway)
+
+
+class _Reply(Struct):
+    provider_metadata: _Metadata = field(default_factory=_Metadata)
+
+
+class Vercel(SystemOne):
+    """Jev on Vercel's AI Gateway. Reads `AI_GATEWAY_API_KEY`.
+
+    Its arguments are those of `SystemOne`, and beat the variable, which is read from `env` or the
+    process. With no key it raises `ValueError`.
+    """
+
+    _profile = Profile(
+        name="vercel",
+        base_url="https://ai-gateway.vercel.sh/typesafe",
+        model="typesafe-ai/jev",
+        key_variable="AI_GATEWAY_API_KEY",
+        capabilities=JEV_ON_TEXT,
+    )
+
+    def _settle(self) -> None:
+        super()._settle()
+        self._is_cost_in_usage = False
+
+    def _with_host_cost(self, usage: Usage, reply: HttpResponse) -> Usage:
+        told = decode_or_none(json_body(reply), _Reply) or _Reply()
+        return with_cost(usage, told.provider_metadata.gateway.cost)
