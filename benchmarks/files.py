@@ -46,12 +46,15 @@ def _run_file(url: str, suffix: str, count: int) -> list[object]:
     return [suffix, count, count / seconds, megabytes]
 
 
-def run_command(questions: str | Path, url: str, *more: str | Path) -> tuple[float, float]:
-    """The seconds that `minos run` takes, and its peak memory in megabytes."""
+def run_command(
+    questions: str | Path, url: str, *more: str | Path, tree: Path | None = None
+) -> tuple[float, float]:
+    """The seconds that `minos run` takes, and its peak memory in megabytes. It runs in `tree`."""
     arguments = ["run", questions, *more, "--provider", "custom", "--base-url", url]
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _COMMAND, *map(os.fspath, arguments)],
+        cwd=tree,
         capture_output=True,
         encoding="utf-8",
     )

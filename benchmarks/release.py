@@ -1,4 +1,4 @@
-"""A plain call's CPU beside the last release's, in one run."""
+"""A plain call's CPU, and the time of a large file, beside the last release's, in one run."""
 
 import io
 import subprocess
@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.files import run_command
 from benchmarks.measuring import Effort, print_table
+from benchmarks.nginx import nginx
+from benchmarks.workload import STATE
 
 RELEASE = "fd62419"
 ROOT = Path(__file__).parents[1]
@@ -40,7 +43,24 @@ def run(effort: Effort) -> None:
         for scenario in ("typed call", "memory hit"):
             before, now = _least_times([released, ROOT], scenario, effort)
             rows.append([scenario, before, now, f"{now / before:.3f}"])
-    print_table("CPU µs in memory, beside the release", ["Call", RELEASE, "Now", "Ratio"], rows)
+        print_table("CPU µs in memory, beside the release", ["Call", RELEASE, "Now", "Ratio"], rows)
+        _large_file(released, effort.of(1_000_000))
+
+
+def _large_file(released: Path, rows: int) -> None:
+    lines = []
+    with nginx() as url, tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "in.csv")
+        with source.open("w") as file:
+            file.write("text\n")
+            file.writelines(f'"{number} {STATE}"\n' for number in range(rows))
+        for name, tree in ((RELEASE, released), ("Now", ROOT)):
+            files = [source, "-o", Path(folder, f"{name}.csv"), "--column", "text"]
+            seconds, megabytes = run_command("benchmarks.workload:Ticket", url, *files, tree=tree)
+            lines.append([name, rows, seconds, megabytes])
+    lines = [[*line, f"{line[2] / lines[0][2]:.2f}"] for line in lines]
+    header = ["Minos", "Rows", "Seconds", "Peak MB", "Time ratio"]
+    print_table("`minos run` with three questions, beside the release", header, lines)
 
 
 def _least_times(trees: list[Path], scenario: str, effort: Effort) -> list[float]:

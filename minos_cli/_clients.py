@@ -18,6 +18,7 @@ from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
 _WEEK = 7 * 24 * 3600.0
+_HOSTED = ("typesafe", "openrouter", "openai", "vercel", "cloudflare")
 _NEED_A_URL = ("custom", "vllm-sr", "chat")
 _CONNECTING = (
     "provider",
@@ -113,6 +114,7 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
     has_key = (
         settings.keys() & {"api_key", "api_key_env"}
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
+        or (options.get("offline") and (options["config"] or "base_url" in settings))  # needs none
     )
     name, overrides = settings.get("provider", "typesafe" if has_key else "local"), dict[str, Any]()
     is_chosen = "provider" in settings
@@ -134,8 +136,8 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
             raise ValueError(f"--provider {name} needs --base-url")
         if "api_key_env" not in settings:
             settings.setdefault("api_key", os.environ.get("MINOS_API_KEY", "").strip() or None)
-    elif options.get("dry_run") and "api_key_env" not in settings:
-        settings.setdefault("api_key", "unused")
+    if options.get("dry_run") or options.get("offline"):
+        _do_without_keys(settings)
     if options["local_first"] is not None:
         overrides = {"provider": (first := Learned(options["local_first"]))}
         settings = _behind(first, settings)
@@ -156,6 +158,17 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
     return kind.from_config(settings | {"rounds": True}, **overrides)  # the first opened nothing
 
 
+def _do_without_keys(section: Options) -> None:
+    """For a command that sends nothing. A key is no part of what answers are saved under."""
+    has_own_header = "authorization" in map(str.lower, section.get("headers") or ())
+    if section.get("provider", "typesafe") in _HOSTED + _NEED_A_URL and not has_own_header:
+        section["api_key"] = "unused"
+    routes = [section.get("escalate"), section.get("fallback")]
+    for route in routes + (routes[1] if isinstance(routes[1], list) else []):
+        if isinstance(route, dict):
+            _do_without_keys(route)
+
+
 def _most_options(client: Client | AsyncClient) -> float:
     routes = [route for stage in client.stages for route in getattr(stage, "routes", ())]
     declared = [getattr(each.provider, "capabilities", None) for each in (client, *routes)]
@@ -164,8 +177,6 @@ def _most_options(client: Client | AsyncClient) -> float:
 
 def _behind(first: Learned, settings: Options) -> Options:
     """The settings in which the provider gets only what `first` is not sure of."""
-    if settings.keys() & {"fallback", "escalate"}:
-        raise ValueError("--local-first cannot be combined with a fallback or an escalation")
     if not first.thresholds:
         notice("The learned model has no threshold, so every row is sent on.")
     manner = {"threshold": dict(first.thresholds), "send_on_rest": True, "require_sure": True}

@@ -1,6 +1,8 @@
 """The options that subcommands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -76,6 +78,51 @@ def label_option(*, required: bool) -> Callable[[F], F]:
     )
 
 
+def _thresholds(context: object, parameter: object, given: tuple[str, ...]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for each in given:
+        name, _, certainty = (part.strip() for part in each.rpartition("="))
+        with suppress(ValueError):
+            if name and name not in found:
+                found[name] = float(certainty)
+                continue
+        raise ValueError(f"--threshold takes NAME=CERTAINTY, once for each question, not {each!r}")
+    return found
+
+
+threshold_option = click.option(
+    "--threshold",
+    multiple=True,
+    callback=_thresholds,
+    metavar="NAME=CERTAINTY",
+    help="Add needs_review, true for a row that is less sure. May be repeated.",
+)
+label_table_option = click.option(
+    "--labels",
+    "label_table",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    callback=lambda context, parameter, given: list(given) or None,
+    metavar="FILE",
+    help="Take the label columns from this table, by --key. May be repeated.",
+)
+key_option = click.option("--key", metavar="COLUMN", help="What pairs --labels with the rows.")
+read_levels_option = click.option(
+    "--levels",
+    type=click.Choice(["index", "text"]),
+    help="How run wrote a score, if its cells do not show that.",
+)
+progress_options = _section(
+    "Saved answers",
+    click.option(
+        "--progress",
+        "checkpoint",
+        type=click.Path(path_type=Path, dir_okay=False),
+        metavar="FILE",
+        help="Save and reuse answers here. Any command and output may share it.",
+    ),
+    click.option("--fresh", is_flag=True, help="Forget this command's saved answers first."),
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 provider_options = _section(
     "Who answers",
@@ -162,3 +209,9 @@ def table_arguments(options: Options) -> Options:
         "delimiter": "\t" if options["delimiter"] in ("tab", "\\t") else options["delimiter"],
         "header_rows": 0 if options["no_header"] else options["header_rows"],
     }
+
+
+def check_progress_is_apart(options: Options) -> None:
+    saved, cache = options["checkpoint"], options["cache"]
+    if saved is not None and cache is not None and saved.resolve() == Path(cache).resolve():
+        raise ValueError(f"{saved}: --progress and --cache need a file each")

@@ -9,7 +9,7 @@ from typing import Self
 from rich import progress as bars
 
 from minos_cli._packing import describe_depth
-from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, dollars, notice
+from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, counted, dollars, notice
 from minos_core import Budget, DecisionError, Outcome
 from minos_core.authoring import fault_of
 from minos_data import Progress
@@ -17,6 +17,11 @@ from minos_data import Progress
 _STORE_EVENTS = (1007, 1008)
 _WAITING_EVENT = 1103
 _WAITING = "waiting for the provider"
+_REASONS = {
+    "fallback": ", as a fallback",
+    "escalated": ", after escalation",
+    "not_escalated": ", since escalation failed",
+}
 _REDRAW_SECONDS = 0.1
 _LINE_SECONDS = 10.0  # where standard error is a file
 
@@ -25,7 +30,8 @@ class Tally(Progress, logging.Handler):
     def __init__(self, budget: Budget) -> None:
         super().__init__(logging.WARNING)
         self.budget = budget
-        self.blank = 0
+        self.blank = self.unsaved = 0
+        self.answered_by = Counter[tuple[str, str | None, str]]()  # provider, model and reason
         self.packing: str | None = None
         self.out_of_budget: DecisionError | None = None
         self.rows = self.reused = self.tokens = 0
@@ -64,10 +70,15 @@ class Tally(Progress, logging.Handler):
             self.errors[outcome.kind] += 1
             if outcome.code == "empty_state":
                 self.blank += 1
+            elif outcome.code == "not_saved":
+                self.unsaved += 1
             elif fault_of(outcome).blame == "budget":
                 self.out_of_budget = outcome
             else:
                 self.first_error = self.first_error or outcome
+        else:
+            for each in {(s.provider, s.model, s.reason) for s in outcome.sources.values()}:
+                self.answered_by[each] += 1
         if not isinstance(outcome, DecisionError) and outcome.is_cached:
             self.reused += 1
         else:
@@ -87,7 +98,15 @@ class Tally(Progress, logging.Handler):
     def figures(self) -> str:
         rate = self.rows / self.seconds
         cost = f", {self.spending()}" if self.budget.spent or self.budget.unpriced else ""
-        return f"{rate:,.1f} rows/s, {self.errors.total():,} failed, {self.tokens:,} tokens{cost}"
+        failed = self.errors.total() - self.unsaved
+        return f"{rate:,.1f} rows/s, {failed:,} failed, {self.tokens:,} tokens{cost}"
+
+    def who_answered(self) -> list[str]:
+        return [
+            f"{counted(rows, 'row')} answered by {model or 'its default model'} "
+            f"({provider}{_REASONS.get(reason, '')})"
+            for (provider, model, reason), rows in self.answered_by.most_common()
+        ]
 
     def spending(self) -> str:
         budget = self.budget

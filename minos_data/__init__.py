@@ -10,8 +10,8 @@ from minos_data._evaluation.question_report import QuestionReport
 from minos_data._evaluation.report import Report
 from minos_data._jobs.files import evaluate_file
 from minos_data._jobs.frames import evaluate_frame
-from minos_data._jobs.plan import plan
 from minos_data._jobs.progress import Progress
+from minos_data._plan import plan
 from minos_data._tables.table import TableError, TableOptions
 
 if TYPE_CHECKING:

@@ -1,5 +1,7 @@
 """`minos ask`: one decision."""
 
+import os
+import shlex
 import sys
 from typing import Any
 
@@ -11,7 +13,7 @@ from minos_cli._clients import make_client
 from minos_cli._help import command
 from minos_cli._options import json_option, provider_options
 from minos_cli._questions import load_questions
-from minos_cli._terminal import MOST_BARS, bar, console, label, print_json
+from minos_cli._terminal import MOST_BARS, bar, console, label, notice, print_json
 from minos_client import Client
 from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
 
@@ -32,7 +34,7 @@ def ask(
     questions: str, text: str | None, images: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
     """Ask QUESTIONS about TEXT, or about standard input."""
-    asked = load_questions(questions)
+    asked, is_argument = load_questions(questions), text not in (None, "-")
     if text == "-" or (text is None and not sys.stdin.isatty()):
         try:
             text = sys.stdin.buffer.read().decode("utf-8-sig").strip()
@@ -40,6 +42,11 @@ def ask(
             raise ValueError("standard input is not UTF-8 text") from None
     if not (text or "").strip() and not images:
         raise ValueError("no text to ask about; give it as an argument or on standard input")
+    if is_argument and os.path.isfile(text or ""):
+        notice(
+            f"{text} names a file, but only that name is sent. To ask about what it holds, use: "
+            f"minos ask {shlex.quote(questions)} < {shlex.quote(text or '')}"
+        )
     with make_client(Client, options, asked) as client:
         response = client.evaluate(asked, text or "", images=[Image(path) for path in images])
     if as_json:

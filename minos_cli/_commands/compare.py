@@ -7,9 +7,16 @@ import click
 
 import minos_data
 from minos_cli._help import command
-from minos_cli._options import json_option, label_option, table_arguments, table_options
+from minos_cli._options import (
+    json_option,
+    label_option,
+    label_table_option,
+    read_levels_option,
+    table_arguments,
+    table_options,
+)
 from minos_cli._questions import load_questions
-from minos_cli._terminal import console, print_json
+from minos_cli._terminal import console, counted, print_json
 
 _ROWS_SHOWN = 10
 
@@ -19,8 +26,10 @@ _ROWS_SHOWN = 10
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
 @label_option(required=False)
+@label_table_option
 @click.option("--key", metavar="COLUMN", help="What pairs the rows. Default: their position.")
 @click.option("--prefix", default="", metavar="TEXT", help="The one that run had.")
+@read_levels_option
 @json_option
 @table_options
 def compare(
@@ -33,7 +42,7 @@ def compare(
         b,
         labels,
         key,
-        prefix=options["prefix"],
+        **{name: options[name] for name in ("prefix", "label_table", "levels")},
         **table_arguments(options),
     )
     if options["as_json"]:
@@ -41,6 +50,8 @@ def compare(
         return
     alone = f"{found.only_a:,} only in A, {found.only_b:,} only in B"
     lines = [f"A is {a}, B is {b}.", f"{found.rows:,} rows are in both, {alone}."]
+    if found.unmatched_labels:
+        lines.append(f"{counted(found.unmatched_labels, 'label')} matched no row")
     for name, each in found.questions.items():
         lines += ["", f"{name}: {each.verdict}"]
         lines.append(f"  Both answered {each.rows:,} rows, and agree on {each.agreement or 0:.1%}")

@@ -1,6 +1,8 @@
 """`minos eval`: how often the answers are right, and when to trust them."""
 
 import os
+import shlex
+import sqlite3
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,10 +16,15 @@ from minos_cli._clients import concurrency_for, make_job_client
 from minos_cli._help import command
 from minos_cli._options import (
     SHARE,
+    check_progress_is_apart,
     job_options,
     json_option,
+    key_option,
     label_option,
+    label_table_option,
+    progress_options,
     provider_options,
+    read_levels_option,
     selection_options,
     table_arguments,
     table_options,
@@ -61,8 +68,11 @@ Targets = tuple[float | None, float | None]
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @label_option(required=True)
+@label_table_option
+@key_option
 @click.option("--answered", is_flag=True, help="INPUT is the output of run, so send nothing.")
 @click.option("--prefix", default="", metavar="TEXT", help="With --answered: the one that run had.")
+@read_levels_option
 @click.option("--target-accuracy", type=SHARE, help="Find a threshold for this, such as 0.95.")
 @click.option(
     "--target-recall", type=SHARE, help="For a noul: find a cut-off that catches this share."
@@ -72,6 +82,7 @@ Targets = tuple[float | None, float | None]
 @click.option("--html", type=_FILE, help="Save the report as one page.")
 @click.option("--plot", type=_FILE, help="Save a picture, such as report.png.")
 @json_option
+@progress_options
 @selection_options
 @job_options
 @table_options
@@ -82,14 +93,24 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     targets: Targets = options["target_accuracy"], options["target_recall"]
     if targets[1] is not None and not any(n in asked and asked[n].kind == "noul" for n in labels):
         raise ValueError("--target-recall is for a noul, and none is labelled")
-    _check_files(options, source, Path(questions))
+    _check_files(
+        options,
+        source,
+        Path(questions),
+        *filter(None, [options["checkpoint"]]),
+        *options["label_table"] or (),
+    )
+    check_progress_is_apart(options)
+    arguments |= {name: options[name] for name in ("label_table", "key")}
     tally = None
     if options["answered"]:
-        report = assess(asked, source, labels, prefix=options["prefix"], **arguments)
+        report = assess(
+            asked, source, labels, prefix=options["prefix"], levels=options["levels"], **arguments
+        )
     else:
         job = make_job_client(Client, options, asked, remembered=10_000)
         client = job.view
-        arguments["pack"] = options["pack"]
+        arguments |= {name: options[name] for name in ("pack", "checkpoint", "fresh")}
         with job.client:
             if options["dry_run"]:
                 show_plan(plan(client, asked, source, labels=labels, **arguments))
@@ -102,8 +123,10 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
                     report = measure(client, asked, source, **arguments)
                 except DecisionError as error:
                     raise tally.explain(error) from None
-                except OSError as error:
-                    raise ValueError(f"cannot write {error.filename}: {error.strerror}") from None
+                except (OSError, sqlite3.Error) as error:
+                    raise Stop(f"cannot save the answers: {error}", CALL_FAILED) from None
+            for line in tally.who_answered() if len(tally.answered_by) > 1 else ():
+                notice(line)
             if tally.packing is not None:
                 notice(tally.packing)
             if tally.budget.spent:
@@ -140,7 +163,7 @@ def _check_files(options: dict[str, Any], *inputs: Path) -> None:
 def _save(report: Report, options: dict[str, Any], targets: Targets) -> None:
     savers: dict[str, Callable[[Path], object]] = {
         "mistakes": report.write_mistakes,
-        "html": lambda path: path.write_text(report.to_html(*targets), encoding="utf-8"),
+        "html": lambda path: report.write_html(path, *targets),
         "plot": lambda path: report.plot(path, targets[0]),
     }
     for flag, save in savers.items():
@@ -187,6 +210,8 @@ def _show(report: Report, targets: Targets) -> None:
             out.print(f"Warning: {name}: {warning}", style="bold yellow", soft_wrap=True)
     failed = sum(report.errors.values())
     out.print(f"{counted(report.rows, 'row')}, {failed:,} failed, {report.cached:,} from the cache")
+    if report.unmatched_labels:
+        out.print(f"{counted(report.unmatched_labels, 'label')} matched no row")
     if report.models:
         out.print(f"Model: {', '.join(report.models)}")
     if report.latency_p50 is not None:
@@ -201,6 +226,11 @@ def _show(report: Report, targets: Targets) -> None:
         )
         if question.answered:
             _show_question(out, question, targets)
+            if targets[0] is not None and (found := question.threshold_for(targets[0])):
+                option = shlex.quote(f"{name}={found.threshold:g}")
+                out.print(
+                    f"  To mark the other rows, give run: --threshold {option}", soft_wrap=True
+                )
 
 
 def _show_question(out: Console, question: QuestionReport, targets: Targets) -> None:

@@ -11,7 +11,9 @@ from minos_cli._options import (
     SHARE,
     column_option,
     json_option,
+    key_option,
     label_option,
+    label_table_option,
     table_arguments,
     table_options,
 )
@@ -27,6 +29,8 @@ _CLASSES_SHOWN = 12
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FOLDER")
 @column_option
 @label_option(required=True)
+@label_table_option
+@key_option
 @click.option(
     "--target-accuracy", type=SHARE, default=0.95, show_default=True, help="Above the threshold."
 )
@@ -36,7 +40,7 @@ _CLASSES_SHOWN = 12
 def learn(questions: str, source: Path, output: Path, encoder: str | None, **options: Any) -> None:
     """Fit a small local model to the labels in INPUT, for --local-first."""
     arguments = table_arguments(options) | {
-        name: options[name] for name in ("labels", "target_accuracy")
+        name: options[name] for name in ("labels", "label_table", "key", "target_accuracy")
     }
     arguments |= {"encoder": encoder} if encoder else {}
     try:
@@ -47,6 +51,7 @@ def learn(questions: str, source: Path, output: Path, encoder: str | None, **opt
         print_json(found)
         return
     lines = [f"Learned from {found['rows']:,} rows, and saved in {output}"]
+    lines.append(f"It reads: {', '.join(map(repr, found['columns']))}")
     if found["too_long"]:
         lines.append(f"Left out {counted(found['too_long'], 'row')} too long for the encoder")
     for name, each in found["questions"].items():

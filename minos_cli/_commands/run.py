@@ -2,8 +2,11 @@
 
 import asyncio
 import gc
+import math
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,15 @@ from minos_cli._clients import concurrency_for, make_job_client
 from minos_cli._help import command
 from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import (
+    Options,
+    check_progress_is_apart,
     job_options,
+    progress_options,
     provider_options,
     selection_options,
     table_arguments,
     table_options,
+    threshold_option,
 )
 from minos_cli._packing import suggest_packing
 from minos_cli._progress import Tally
@@ -36,11 +43,25 @@ from minos_cli._terminal import (
 )
 from minos_client import AsyncClient
 from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet
-from minos_data import evaluate_file, plan
+from minos_data import TableError, evaluate_file, plan
 
 # By default the collector would look through the rows in flight every few rows.
 _OBJECTS_PER_COLLECTION = 20_000
-_GOES_ON = "finished rows are saved, and the same command goes on from there"
+_GOES_ON = (
+    "finished rows are saved, and the same command goes on from there, "
+    "or with --offline writes what there is"
+)
+_PASSED_ON = (
+    "prefix",
+    "probabilities",
+    "details",
+    "threshold",
+    "levels",
+    "checkpoint",
+    "fresh",
+    "pack",
+    "output_encoding",
+)
 
 
 @command("run ticket.toml tickets.csv -o triaged.csv --column text")
@@ -52,7 +73,16 @@ _GOES_ON = "finished rows are saved, and the same command goes on from there"
 @click.option("--prefix", default="", metavar="TEXT", help="Put before the added columns' names.")
 @click.option("--probabilities", is_flag=True, help="Add a column for each option's probability.")
 @click.option("--output-encoding", default="utf-8", metavar="NAME", help="For Excel: utf-8-sig.")
-@click.option("--fresh", is_flag=True, help="Forget this output's saved progress first.")
+@click.option("--details", is_flag=True, help="Add each answer's source and model.")
+@threshold_option
+@click.option(
+    "--levels",
+    type=click.Choice(["index", "text"]),
+    default="index",
+    help="Write a score as its level's index from 0 (the default), or as its text.",
+)
+@click.option("--offline", is_flag=True, help="Send nothing; write the answers that are saved.")
+@progress_options
 @selection_options
 @job_options
 @table_options
@@ -64,37 +94,35 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     output adds the columns NAME, NAME_certainty and error. If the run is stopped, the same command
     goes on without paying for finished rows again.
     """
-    asked, arguments = load_questions(questions), table_arguments(options)
+    asked = load_questions(questions)
+    arguments = table_arguments(options) | {name: options[name] for name in _PASSED_ON}
     _check_output(output, Path(questions), options["cache"])
-    # The run's progress already knows every earlier row, so its cache only merges calls in flight.
-    is_piped = str(output) == "-"
-    job = make_job_client(AsyncClient, options, asked, remembered=10_000 if is_piped else 0)
-    client = job.view
-    goes_on = "" if is_piped else f"; {_GOES_ON}"
-    tally = _RunTally(asked, job.budget, options["local_first"] is not None)
+    check_progress_is_apart(options)
+    if options["offline"] and options["dry_run"]:
+        raise ValueError("--offline sends nothing, so it has no --dry-run")
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    if options["offline"] and _write_as_last_recorded(asked, source, output, arguments, options):
+        return
+    # Saved progress already knows every earlier row, so the cache only merges calls in flight.
+    is_saved = str(output) != "-" or options["checkpoint"] is not None
+    job = make_job_client(AsyncClient, options, asked, remembered=0 if is_saved else 10_000)
+    client = job.view
+    tally = _RunTally(asked, job.budget, options["local_first"] is not None)
     try:
-        arguments |= {
-            name: options[name] for name in ("prefix", "fresh", "pack", "output_encoding")
-        }
         if options["dry_run"]:
-            show_plan(found := plan(client, asked, source, output, **arguments))
+            with _explaining(tally, output, ""):
+                show_plan(found := plan(client, asked, source, output, **arguments))
             if options["pack"] is None:
                 suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
             return
-        arguments["probabilities"] = options["probabilities"]
-        arguments["concurrency"] = concurrency_for(client, options)
-        arguments["stop_on_outage"] = True
-        with tally:
-            evaluate_file(client, asked, source, output, progress=tally, **arguments)
-    except KeyboardInterrupt:
-        raise Stop(f"interrupted{goes_on}", INTERRUPTED) from None
-    except DecisionError as error:
-        raise tally.explain(error, goes_on) from None
-    except BrokenPipeError:
-        raise  # click ends quietly, as a filter should
-    except (OSError, sqlite3.Error) as error:
-        raise Stop(f"cannot write {output}: {error}{goes_on}", CALL_FAILED) from None
+        arguments |= {
+            "concurrency": concurrency_for(client, options),
+            "offline": options["offline"],
+        }
+        with _explaining(tally, output, f"; {_GOES_ON}" * is_saved), tally:
+            evaluate_file(
+                client, asked, source, output, progress=tally, stop_on_outage=True, **arguments
+            )
     finally:
         asyncio.run(job.client.aclose())
     tally.summarise(output)
@@ -102,6 +130,40 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
         rows = tally.rows - tally.reused - tally.errors.total()
         suggest_packing(client, len(asked), rows, tally.tokens, job.budget.spent, tally.seconds)
     tally.stop_if_incomplete()
+
+
+def _write_as_last_recorded(
+    asked: QuestionSet, source: Path, output: Path, arguments: Options, options: Options
+) -> bool:
+    """Gives False if only a client that is built from the options can say who was asked."""
+    if options["config"] or options["local_first"]:
+        return False
+    wanted = {name: options[name] for name in ("provider", "model", "base_url")}
+    tally = _RunTally(asked, Budget(math.inf), is_local_first=False)
+    try:
+        with _explaining(tally, output, ""), tally:
+            evaluate_file(wanted, asked, source, output, progress=tally, offline=True, **arguments)
+    except TableError as error:
+        if error.setting != "provider" or str(source) == "-":
+            raise
+        return False
+    tally.summarise(output)
+    tally.stop_if_incomplete()
+    return True
+
+
+@contextmanager
+def _explaining(tally: Tally, output: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Stop(f"interrupted{advice}", INTERRUPTED) from None
+    except DecisionError as error:
+        raise tally.explain(error, advice) from None
+    except BrokenPipeError:
+        raise  # click ends quietly, as a filter should
+    except (OSError, sqlite3.Error) as error:
+        raise Stop(f"cannot write {output}: {error}{advice}", CALL_FAILED) from None
 
 
 def _check_output(output: Path, questions: Path, cache: str | None) -> None:
@@ -143,6 +205,12 @@ class _RunTally(Tally):
         part = "" if self.rows == self.rows_in_file else f"{self.rows:,} of "
         out.print(f"Wrote {part}{counted(self.rows_in_file, 'row')} to {output}", soft_wrap=True)
         out.print(f"{self.reused:,} reused at no cost, {self.figures()}", soft_wrap=True)
+        for line in self.who_answered():
+            out.print(line, soft_wrap=True)
+        if self.unsaved:
+            out.print(
+                f"No saved answer for {counted(self.unsaved, 'row')}, as error says", soft_wrap=True
+            )
         if self.packing is not None:
             out.print(self.packing, soft_wrap=True)
         if self._is_local_first:

@@ -49,7 +49,7 @@ def read_settings(
     options = builder.pipeline_options(config, overrides)
     if "provider" not in overrides:
         options["provider"] = builder.provider(config)
-    routing = [*options.pop("routing", ()), *builder.routing(config, options)]
+    routing = [*options.pop("routing", ()), *builder.routing(config, options, bool(config.rounds))]
     if routing or options.keys() & {"breaker", "hedge", "budget", "record"}:
         if "stages" in overrides:
             raise ValueError("stages= replaces the stages that the settings ask for; give only one")
@@ -87,29 +87,33 @@ class _Builder:
         self.owned.append(options.get("limiter"))
         return options | overrides
 
-    def routing(self, config: schema.Client, client: dict[str, Any]) -> list[core.Stage]:
+    def routing(
+        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool
+    ) -> list[core.Stage]:
         stages: list[core.Stage] = []
-        route = partial(self._route, client=client, has_rounds=bool(config.rounds))
-        if (section := config.escalate) is not None:
+        route = partial(self._route, client=client, has_rounds=has_rounds)
+        if isinstance(config, schema.Routing) and (section := config.escalate) is not None:
             manner = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
             stages.append(core.Escalate(route(section), section.threshold, **manner))
-        if config.fallback:
+        if isinstance(config, schema.Routing) and config.fallback:
             sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
             seconds = config.fallback_cooldown
             cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
             stages.append(core.Fallback(*map(route, sections), **cooldown))
         # Last, and again in each route, so that each provider gets groups of its own size.
-        return [*stages, core.Rounds()] if config.rounds else stages
+        return [*stages, core.Rounds()] if has_rounds else stages
 
     def _route(
         self, config: schema.Routed, client: dict[str, Any], has_rounds: bool
     ) -> core.Provider | core.Pipeline:
         options = self.pipeline_options(config, {})
         has_rounds = has_rounds if config.rounds is None else config.rounds
-        if not options and not has_rounds:
+        inherited = {k: client[k] for k in ("timeout", "limits") if k in client}
+        routing = self.routing(config, inherited | options, has_rounds)
+        if not options and not routing:
             return self.provider(config)
-        options = {k: client[k] for k in ("timeout", "limits") if k in client} | options
-        stages = _stages(options, [core.Rounds()] if has_rounds else [])
+        options = inherited | options
+        stages = _stages(options, routing)
         return core.Pipeline(self.provider(config), stages=stages, **options)
 
     def provider(self, config: schema.Routed) -> core.Provider:

@@ -110,16 +110,22 @@ class Routed(Section):
     rounds: bool | None = None
 
 
-class Escalate(Routed, kw_only=True):
+class Routing(Routed):
+    """A provider that may pass calls on to others."""
+
+    fallback: list[Routed] | Routed | None = None
+    fallback_cooldown: float | None = None
+    escalate: "Escalate | None" = None
+
+
+class Escalate(Routing, kw_only=True):
     threshold: float | dict[str, float]
     send_on_rest: bool = False
     require_sure: bool = False
 
 
-class Client(Routed):
-    fallback: list[Routed] | Routed | None = None
-    fallback_cooldown: float | None = None
-    escalate: Escalate | None = None
+class Client(Routing):
+    pass
 
 
 def convert(data: object, kind: type[T], where: str) -> T:

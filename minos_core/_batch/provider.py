@@ -50,6 +50,7 @@ class ProviderState:
         self.limiter = limiter
         self.health = Health(limiter, patience)
         self.has_retries = False  # without them every row gets its one attempt, come what may
+        self.has_answered = False
         self._on_change, self._on_start = on_change, on_start
         self._has_other_rows = has_other_rows
         self._turn = ConcurrencyLimit(1)
@@ -166,6 +167,7 @@ class ProviderState:
                 self._note_failure(number, too_slow, request, started, clock.now())
             raise
         if not isinstance(outcome, DecisionError):
+            self.has_answered = True
             self._usual_seconds += (clock.now() - started - self._usual_seconds) / 2
             health.succeeded(number, was_sent_in_outage=was_down, is_test=is_test)
             if is_test:
@@ -174,6 +176,9 @@ class ProviderState:
                 teach_limiter(outcome, last_reply(attempts))
             return outcome
         fault = fault_of(outcome)
+        if fault.blame == "setup" and outcome.status is not None:
+            for row in call.rows:
+                row.refused_by += (self,)
         # A row that has failed before, while others succeed, says little of the provider.
         telling_attempts = 2 if fault.blame == "rate_limit" else 1
         is_telling = request.attempt < telling_attempts or health.is_down

@@ -19,6 +19,7 @@ class Row:
     left_provider_early = False  # for a fallback, before its provider had been waited for
     is_on_second_pass = False
     rejections: Any = None  # the final errors that it got from spares, once it has left early
+    refused_by: tuple[Any, ...] = ()  # each provider that blamed the key, the account or the model
     is_given_up = False  # it failed because its provider outlasted the batch's patience
 
     def __init__(self, place: int = 0, state: object = None) -> None:

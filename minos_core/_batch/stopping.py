@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from minos_core._answers.response import DecisionResponse
+from minos_core._batch.provider import ProviderState
 from minos_core._batch.row import Row
 from minos_core._errors import DecisionError
 from minos_core._faults import MODEL_CODES, PROVIDER_DOWN, fault_of
@@ -22,14 +23,20 @@ def is_fresh_answer(outcome: object) -> bool:
     return isinstance(outcome, DecisionResponse) and not outcome.is_cached
 
 
+def _never_answered(providers: tuple[ProviderState, ...]) -> bool:
+    return bool(providers) and not any(each.has_answered for each in providers)
+
+
 class SetupErrors:
     """Tells an error that every row would meet, such as a wrong key, from one that only seems to.
 
-    A row with such an error is a suspect until a row that started later is answered.
+    A row with such an error is a suspect until a row that started later is answered. If only
+    some rows reach its provider, as with escalation, that provider must have answered too.
     """
 
     def __init__(self, most_rows: int) -> None:
         self.suspects: dict[int, DecisionError] = {}  # by the row's order
+        self._refusers: dict[int, tuple[ProviderState, ...]] = {}  # likewise
         self._most_rows = most_rows
         self._last_answered = -1
         self._has_any_answer = False  # from a cache too
@@ -40,14 +47,22 @@ class SetupErrors:
             blame = fault_of(outcome).blame
             if blame == "budget":  # which no later answer disproves
                 self.suspects[sys.maxsize] = outcome
-            if row.order > self._last_answered and blame in ("budget", "setup"):
-                self.suspects[row.order] = outcome
+            is_open = row.order > self._last_answered or _never_answered(row.refused_by)
+            if is_open and blame in ("budget", "setup"):
+                self.suspects[row.order], self._refusers[row.order] = outcome, row.refused_by
             return
         self._has_any_answer = True
         if is_fresh_answer(outcome):
             self._last_answered = max(self._last_answered, row.order)
             if self.suspects:
-                self.suspects = {at: error for at, error in self.suspects.items() if at > row.order}
+                self._clear_suspects_before(row.order)
+
+    def _clear_suspects_before(self, order: int) -> None:
+        refusers = self._refusers.items()
+        self._refusers = {at: by for at, by in refusers if at > order or _never_answered(by)}
+        self.suspects = {
+            at: error for at, error in self.suspects.items() if at > order or at in self._refusers
+        }
 
     def needs_another_row(self, running: Iterable[Row]) -> bool:
         """Whether the suspects and the `running` rows are too few to settle it."""

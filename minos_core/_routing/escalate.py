@@ -100,7 +100,9 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
             assert first is not None  # or every question would be unsure
             return first
         if isinstance(second, DecisionResponse):
-            second = _with_reason(second, second, reason="escalated")
+            # The route may escalate in turn, and that it failed to must stay known.
+            settled = [n for n, s in second.sources.items() if s.reason != "not_escalated"]
+            second = _with_reason(second, settled, reason="escalated")
             return merge_outcomes(questions, [second] if first is None else [first, second])
         if first is None:
             return second

@@ -8,13 +8,19 @@ from msgspec import Struct
 
 from minos_core import Questions, QuestionSet
 from minos_data._evaluation import statistics
+from minos_data._evaluation.answer_reader import AnswerReader, added_keys
 from minos_data._evaluation.guarantees import RISK
-from minos_data._evaluation.labelled import AnswerReader, added_keys, check_labels, read_cell
-from minos_data._evaluation.labels import Labels
-from minos_data._tables.cells import as_text
+from minos_data._evaluation.label_tables import (
+    LabelTables,
+    is_picked_as_unsure,
+    key_text,
+    picked_column,
+)
+from minos_data._evaluation.labelled import check_labels
+from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._jobs.columns import Levels
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError, TableOptions, loosely
-from minos_data._tables.writing import unguarded
+from minos_data._tables.table import Layout, Table, TableError, TableOptions
 
 _Row = tuple[int, dict[str, Any]]
 _Pairs = dict[Any, tuple[_Row, _Row]]
@@ -52,6 +58,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     rows: int
     only_a: int
     only_b: int
+    unmatched_labels: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data."""
@@ -67,6 +74,8 @@ def compare(
     key: str | None = None,
     *,
     prefix: str = "",
+    label_table: Any = None,
+    levels: Levels | None = None,
     **options: Unpack[TableOptions],
 ) -> Comparison:
     """Compare two tables that have their answers already. Nothing is sent.
@@ -74,7 +83,7 @@ def compare(
     A table is a file, a data frame or a dict for each row. `labels` maps a question's name to the
     column, in either table, with its right answers. Rows pair by the column `key`, or by position
     if every other column that the tables share is equal. Otherwise this raises `ValueError`.
-    `prefix` is the one that the answers' columns were given.
+    `prefix`, `label_table` and `levels` are those of `assess`.
     """
     asked, labels = QuestionSet.of(questions), labels or {}
     check_labels(asked, labels)
@@ -84,8 +93,7 @@ def compare(
     names = [
         name
         for name, question in asked.items()
-        if name in labels
-        or (question.kind != "box" and all(_has(t, prefix + name) for t in tables))
+        if name in labels or (question.kind != "box" and all(t.has(prefix + name) for t in tables))
     ]
     if not names:
         raise TableError(f"the tables do not both have answers to any of {', '.join(asked)}")
@@ -94,23 +102,29 @@ def compare(
         if key is None
         else _by_key(tables, key)
     )
+    others, unmatched = None, 0
+    if label_table is not None:
+        others = LabelTables(
+            label_table, key, labels, {name: Labels(asked[name]) for name in labels}
+        )
+        unmatched = others.unmatched(pairs)
+    questions_compared = {}
+    for name in names:
+        readers = [AnswerReader(table, asked, name, prefix, levels) for table in tables]
+        right = None
+        if others is not None and name in labels:
+            fair = (item for item in others.labels.items() if item[0] not in others.unsure)
+            right = {key: found[name] for key, found in fair if name in found}
+        elif name in labels:
+            right = _own_labels(Labels(asked[name]), labels[name], tables, readers, pairs)
+        questions_compared[name] = _compare(readers, pairs, right)
     return Comparison(
-        questions={
-            name: _compare(asked, name, labels.get(name), tables, pairs, prefix) for name in names
-        },
+        questions=questions_compared,
+        unmatched_labels=unmatched,
         rows=len(pairs),
         only_a=tables[0].row_count - len(pairs),
         only_b=tables[1].row_count - len(pairs),
     )
-
-
-def _has(table: Table, name: str) -> bool:
-    return loosely(name) in map(loosely, table.header)
-
-
-def _same(cell: object) -> str:
-    """A cell as any format keeps it."""
-    return unguarded(as_text(cell)).strip()
 
 
 def _by_position(tables: list[Table], added: set[str]) -> _Pairs:
@@ -124,7 +138,7 @@ def _by_position(tables: list[Table], added: set[str]) -> _Pairs:
     pairs = dict(enumerate(zip(a.rows(), b.rows(), strict=True), 1))
     for number, ((_, one), (_, other)) in pairs.items():
         for key in shared:
-            if _same(one.get(key)) != _same(other.get(key)):
+            if key_text(one.get(key)) != key_text(other.get(key)):
                 raise TableError(
                     f"the tables differ in {key!r} at row {number}{cure[0]}", *cure[1:]
                 )
@@ -136,7 +150,7 @@ def _by_key(tables: list[Table], name: str) -> _Pairs:
     for table, rows in zip(tables, found, strict=True):
         column = table.key_for(name)
         for line, row in table.rows():
-            key = _same(row.get(column))
+            key = key_text(row.get(column))
             if not key or key in rows:
                 raise table._error(line, f"the key {key!r:.60} is blank or appears twice")
             rows[key] = line, row
@@ -145,38 +159,44 @@ def _by_key(tables: list[Table], name: str) -> _Pairs:
     return {key: (row, found[1][key]) for key, row in found[0].items() if key in found[1]}
 
 
+def _own_labels(
+    labels: Labels, column: str, tables: list[Table], readers: list[AnswerReader], pairs: _Pairs
+) -> dict[Any, Any]:
+    """The label of each pair that has one, from either table."""
+    sides = [side for side in (0, 1) if tables[side].has(column)] or [0]
+    right: dict[Any, Any] = {}
+    for side in sides:
+        table, label_key = tables[side], tables[side].key_for(column)
+        readers[side].check_apart_from(label_key)
+        picked = picked_column(table)
+        for key, pair in pairs.items():
+            line, row = pair[side]
+            label = read_cell(table, line, row, label_key, labels.read)
+            if label is None or is_picked_as_unsure(row, picked):
+                continue
+            if right.setdefault(key, label) != label:
+                raise table._error(line, "its label is not the other table's")
+    return right
+
+
 def _compare(
-    questions: QuestionSet,
-    name: str,
-    label_column: str | None,
-    tables: list[Table],
-    pairs: _Pairs,
-    prefix: str,
+    readers: list[AnswerReader], pairs: _Pairs, labels: Mapping[Any, Any] | None
 ) -> QuestionComparison:
-    readers = [AnswerReader(table, questions, name, prefix) for table in tables]
-    sides = [side for side in (0, 1) if label_column and _has(tables[side], label_column)]
-    label_keys = {s: tables[s].key_for(label_column) for s in sides or [0]} if label_column else {}
-    for side, column in label_keys.items():
-        readers[side].check_apart_from(column)
-    read = Labels(questions[name]).read
     rows = agreed = 0
     failed = [0, 0]
     rightness: dict[Any, tuple[bool, bool]] = {}
     for key, pair in pairs.items():
         # With no labels an answer is only compared, so it need not fit today's question.
         a, b = (
-            reader.read(*row) if label_column else reader.read_loosely(row[1])
+            reader.read_loosely(row[1]) if labels is None else reader.read(*row)
             for reader, row in zip(readers, pair, strict=True)
         )
         failed = [failed[0] + (a is None), failed[1] + (b is None)]
         if a is None or b is None:
             continue
         rows, agreed = rows + 1, agreed + (a[0] == b[0])
-        given = {read_cell(tables[s], *pair[s], k, read) for s, k in label_keys.items()} - {None}
-        if len(given) > 1:
-            raise tables[1]._error(pair[1][0], "its label is not the other table's")
-        for label in given:
-            rightness[key] = a[0] == label, b[0] == label
+        if labels and key in labels:
+            rightness[key] = a[0] == labels[key], b[0] == labels[key]
     agreement = agreed / rows if rows else None
     failures: dict[str, Any] = {"failed_a": failed[0], "failed_b": failed[1]}
     caveat = (

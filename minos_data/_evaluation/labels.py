@@ -1,15 +1,17 @@
 """Reads labels as people write them."""
 
 import re
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import lru_cache
 from typing import Any
 
 from minos_core import Question
 from minos_core.authoring import key_of
+from minos_data._jobs.columns import has_shifted_numbers, level_texts
 from minos_data._jobs.selection import is_blank
-from minos_data._tables.table import loosely
-from minos_data._tables.writing import unguarded
+from minos_data._tables.escapes import unguarded
+from minos_data._tables.table import Table, loosely
 
 _YES = ("yes", "y", "true", "t", "1")
 _NO = ("no", "n", "false", "f", "0")
@@ -25,6 +27,8 @@ class Labels:
         self._tiers: list[dict[str, set[Any]]] = [{}, {}, {}]
         self._is_numbered = question.kind == "score" and type(question.options[0]) is int
         self._indexes_read: set[int] = set()
+        self._has_shifted_numbers = has_shifted_numbers(question)
+        self._has_read_plain_text = False  # one that could not be an index
         if question.kind == "noul":
             self._expected = "yes or no, true or false, 1 or 0"
             self._tiers[0] = {word: {word in _YES} for word in (*_YES, *_NO)}
@@ -35,6 +39,7 @@ class Labels:
             spellings = [
                 (0, value),
                 (1, text.get("description") if isinstance(text, dict) else text),
+                (1, level_texts(question)[index] if question.kind == "score" else None),
                 (1, option.name if isinstance(option, Enum) else None),
                 (2, str(index) if question.kind == "score" else None),
             ]
@@ -71,14 +76,45 @@ class Labels:
             if meanings:
                 if tier is self._tiers[2]:
                     self._indexes_read.add(int(spelling))
+                self._has_read_plain_text |= spelling not in self._tiers[2]
                 return next(iter(meanings))
         if spelling == "#n/a":  # what a spreadsheet's lookup gives a row that has no label
             return None
         raise ValueError(f"unknown label {cell!r:.60}; expected {self._expected}")
 
+    def form_of(self, cells: Iterable[object]) -> str | None:
+        """Whether written answers are each a level's `index` or its `text`. None if unclear."""
+        if not self._has_shifted_numbers:
+            return "index"
+        spellings = {_spelling(cell) for cell in cells if not is_blank(cell)}
+        if spellings - self._tiers[1].keys() or not spellings:
+            return "index"
+        return "text" if spellings - self._tiers[2].keys() else None
+
     @property
-    def may_count_from_one(self) -> bool:
-        return bool(self._indexes_read) and 0 not in self._indexes_read
+    def doubt(self) -> str | None:
+        """A warning, if the labels that were read may not mean what they were taken to."""
+        if self._has_shifted_numbers and (self._indexes_read or not self._has_read_plain_text):
+            return (
+                "The labels look like indexes from 0, as a run writes them, but a number that is a "
+                "level's text is read as that level. If they were copied from answers, run with "
+                "--levels text and copy them again."
+            )
+        if self._indexes_read and 0 not in self._indexes_read:
+            return (
+                "The labels are numbers and none is 0, but levels count from 0. If yours count "
+                "from 1, label with the levels' texts."
+            )
+        return None
+
+
+def read_cell(
+    table: Table, line: int, row: dict[str, Any], key: str, read: Callable[[Any], Any]
+) -> Any:
+    try:
+        return read(row.get(key))
+    except ValueError as error:
+        raise table._error(line, f"column {key!r}: {error}") from None
 
 
 @lru_cache(maxsize=1024, typed=True)

@@ -19,13 +19,17 @@ from minos_core import (
     QuestionSet,
 )
 from minos_core.authoring import key_of
-from minos_data._evaluation.labelled import AnswerReader, LabelledRow, LabelledTable, added_keys
+from minos_data._evaluation.answer_reader import AnswerReader, added_keys
+from minos_data._evaluation.labelled import LabelledRow, LabelledTable
 from minos_data._evaluation.question_report import Example, summarise
-from minos_data._evaluation.report import MISTAKE_COLUMNS, Report
+from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
+from minos_data._jobs.columns import Levels
 from minos_data._jobs.progress import Progress, begin
 from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import Column
+from minos_data._saved.journal import is_from_version_1, open_journal
+from minos_data._tables.own_columns import MISTAKE_COLUMNS
 from minos_data._tables.table import Layout, TableOptions
 from minos_data._tables.writing import check_fits, check_output
 
@@ -37,6 +41,10 @@ def measure(
     *,
     labels: Mapping[str, str],
     column: Column = None,
+    label_table: Any = None,
+    key: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    fresh: bool = False,
     concurrency: int | None = None,
     limit: int | None = None,
     sample: int | None = None,
@@ -48,101 +56,114 @@ def measure(
 ) -> Report:
     """Ask `questions` about each labelled row of a table, and score the answers.
 
-    `path` is a file, a data frame or a dict for each row. `labels` maps a question's name to the
-    column with its right answers. The state is `column`, an object of several, or the whole row
-    without the labels. `limit` takes the first rows and `sample` some from all over.
+    The arguments that are not listed are those of `evaluate_file`.
 
-    A fault in the table raises `ValueError` before any request is made. An error that every row
-    would meet is raised, but the rows that a spent budget leaves only count as failed.
-    `stop_on_outage` and `pack` are those of `evaluate_many`, except that a cached answer is used
-    only if it came from the same depth. `mistakes` names a file for `Report.write_mistakes`, and
-    whether it can hold the rows is checked before any request.
+    Args:
+        path: A file, a data frame or a dict for each row.
+        labels: The column with the right answers, by question name.
+        column: What to send. By default it is the whole row, without labels and earlier answers.
+        label_table: Another table, or a list of them, that holds the label columns.
+        key: The column that pairs its rows with those of `path`.
+        pack: As for `evaluate_many`, but a saved answer is used only if it came from this depth.
+        mistakes: A file for `Report.write_mistakes`. That it can hold the rows is checked first.
+
+    Raises:
+        ValueError: For a fault in a table, before any request.
+        DecisionError: One that every row would meet. The rows that a spent budget leaves only count
+            as failed.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
     asked, told = QuestionSet.of(questions), progress or Progress()
-    rows = LabelledTable(path, Layout(**options), asked, labels, column, limit, sample)
-    if mistakes is not None:
-        _check_mistakes(Path(mistakes), rows)
-    examples, errors, models = list[Example](), Counter[str](), set[str]()
-    latencies, costs, hits = list[float](), list[float](), list[bool]()
-
-    started: dict[object, float] = {}  # by row
-
-    def timed(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        call = request.call
-        started[call.rows[0]] = time.perf_counter()
-        outcome = yield from inner(request.with_call(min_depth=call.depth))
-        seconds = time.perf_counter() - started.pop(call.rows[0])
-        if isinstance(outcome, DecisionResponse) and not outcome.is_cached and not call.is_trial:
-            latencies.append(seconds)
-        return outcome
-
-    def sent(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        # A row's wait for its turn is the job's, and says nothing of the model.
-        started.update({row: time.perf_counter() for row in request.call.rows if row in started})
-        return inner(request)
-
-    def take(row: LabelledRow, outcome: Outcome) -> None:
-        told.advance(outcome)
-        given = outcome.answers if isinstance(outcome, DecisionError) else outcome
-        state = rows.selection.sent(row.cells)
-        for name, label in row.labels.items():
-            if (answer := given.get(name)) is not None:
-                examples.append(
-                    Example(
-                        row.line,
-                        name,
-                        label,
-                        key_of(answer.value),
-                        answer.certainty,
-                        state,
-                        row.cells,
-                    )
-                )
-        if isinstance(outcome, DecisionError):
-            errors[str(outcome.kind)] += 1
-            return
-        models.update(source.model for source in outcome.sources.values() if source.model)
-        hits.append(outcome.is_cached)
-        if not outcome.is_cached and outcome.usage.cost is not None:
-            costs.append(outcome.usage.cost)
-
-    begin(told, rows.selection, rows.count)
-    run_rows(
-        client.with_options(stages=[timed, *client.stages, sent]),
-        asked,
-        rows.__iter__,
-        lambda row: rows.selection.state(row.cells),
-        take,
-        count=rows.count,
-        concurrency=concurrency,
-        pack=pack,
-        progress=told,
-        outlives_the_budget=True,
-        stop_on_outage=stop_on_outage,
-    )
-    report = _report(
-        rows,
-        examples,
-        errors,
-        calls=rows.count,
-        cached=sum(hits),
-        models=sorted(models),
-        latency_p50=quantile(latencies, 0.5) if latencies else None,
-        latency_p95=quantile(latencies, 0.95) if latencies else None,
-        # A call that reports no cost, such as a local one before an escalation, counts as free.
-        cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
-    )
+    with open_journal(
+        asked, None if checkpoint is None else Path(checkpoint), fresh=fresh
+    ) as saved:
+        selection = column, limit, sample, label_table, key, is_from_version_1(saved)
+        rows = LabelledTable(path, Layout(**options), asked, labels, *selection)
+        rows.check_can_be_measured()
+        if mistakes is not None:
+            _check_mistakes(Path(mistakes), rows)
+        found = _Findings(rows, told)
+        begin(told, rows.selection, rows.count)
+        run_rows(
+            client.with_options(stages=[*client.stages, found.time_from_sending]),
+            asked,
+            rows.__iter__,
+            lambda row: rows.selection.state(row.cells),
+            found.take,
+            count=rows.count,
+            concurrency=concurrency,
+            pack=pack,
+            progress=told,
+            journal=saved,
+            first=[found.time_each_row],
+            outlives_the_budget=True,
+            stop_on_outage=stop_on_outage,
+        )
+    report = found.report()
     if mistakes is not None:
         report.write_mistakes(mistakes)
     return report
 
 
+class _Findings:
+    def __init__(self, rows: LabelledTable, progress: Progress) -> None:
+        self._rows, self._progress = rows, progress
+        self._examples, self._errors, self._models = list[Example](), Counter[str](), set[str]()
+        self._latencies, self._costs, self._hits = list[float](), list[float](), 0
+        self._started: dict[object, float] = {}  # by row
+
+    def time_each_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        call = request.call
+        self._started[call.rows[0]] = time.perf_counter()
+        outcome = yield from inner(request.with_call(min_depth=call.depth))
+        seconds = time.perf_counter() - self._started.pop(call.rows[0])
+        if isinstance(outcome, DecisionResponse) and not outcome.is_cached and not call.is_trial:
+            self._latencies.append(seconds)
+        return outcome
+
+    def time_from_sending(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        """A row's wait for its turn is the job's, and says nothing of the model."""
+        timed = [row for row in request.call.rows if row in self._started]
+        self._started.update(dict.fromkeys(timed, time.perf_counter()))
+        return inner(request)
+
+    def take(self, row: LabelledRow, outcome: Outcome) -> None:
+        self._progress.advance(outcome)
+        given = outcome.answers if isinstance(outcome, DecisionError) else outcome
+        state = self._rows.selection.sent(row.cells)
+        for name, label in row.labels.items():
+            if (answer := given.get(name)) is not None:
+                answered = key_of(answer.value), answer.certainty
+                self._examples.append(Example(row.line, name, label, *answered, state, row.cells))
+        if isinstance(outcome, DecisionError):
+            self._errors[str(outcome.kind)] += 1
+            return
+        self._models.update(source.model for source in outcome.sources.values() if source.model)
+        self._hits += outcome.is_cached
+        if not outcome.is_cached and outcome.usage.cost is not None:
+            self._costs.append(outcome.usage.cost)
+
+    def report(self) -> Report:
+        latencies, costs = self._latencies, self._costs
+        return _report(
+            self._rows,
+            self._examples,
+            self._errors,
+            calls=self._rows.count,
+            cached=self._hits,
+            models=sorted(self._models),
+            latency_p50=quantile(latencies, 0.5) if latencies else None,
+            latency_p95=quantile(latencies, 0.95) if latencies else None,
+            # A call that reports no cost, such as a local one before an escalation, counts as free.
+            cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
+        )
+
+
 def _check_mistakes(path: Path, rows: LabelledTable) -> None:
     rows.table.check_readable(rows.table.keys)
     with_states = ((row.line, {**row.cells, "": rows.selection.sent(row.cells)}) for row in rows)
-    most = rows.count * len(rows.keys)
+    most = sum(rows.labelled.values())
     check_fits(rows.table, with_states, most, MISTAKE_COLUMNS, check_output(path))
 
 
@@ -153,6 +174,9 @@ def assess(
     *,
     column: Column = None,
     prefix: str = "",
+    label_table: Any = None,
+    key: str | None = None,
+    levels: Levels | None = None,
     limit: int | None = None,
     sample: int | None = None,
     **options: Unpack[TableOptions],
@@ -160,18 +184,21 @@ def assess(
     """Score a table that has its answers already, as `evaluate_file` writes them. Nothing is sent.
 
     The arguments are those of `measure`. `column` is the text, to show beside a mistake and to
-    find repeats by. `prefix` is the one that the answers' columns were given. A fault raises
-    `ValueError`.
+    find repeats by. `prefix` is the one that the answers' columns were given. `levels` is needed
+    only if a score's cells could be either indexes or texts. A fault raises `ValueError`.
     """
     asked = QuestionSet.of(questions)
-    rows = LabelledTable(table, Layout(**options), asked, labels, column, limit, sample)
+    rows = LabelledTable(
+        table, Layout(**options), asked, labels, column, limit, sample, label_table, key
+    )
+    rows.check_can_be_measured()
     labelled = [name for name in labels if rows.labelled[name]]
-    readers = {name: AnswerReader(rows.table, asked, name, prefix) for name in labelled}
+    readers = {name: AnswerReader(rows.table, asked, name, prefix, levels) for name in labelled}
     for name, reader in readers.items():
-        reader.check_apart_from(rows.keys[name])
+        reader.check_apart_from(rows.keys.get(name))
     rows.hidden |= added_keys(rows.table, asked, prefix)
     examples, errors = list[Example](), Counter[str]()
-    for line, cells, right in rows:
+    for line, cells, right, _ in rows:
         state = rows.selection.sent(cells)
         for name, label in right.items():
             if answered := readers[name].read(line, cells):
@@ -191,13 +218,15 @@ def _report(
     is_state_the_text: bool = True,
     **more: Any,
 ) -> Report:
+    unsure = f"{rows.unsure:,} rows were picked as unsure, so they are left out of every figure."
+    left_out = [unsure] * bool(rows.unsure)
     questions = {
         name: summarise(
             rows.questions[name],
             [example for example in examples if example.question == name],
             labelled,
             rows.selection.count,
-            [rows.warnings[name]] if name in rows.warnings else [],
+            ([rows.warnings[name]] if name in rows.warnings else []) + left_out,
             is_state_the_text,
         )
         for name, labelled in rows.labelled.items()
@@ -207,5 +236,6 @@ def _report(
         rows=rows.selection.count,
         errors=dict(errors),
         examples=examples,
+        unmatched_labels=rows.unmatched,
         **more,
     )

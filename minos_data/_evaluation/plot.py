@@ -20,6 +20,7 @@ def save_plot(
     questions: Mapping[str, QuestionReport],
     path: str | os.PathLike[str] | BinaryIO,
     target: float | None,
+    kind: str | None = None,
 ) -> None:
     columns = 3 if any(question.precision_recall for question in questions.values()) else 2
     figure = Figure(figsize=(5 * columns, 4.6 * len(questions)), dpi=110, layout="constrained")
@@ -44,7 +45,7 @@ def save_plot(
                     frameon=False,
                     fontsize=9,
                 )
-    figure.savefig(path)
+    figure.savefig(path, format=kind)
 
 
 def _precision_recall(axes: Axes, name: str, question: QuestionReport) -> None:

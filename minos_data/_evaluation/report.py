@@ -12,15 +12,16 @@ from msgspec import Struct
 from minos_data._evaluation.page import page, sections
 from minos_data._evaluation.question_report import Example, QuestionReport
 from minos_data._tables.memory import DictsTable
-from minos_data._tables.writing import write_whole
-
-MISTAKE_COLUMNS = ("line", "question", "label", "answer", "certainty", "state")
+from minos_data._tables.own_columns import MISTAKE_COLUMNS
+from minos_data._tables.writing import opened_to_write, write_whole
 
 
 class Report(Struct, frozen=True, kw_only=True):
     """Figures by question name. Latency and cost leave out cache hits, and may be None.
 
-    `examples` has each labelled answer, with its row's state. In a notebook it shows as a page.
+    `examples` has each labelled answer, with its row's state. `unmatched_labels` counts the keys
+    in a `label_table` that no row has. In a notebook it shows as a page. The methods that save a
+    file keep an edited one of the same name, as `evaluate_file` does.
     """
 
     questions: dict[str, QuestionReport]
@@ -33,6 +34,7 @@ class Report(Struct, frozen=True, kw_only=True):
     latency_p95: float | None
     cost_per_1000: float | None
     examples: Sequence[Example] = ()
+    unmatched_labels: int = 0
 
     def mistakes(self, question: str | None = None) -> list[Example]:
         """The wrong answers, to one question or to all, the surest first."""
@@ -76,13 +78,28 @@ class Report(Struct, frozen=True, kw_only=True):
         """Save a reliability diagram and a coverage curve for each question (the `plot` extra)."""
         from minos_data._evaluation.plot import save_plot
 
-        save_plot(self.questions, path, target_accuracy)
+        if not isinstance(path, str | os.PathLike):  # an open file
+            save_plot(self.questions, path, target_accuracy)
+            return
+        target = Path(path) if Path(path).suffix else Path(path).with_suffix(".png")
+        with opened_to_write(target) as file:
+            save_plot(self.questions, file, target_accuracy, target.suffix[1:].lower())
 
     def to_html(
         self, target_accuracy: float | None = None, target_recall: float | None = None
     ) -> str:
         """One self-contained page. It holds the mistakes' texts. Plots need the `plot` extra."""
         return page(self._sections(target_accuracy, target_recall))
+
+    def write_html(
+        self,
+        path: str | os.PathLike[str],
+        target_accuracy: float | None = None,
+        target_recall: float | None = None,
+    ) -> None:
+        """Save `to_html()`. Raises `OSError`."""
+        with opened_to_write(Path(path)) as file:
+            file.write(self.to_html(target_accuracy, target_recall).encode())
 
     def _sections(self, target_accuracy: float | None, target_recall: float | None) -> str:
         return sections(

@@ -1,67 +1,138 @@
 """A batch's answers as columns, the same in a file and in a data frame."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
-from minos_core import (
-    Box,
-    DecisionResponse,
-    Noul,
-    Outcome,
-    Question,
-    QuestionSet,
-)
-from minos_core.authoring import key_of
+from minos_core import Box, DecisionResponse, Noul, Outcome, Question, QuestionSet, Score
+from minos_core.authoring import as_text, key_of
+
+Levels: TypeAlias = Literal["index", "text"]
 
 
 class AnswerColumns:
-    """NAME and NAME_certainty for each question, perhaps its probabilities, and then error."""
+    """NAME and NAME_certainty for each question, whatever else was asked for, and then error."""
 
-    def __init__(self, questions: QuestionSet, prefix: str = "", probabilities: bool = False):
-        self._options = {
-            name: _with_probabilities(question) if probabilities else {}
+    def __init__(
+        self,
+        questions: QuestionSet,
+        prefix: str = "",
+        probabilities: bool = False,
+        details: bool = False,
+        threshold: Mapping[str, float] | None = None,
+        levels: Levels = "index",
+    ) -> None:
+        check_levels(levels)
+        self._threshold = _checked(threshold, questions)
+        self._questions = {
+            name: _QuestionColumns(name, question, probabilities, details, levels)
             for name, question in questions.items()
         }
-        columns: list[tuple[str, type]] = []
-        for name, question in questions.items():
-            columns += [(name, _type_of(question)), (f"{name}_certainty", float)]
-            columns += [(f"{name}_p_{label}", float) for label in self._options[name]]
-        columns.append(("error", str))
+        self._has_details = details
+        columns = [column for each in self._questions.values() for column in each.columns]
+        columns += [("needs_review", bool)] * bool(self._threshold) + [("error", str)]
         for name, uses in Counter(prefix + name for name, _ in columns).items():
             if uses > 1:
                 raise ValueError(f"two output columns would be called {name!r}; rename a question")
-        self.values = [key_of(option) for each in questions.values() for option in each.options]
         self.types = {prefix + name: kind for name, kind in columns}
+        self.values = [
+            value for each in self._questions.values() for value in each.written.values()
+        ]
+        self.notes = [
+            f"{name} is written as its level's index, from 0, though its levels look like numbers. "
+            'To write those, use --levels text (levels="text" in Python).'
+            for name, question in questions.items()
+            if levels == "index" and has_shifted_numbers(question)
+        ]
 
     def cells(self, outcome: Outcome) -> list[Any]:
         """One row. A failure keeps the answers that did come, as when one was refused."""
+        sources: Mapping[str, Any] = {}
         if isinstance(outcome, DecisionResponse):
             find: Any = outcome.__getitem__
             error = None
+            if self._has_details:
+                sources = outcome.sources
         else:
             find, error = outcome.answers.get, f"{outcome.kind}: {outcome}"
         cells: list[Any] = []
-        for name, options in self._options.items():
-            if (answer := find(name)) is None:
-                cells += [None] * (2 + len(options))
-                continue
-            value = list(answer.value) if type(answer) is Box else key_of(answer.value)
-            cells += (value, answer.certainty)
-            if options:
-                shares = (
-                    {True: answer.probability} if type(answer) is Noul else answer.probabilities
-                )
-                cells += map(shares.get, options.values())
-        return [*cells, error]
+        for name, columns in self._questions.items():
+            cells += columns.cells(find(name), sources.get(name))
+        if self._threshold:
+            least = self._threshold.items()
+            cells.append(bool(error) or any((find(n).certainty or 0) < at for n, at in least))
+        cells.append(error)
+        return cells
+
+
+class _QuestionColumns:
+    def __init__(
+        self, name: str, question: Question[Any], probabilities: bool, details: bool, levels: Levels
+    ) -> None:
+        self.written = {option: key_of(option) for option in question.options}
+        if levels == "text" and question.kind == "score":
+            self.written = dict(zip(question.options, level_texts(question), strict=True))
+        self._shares = _with_probabilities(question) if probabilities else {}
+        self._has_details = details
+        kind = {"noul": bool, "box": list}.get(question.kind)
+        kind = kind or (int if type(next(iter(self.written.values()))) is int else str)
+        self.columns: list[tuple[str, type]] = [(name, kind), (f"{name}_certainty", float)]
+        self.columns += [(f"{name}_p_{label}", float) for label in self._shares]
+        if details:
+            self.columns += [(f"{name}_source", str), (f"{name}_model", str)]
+            self.columns += [(f"{name}_expected", float)] * (question.kind == "score")
+
+    def cells(self, answer: Any, source: Any) -> list[Any]:
+        if answer is None:
+            return [None] * len(self.columns)
+        value = list(answer.value) if type(answer) is Box else answer.value
+        cells = [self.written[value] if self.written else value, answer.certainty]
+        if self._shares:
+            shares = {True: answer.probability} if type(answer) is Noul else answer.probabilities
+            cells += map(shares.get, self._shares.values())
+        if self._has_details:
+            cells += (None, None) if source is None else (source.reason, source.model)
+            if type(answer) is Score:
+                cells.append(answer.expected)
+        return cells
+
+
+def check_levels(levels: object) -> None:
+    if levels not in ("index", "text"):
+        raise ValueError(f"levels must be 'index' or 'text', not {levels!r}")
+
+
+def level_texts(question: Question[Any]) -> list[str]:
+    """Each level's description, or its key if it has none."""
+    texts = []
+    for option, text in zip(question.options, question.criteria.values(), strict=True):
+        text = text.get("description", text) if isinstance(text, dict) else text
+        texts.append(as_text(text) or str(key_of(option)))
+    return texts
+
+
+def has_shifted_numbers(question: Question[Any]) -> bool:
+    """Whether one level's text is another's index, as with the levels "1" to "5"."""
+    if question.kind != "score" or type(question.options[0]) is not int:
+        return False
+    texts = [text.strip() for text in level_texts(question)]
+    return any(text != str(index) and str(index) in texts for index, text in enumerate(texts))
+
+
+def _checked(threshold: Mapping[str, float] | None, questions: QuestionSet) -> dict[str, float]:
+    if not isinstance(threshold, Mapping | None):
+        raise ValueError("threshold must map a question's name to a certainty")
+    for name, value in (threshold or {}).items():
+        if name not in questions:
+            raise ValueError(
+                f"no question {name!r} for a threshold; there are {', '.join(questions)}"
+            )
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+            raise ValueError(f"the threshold of {name!r} must be from 0 to 1, not {value!r}")
+    return dict(threshold or {})
 
 
 def _with_probabilities(question: Question[Any]) -> dict[str, Any]:
     if question.kind == "noul":
         return {"yes": True}
     return {str(key_of(option)): option for option in question.options}
-
-
-def _type_of(question: Question[Any]) -> type:
-    if question.kind in ("noul", "box"):
-        return bool if question.kind == "noul" else list
-    return int if type(question.options[0]) is int else str

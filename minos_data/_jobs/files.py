@@ -3,30 +3,32 @@
 import math
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
 import minos_client
 from minos_core import Outcome, Questions, QuestionSet
-from minos_data._jobs.columns import AnswerColumns
-from minos_data._jobs.journal import journal_path
+from minos_data._jobs.columns import AnswerColumns, Levels
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import Pack, run_rows
+from minos_data._jobs.running import Pack, check_offline, run_rows
 from minos_data._jobs.selection import Column, Selection, names_of
+from minos_data._saved.journal import Journal, is_from_version_1, open_journal
+from minos_data._saved.progress_file import own_progress_path
+from minos_data._tables.keeping import replace_keeping_edits
 from minos_data._tables.reading import open_table
 from minos_data._tables.source import STANDARD, format_of, named_format
 from minos_data._tables.table import Layout, Table, TableError, TableOptions
 from minos_data._tables.writing import (
     check_fits,
     check_output,
-    create_like,
     partial_path,
     write_table,
 )
 
 
 def evaluate_file(
-    client: "minos_client.Client | minos_client.AsyncClient",
+    client: "minos_client.Client | minos_client.AsyncClient | Mapping[str, Any] | None",
     questions: QuestionSet | type[Questions],
     path: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -34,7 +36,12 @@ def evaluate_file(
     column: Column = None,
     prefix: str = "",
     probabilities: bool = False,
+    details: bool = False,
+    threshold: Mapping[str, float] | None = None,
+    levels: Levels = "index",
+    checkpoint: str | os.PathLike[str] | None = None,
     fresh: bool = False,
+    offline: bool = False,
     concurrency: int | None = None,
     limit: int | None = None,
     sample: int | None = None,
@@ -46,69 +53,104 @@ def evaluate_file(
 ) -> None:
     """Copy a table to `output`, adding NAME, NAME_certainty and error, each after `prefix`.
 
-    The state is `column`, an object of several, or the whole row. `limit` takes the first rows and
-    `sample` some from all over. Each answer is saved beside `output` as it comes, so the same call
-    goes on after any stop; `fresh` forgets them first. Either path may be `-`. This blocks. An
-    async client is run on an event loop of its own, and is the faster.
+    This blocks. An async client is run on an event loop of its own, and is the faster. Either path
+    may be `-`. If `output` has been edited, it is kept under another name, with a warning.
 
-    A fault in the file raises `TableError` before any request. An error that every row would meet
-    is raised, and `output` is then left as it was. `stop_on_outage` and `pack` are those of
-    `evaluate_many`.
+    Args:
+        column: What to send: one column, an object of several, or by default the whole row.
+        probabilities: Adds NAME_p_OPTION.
+        details: Adds NAME_source, NAME_model and, for a score, NAME_expected.
+        threshold: The least certainty, by question name. Adds needs_review, which is true for a row
+            under one of them, or with an error.
+        levels: With `text`, a score is written as its level's text.
+        checkpoint: The file that each answer is saved in as it comes. Other jobs may share it. By
+            default it is beside `output`. A question that it has an answer to is not asked again.
+        fresh: Forget the saved answers first. In a `checkpoint`, only this job's are forgotten.
+        offline: Ask nothing, and give an error to each row that has no saved answer. `client` may
+            then be None, for the provider and packing that were last used. It may also be a mapping
+            with a `provider`, `model` or `base_url`, for the last that had those.
+        limit: Use only the first rows.
+        sample: Use so many rows from all over. A smaller sample is part of a larger one.
+        pack: As for `evaluate_many`, and so are `concurrency` and `stop_on_outage`.
+
+    Raises:
+        TableError: For a fault in the file, before any request.
+        DecisionError: One that every row would meet. `output` is then left as it was.
     """
-    asked, target = QuestionSet.of(questions), Path(output)
-    added = AnswerColumns(asked, prefix, probabilities)
-    selection, kind = open_for(
-        Path(path), target, added, column, limit, sample, options, output_encoding
-    )
-    table = selection.table
-    progress = progress or Progress()
-    journal = None if str(target) == STANDARD else journal_path(target)
-    if journal is not None:
-        create_like(journal, target)
-        if selection.count < table.row_count:
-            _keep_if_longer(target, kind, selection.count, progress)
-    with write_table(target, table, added.types, kind, output_encoding) as write:
+    asked, progress = QuestionSet.of(questions), progress or Progress()
+    added = AnswerColumns(asked, prefix, probabilities, details, threshold, levels)
+    check_offline(client, offline, fresh)
+    job = FileJob(Path(path), Path(output), checkpoint, added, column, options, output_encoding)
+    if offline:
+        job.check_has_progress()
+    with open_journal(asked, job.checkpoint, job.named_output, fresh=fresh) as journal:
+        selection = job.select(limit, sample, journal)
+        if job.named_output is not None and selection.count < job.table.row_count:
+            _keep_if_longer(job.named_output, job.kind, selection.count, progress)
+        with write_table(Path(output), job.table, added.types, job.kind, output_encoding) as write:
 
-        def take(row: dict[str, Any], outcome: Outcome) -> None:
-            write(row, added.cells(outcome))
-            progress.advance(outcome)
+            def take(row: dict[str, Any], outcome: Outcome) -> None:
+                write(row, added.cells(outcome))
+                progress.advance(outcome)
 
-        begin(progress, selection, selection.count)
-        run_rows(
-            client,
-            asked,
-            selection.cells,
-            selection.state,
-            take,
-            count=selection.count,
-            concurrency=concurrency,
-            pack=pack,
-            progress=progress,
-            journal=journal,
-            fresh=fresh,
-            stop_on_outage=stop_on_outage,
+            begin(progress, selection, selection.count, added.notes)
+            run_rows(
+                client,
+                asked,
+                selection.cells,
+                selection.state,
+                take,
+                count=selection.count,
+                concurrency=concurrency,
+                pack=pack,
+                progress=progress,
+                journal=journal,
+                offline=offline,
+                stop_on_outage=stop_on_outage,
+            )
+
+
+class FileJob:
+    """An input that is known to fit its output. `kind` is the output's format."""
+
+    def __init__(
+        self,
+        source: Path,
+        output: Path,
+        checkpoint: str | os.PathLike[str] | None,
+        added: AnswerColumns,
+        column: Column,
+        options: TableOptions,
+        encoding: str,
+    ) -> None:
+        self._added, self._column, self._encoding = added, column, encoding
+        self.checkpoint = None if checkpoint is None else Path(checkpoint).expanduser()
+        self.named_output = None if str(output) == STANDARD else output
+        layout, kind = _formats(source, output, options)
+        self.kind = check_output(output, kind, encoding)
+        _check_apart(output, source)
+        if self.checkpoint is not None and self.checkpoint.resolve() == output.resolve():
+            raise ValueError(f"{output}: the output would overwrite the saved progress")
+        self.table = open_table(source, layout, names_of(column))
+        _check_columns(added, self.table)
+        Selection(self.table, column)  # a wrong column is refused before any file is made
+
+    def check_has_progress(self) -> None:
+        path = self.checkpoint or (self.named_output and own_progress_path(self.named_output))
+        if path is None or not path.is_file():
+            raise ValueError(
+                f"there is no saved progress to take answers from in {path or 'a pipe'}"
+            )
+
+    def select(self, limit: int | None, sample: int | None, journal: Journal | None) -> Selection:
+        selection = Selection(
+            self.table, self._column, limit, sample, (), is_from_version_1(journal)
         )
-
-
-def open_for(
-    source: Path,
-    target: Path,
-    added: AnswerColumns,
-    column: Column,
-    limit: int | None,
-    sample: int | None,
-    options: TableOptions,
-    encoding: str = "utf-8",
-) -> tuple[Selection, str]:
-    """The rows and the output's format, once it is known that the one can become the other."""
-    layout, kind = _formats(source, target, options)
-    kind = check_output(target, kind, encoding)
-    _check_apart(target, source)
-    table = open_table(source, layout, names_of(column))
-    _check_columns(added, table)
-    selection = Selection(table, column, limit, sample)
-    check_fits(table, selection.rows(), selection.count, added.types, kind, encoding, added.values)
-    return selection, kind
+        rows, added = selection.rows(), self._added
+        check_fits(
+            self.table, rows, selection.count, added.types, self.kind, self._encoding, added.values
+        )
+        return selection
 
 
 def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:
@@ -124,7 +166,7 @@ def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout,
 
 
 def _check_apart(output: Path, source: Path) -> None:
-    for written in (output, partial_path(output), journal_path(output)):
+    for written in (output, partial_path(output), own_progress_path(output)):
         if written.is_file() and source.exists() and written.samefile(source):
             raise ValueError(f"{output}: the output would overwrite the input; choose another name")
 
@@ -141,8 +183,8 @@ def _keep_if_longer(output: Path, kind: str | None, rows: int, progress: Progres
     kept, kind = output.with_name(f"{output.name}.minos-previous"), format_of(output, kind)
     if (had := _rows_in(output, kind)) > rows:
         if had >= _rows_in(kept, kind):
-            create_like(kept, output)
-            shutil.copyfile(output, kept)
+            shutil.copy2(output, draft := partial_path(kept))
+            replace_keeping_edits(draft, kept)
         progress.note(f"{output} will have only {rows:,} rows. A longer one is kept as {kept}.")
 
 

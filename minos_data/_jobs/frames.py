@@ -13,10 +13,11 @@ import msgspec
 from minos_client import Client
 from minos_core import Outcome, Questions, QuestionSet
 from minos_core.authoring import needs_extra, now_and_after_fork
-from minos_data._jobs.columns import AnswerColumns
+from minos_data._jobs.columns import AnswerColumns, Levels
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import Pack, run_rows
+from minos_data._jobs.running import Pack, check_offline, run_rows
 from minos_data._jobs.selection import Selection
+from minos_data._saved.journal import open_journal
 from minos_data._tables.cells import Columns
 from minos_data._tables.memory import FrameTable
 
@@ -48,12 +49,17 @@ _client_for = _ClientsBySettings().get
 def evaluate_frame(
     frame: Frame,
     questions: QuestionSet | type[Questions],
-    client: Client | Mapping[str, Any],
+    client: Client | Mapping[str, Any] | None,
     *,
     column: Hashable | list[Hashable] | None = None,
     concurrency: int | None = None,
     probabilities: bool = False,
+    details: bool = False,
+    threshold: Mapping[str, float] | None = None,
+    levels: Levels = "index",
     checkpoint: str | os.PathLike[str] | None = None,
+    fresh: bool = False,
+    offline: bool = False,
     progress: Progress | bool | None = None,
     pack: Pack = None,
 ) -> Frame:
@@ -64,14 +70,14 @@ def evaluate_frame(
     travel to a Dask worker. An empty frame asks nothing, and gives what Dask wants as `meta`.
 
     `checkpoint` names a file that keeps each answer as it comes, so that a second call pays only
-    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False. `pack` is
-    that of `evaluate_many`.
+    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False. The other
+    arguments are those of `evaluate_file`.
 
     An error that every row would meet is raised, but the rows that a spent budget leaves only get
     that in `error`, with a warning. An unknown column raises `ValueError`.
     """
     asked = QuestionSet.of(questions)
-    added = AnswerColumns(asked, probabilities=probabilities)
+    added = AnswerColumns(asked, "", probabilities, details, threshold, levels)
     columns = (
         list(column)
         if isinstance(column, list) or _is_array(column)
@@ -82,7 +88,7 @@ def evaluate_frame(
     if not hasattr(type(frame), "columns"):
         raise TypeError(f"expected a data frame, not {type(frame).__name__}")
     table = FrameTable(frame, columns)
-    if not isinstance(client, Client | Mapping):
+    if not isinstance(client, Client | Mapping) and not (offline and client is None):
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"
         )
@@ -92,16 +98,23 @@ def evaluate_frame(
     )
     if table.row_count:
         is_shown = isinstance(client, Client) if progress is None else progress is True
-        with _Bar(is_shown, is_forced=progress is True) as bar:
+        if not offline and isinstance(client, Mapping):
+            client = _client_for(client)
+        check_offline(client, offline, fresh)
+        saved = None if checkpoint is None else Path(checkpoint)
+        with (
+            open_journal(asked, saved, fresh=fresh, is_read_only=offline) as journal,
+            _Bar(is_shown, is_forced=progress is True) as bar,
+        ):
             told = progress if isinstance(progress, Progress) else bar
 
             def take(row: object, outcome: Outcome) -> None:
                 answers.append(added.cells(outcome))
                 told.advance(outcome)
 
-            begin(told, selection, table.row_count)
+            begin(told, selection, table.row_count, added.notes)
             run_rows(
-                client if isinstance(client, Client) else _client_for(client),
+                client,
                 asked,
                 selection.cells,
                 selection.state,
@@ -110,7 +123,8 @@ def evaluate_frame(
                 concurrency=concurrency,
                 pack=pack,
                 progress=told,
-                journal=None if checkpoint is None else Path(checkpoint),
+                journal=journal,
+                offline=offline,
                 outlives_the_budget=True,
             )
     return cast(Frame, _like(table.frame, added.types, answers))

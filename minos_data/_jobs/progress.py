@@ -1,5 +1,7 @@
 """How a job tells of its progress."""
 
+from collections.abc import Sequence
+
 from minos_core import Outcome
 from minos_data._jobs.selection import Selection
 
@@ -24,7 +26,7 @@ class Progress:
         """One more row has its answers or its error. Rows come in order."""
 
 
-def begin(progress: Progress, selection: Selection, rows: int) -> None:
-    for note in (*selection.table.notes, selection.announcement()):
+def begin(progress: Progress, selection: Selection, rows: int, notes: Sequence[str] = ()) -> None:
+    for note in (*selection.table.notes, *notes, selection.announcement()):
         progress.note(note)
     progress.start(rows, selection.table.row_count)

@@ -30,6 +30,7 @@ class Selection:
         limit: int | None = None,
         sample: int | None = None,
         hidden: Collection[str] = (),
+        keeps_version_1_sample: bool = False,
     ) -> None:
         for name, value in (("limit", limit), ("sample", sample)):
             if value is not None and (type(value) is not int or value < 0):
@@ -44,12 +45,8 @@ class Selection:
         self.count = table.row_count if limit is None else min(limit, table.row_count)
         self._places: set[int] | None = None
         if sample is not None and sample < self.count:
-            # One from each equal stretch, so that a sorted file gives some of everything.
-            draw, edges = (
-                random.Random(0),
-                [self.count * n // max(sample, 1) for n in range(sample + 1)],
-            )
-            self._places, self.count = {draw.randrange(*ends) for ends in pairwise(edges)}, sample
+            draw = _version_1_sample if keeps_version_1_sample else _nested_sample
+            self._places, self.count = draw(self.count, sample), sample
 
     def announcement(self) -> str:
         names = self._named or [key for key in self.table.keys if key not in self._hidden]
@@ -92,6 +89,34 @@ class Selection:
         if isinstance(cell, int | float | Decimal):
             return str(cell)
         return as_text(cell) if isinstance(cell, date | time) else cell
+
+
+def _nested_sample(count: int, size: int) -> set[int]:
+    """Rows from all over, so that a sorted file gives some of everything.
+
+    Each stretch that has a chosen row is halved, and the other half gets one too. So a smaller
+    sample is part of a larger one, and its answers are reused.
+    """
+    draw = random.Random(0)
+    stretches = [(0, count, draw.randrange(count))]
+    chosen = {stretches[0][2]} if size else set()
+    while len(chosen) < size:
+        draw.shuffle(stretches)
+        halves = []
+        for start, end, place in stretches:
+            if end - start > 1 and len(chosen) < size:
+                middle = (start + end) // 2
+                for low, high in ((start, middle), (middle, end)):
+                    chosen.add(own := place if low <= place < high else draw.randrange(low, high))
+                    halves.append((low, high, own))
+        stretches = halves
+    return chosen
+
+
+def _version_1_sample(count: int, size: int) -> set[int]:
+    """One row from each equal stretch. Progress of version 1 holds the answers to these."""
+    draw, edges = random.Random(0), [count * n // max(size, 1) for n in range(size + 1)]
+    return {draw.randrange(*ends) for ends in pairwise(edges)}
 
 
 def _decoded(cell: Any) -> Any:

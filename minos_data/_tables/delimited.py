@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from minos_data._tables.escapes import unguarded
 from minos_data._tables.header import Ambiguous, Header, Record, find_header, no_header
+from minos_data._tables.own_columns import is_own_output
 from minos_data._tables.source import Source
 from minos_data._tables.table import MAX_LINE, FileTable, Layout, TableError, is_fence, unique
 
@@ -39,11 +41,16 @@ class DelimitedTable(FileTable):
                 used.update(index for index, cell in enumerate(cells) if cell.strip())
         self._used = sorted(used)  # without the nameless, empty columns that spreadsheets leave
         self.header = [head.cells[index] for index in self._used]
+        self._is_guarded = is_own_output(self.header)
+        if self._is_guarded:
+            self.header = list(map(unguarded, self.header))
         self.keys = unique(self.header)
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         columns = list(zip(self.keys, self._used, strict=True))
         for line, cells in self._body():
+            if self._is_guarded:
+                cells = list(map(unguarded, cells))
             yield line, {key: cells[index] for key, index in columns}
 
     def _find_header(self, wanted: Sequence[str]) -> Header:

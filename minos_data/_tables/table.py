@@ -94,6 +94,9 @@ class Table(ABC):
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each row that is not empty, with the line that it starts on."""
 
+    def has(self, name: str) -> bool:
+        return loosely(name) in map(loosely, self.header)
+
     def key_for(self, name: str) -> str:
         """The key of the column that a user means by `name`."""
         columns = list(zip(self.header, self.keys, strict=True))

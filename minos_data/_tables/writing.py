@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import os
-import re
 import stat
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -17,11 +16,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from minos_data._tables.cells import Columns, WriteRow, as_json, as_text
+from minos_data._tables.escapes import guarded
+from minos_data._tables.keeping import mark_as_written, replace_keeping_edits
 from minos_data._tables.source import STANDARD, format_of, is_gzipped
 from minos_data._tables.table import Table, TableError
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r" *[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%? *")
 _BINARY_WRITERS = {
     "parquet": "minos_data._tables.parquet_writer",
     "xlsx": "minos_data._tables.excel_writer",
@@ -110,7 +109,7 @@ def write_table(
     """
     kind = check_output(path, kind, encoding)
     with ExitStack() as stack:
-        file: Any = stack.enter_context(_opened(path))
+        file: Any = stack.enter_context(opened_to_write(path))
         if kind in _BINARY_WRITERS:
             yield stack.enter_context(
                 import_module(_BINARY_WRITERS[kind]).writer(file, source, added)
@@ -126,7 +125,7 @@ def write_table(
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened_to_write(path: Path) -> Iterator[Any]:
     if str(path) == STANDARD:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
@@ -143,7 +142,8 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        mark_as_written(draft)
+        replace_keeping_edits(draft, target)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -163,15 +163,7 @@ def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> Write
 
 
 def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return as_text(value)
-    # An apostrophe makes a spreadsheet show the text, where it would have run it as a formula.
-    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
-
-
-def unguarded(text: str) -> str:
-    """Without the apostrophe that was put there for a spreadsheet."""
-    return text[1:] if text[:1] == "'" and _FORMULA.match(text, 1) else text
+    return guarded(value) if isinstance(value, str) else as_text(value)
 
 
 def write_whole(path: Path, table: Table, kind: str | None = None) -> None:

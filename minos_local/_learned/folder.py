@@ -32,6 +32,7 @@ class About(Struct):
     least_likeness: float
     heads: dict[str, Head]
     columns: list[str] | None = None  # of the states that it was taught on, if they were objects
+    required_columns: list[str] = []  # those that every one of them had
 
 
 class Model:

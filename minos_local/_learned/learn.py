@@ -27,6 +27,8 @@ def learn(
     *,
     labels: Mapping[str, str],
     column: str | Sequence[str] | None = None,
+    label_table: Any = None,
+    key: str | None = None,
     target_accuracy: float = 0.95,
     encoder: str | os.PathLike[str] = DEFAULT_ENCODER,
     **options: "Unpack[TableOptions]",
@@ -52,7 +54,9 @@ def learn(
         raise ValueError(f"target_accuracy must be above 0 and at most 1, not {target_accuracy}")
     check_is_free(Path(folder))
     asked = QuestionSet.of(questions)
-    examples = read_labelled(asked, table, labels, column=column, **options)
+    examples = read_labelled(
+        asked, table, labels, column=column, label_table=label_table, key=key, **options
+    )
     name = str(Path(encoder).absolute()) if Path(encoder).is_dir() else os.fspath(encoder)
     loaded = encoder_for(name)
     texts = ((text_of(state).encode(errors="replace").decode(), right) for state, right in examples)
@@ -60,6 +64,8 @@ def learn(
     model, reports = fit(asked, list(labels), rows, loaded, name, target_accuracy)
     keys = {key: None for state, _ in examples if isinstance(state, dict) for key in state}
     model.about.columns = list(keys) or None
+    shapes = [state for state, _ in examples if isinstance(state, dict)]
+    model.about.required_columns = [key for key in keys if all(key in each for each in shapes)]
     model.save(Path(folder))
     figures = {
         name: _figures(report, model.about.heads[name].threshold, target_accuracy)
@@ -70,7 +76,13 @@ def learn(
             each["warnings"].insert(
                 0, f"With no row to learn from, it never gives: {', '.join(missing)}."
             )
-    return {"rows": len(rows), "too_long": len(examples) - len(rows), "questions": figures}
+    columns = [column] if isinstance(column, str) else list(column or keys)
+    return {
+        "columns": columns,
+        "rows": len(rows),
+        "too_long": len(examples) - len(rows),
+        "questions": figures,
+    }
 
 
 def _figures(report: Any, threshold: float | None, target: float) -> dict[str, Any]:

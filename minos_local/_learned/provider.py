@@ -117,7 +117,12 @@ class Learned(Provider):
         if failures:
             raise UnsupportedError(failures=failures)
         columns = self._model.about.columns
-        if not (state.keys() <= set(columns or ()) if isinstance(state, dict) else columns is None):
+        required = set(self._model.about.required_columns)
+        if not (
+            required <= state.keys() <= set(columns or ())
+            if isinstance(state, dict)
+            else columns is None
+        ):
             taught = "one text" if columns is None else f"objects of {', '.join(columns)}"
             problem = f"the learned model was taught on {taught}, so send it the same columns"
             raise UnsupportedError(problem, code="model_unavailable")

@@ -80,13 +80,13 @@ def test_a_change_never_reuses_a_stale_answer(minos, server, tmp_path, write):
         assert states(server) == ["a", "c"]
 
 
-def test_progress_is_a_cache_file_in_format_1(minos, tmp_path, write):
-    write("a")
+def test_progress_has_format_2_and_holds_no_text(minos, tmp_path, write):
+    write(["a secret"])
     minos(*RUN)
     with closing(sqlite3.connect(tmp_path / "out.csv.minos-progress")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        [(key, value)] = database.execute("SELECT key, value FROM entries")
-    assert (len(key), json.loads(value)[0]) == (64, 1)
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        [(state, questions, *rest, entry)] = database.execute("SELECT * FROM answers")
+    assert (len(state), len(questions), rest, json.loads(entry)[0]) == (16, 36, [1, 1], 1)
 
 
 def test_a_cache_and_a_rate(minos, server, write):

@@ -81,7 +81,7 @@ def test_a_sample_is_seeded_and_spread(minos, tmp_path, hundred):
     for _ in range(2):
         minos(*RUN, "--sample", 10)
         drawn.append([int(row["id"]) for row in rows_of(tmp_path / "out.csv")])
-    assert (drawn[0], [number // 10 for number in drawn[0]]) == (drawn[1], list(range(10)))
+    assert (drawn[0], {number // 25 for number in drawn[0]}) == (drawn[1], {0, 1, 2, 3})
 
 
 def test_the_output_keeps_its_mode_and_its_link_and_is_not_lost_to_a_trial(

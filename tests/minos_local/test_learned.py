@@ -10,7 +10,7 @@ from minos_client import Client
 from minos_core import Image, QuestionSet, SystemOne, noul
 from minos_local import Learned, learn
 from tests.support.programs import Program, free_port, public_data, python
-from tests.support.server import echo, http
+from tests.support.server import Server, echo, http
 from tests.support.tickets import PNG
 
 DOMAINS = ["banking", "travel", "kitchen_and_dining"]
@@ -172,3 +172,37 @@ def test_it_names_an_option_that_no_row_teaches(encoder, tmp_path, absent):
     table = [row for row in rows("clinc150-train", 60) if row["want"] != absent]
     figures = learn(QUESTIONS, table, tmp_path, labels={"domain": "want"}, column="text")
     assert figures["questions"]["domain"]["warnings"][0].endswith(f"never gives: {absent}.")
+
+
+def test_local_first_combines_with_a_fallback_and_stops_at_a_wrong_key(taught, hosted, tmp_path):
+    texts = [TRIP if number % 2 else f"{STRANGE} {number}" for number in range(200)]
+    (tmp_path / "in.txt").write_text(
+        "\n".join(f"{text} " + "." * (n % 9) for n, text in enumerate(texts))
+    )
+    (tmp_path / "q.json").write_text(json.dumps({"domain": WIRE["domain"]}))
+    run = ["-m", "minos_cli", "run", "q.json", "in.txt", "-o", "out.csv", "--column", "text"]
+    run += ["--local-first", taught[0]]
+    hosted.default = http({"error": "wrong key"}, 401)
+    stopped = python(*run, cwd=tmp_path, check=False)
+    assert ("minos: Unauthorized" in stopped.stderr, len(hosted.requests) < 40) == (True, True)
+    with Server() as spare:
+        spare.default = echo
+        (tmp_path / "c.toml").write_text(f'[fallback]\nbase_url = "{spare.url}"')
+        done = python(*run, "--config", "c.toml", cwd=tmp_path)
+    assert ("stayed local" in done.stdout, "(Unauthorized)" in done.stderr) == (True, True)
+
+
+def test_a_runs_answers_are_not_learned_from_and_another_shape_is_refused(encoder, tmp_path):
+    added = {"domain_certainty": 0.9, "error": None}
+    table = [
+        {"id": n, "text": row["text"], "want": row["want"], "domain": row["want"], **added}
+        for n, row in enumerate(rows("clinc150-train", 40))
+    ]
+    figures = learn(QUESTIONS, table, tmp_path, labels={"domain": "want"})
+    client, asked = Client(Learned(tmp_path)), QuestionSet({"domain": QUESTIONS["domain"]})
+    assert (figures["columns"], bool(client.evaluate(asked, {"id": 1, "text": TRIP}))) == (
+        ["id", "text"],
+        True,
+    )
+    for state in (TRIP, {"text": TRIP}, table[0]):
+        assert "taught on objects of id, text" in client.try_evaluate(asked, state).message

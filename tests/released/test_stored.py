@@ -110,6 +110,25 @@ def test_a_runs_progress(old, new, hosted, released, tmp_path):
     assert (output.read_bytes(), len(hosted.requests)) == (written, paid)
 
 
+@since_the_second
+def test_a_job_begun_under_version_1_keeps_its_sample_and_shares_its_answers(
+    old, new, hosted, released, tmp_path
+):
+    examples, questions = released / "examples", tmp_path / "q.toml"
+    questions.write_text((examples / "team.toml").read_text())
+    command = "-m", "minos_cli", "run", questions, examples / "inbox.csv", "-o", "out.csv"
+    command += "--column", "text", "--sample", 20
+    old(*command)
+    assert "20 already answered" in new(*command, "--dry-run")
+    assert "20 reused" in old(*command)  # the dry run has changed nothing
+    assert "20 reused" in new(*command, "--offline")
+    assert "20 reused" in new(*command)
+    questions.write_text(questions.read_text() + '[more]\ntype = "noul"\ninstructions = "More?"')
+    new(*command)
+    asked = [list(request.json["questions"]) for request in hosted.requests]
+    assert asked == [["team"]] * 20 + [["more"]] * 20
+
+
 def test_a_recording(old, new, hosted):
     recorded = old("-c", REPLAYED, "RecordingTransport")
     assert (new("-c", REPLAYED, "ReplayTransport"), len(hosted.requests)) == (recorded, 1)

@@ -9,25 +9,32 @@ from types import MappingProxyType
 import pytest
 
 from benchmarks.servers import Bucket, Unlimited, Verdict, Windows
+from minos_client import Client
 from minos_core import (
     Budget,
     Cache,
     CircuitBreaker,
     DisposedError,
+    Escalate,
     Fallback,
     Hedge,
+    QuestionSet,
     Record,
     Retries,
     ServerError,
     Shadow,
     TypeSafe,
+    UnauthorizedError,
     gather,
+    noul,
     standard_stages,
 )
 from minos_core._batch.health import Health
 from minos_core._batch.streak import FailureStreak
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
+from minos_core.testing import FakeProvider
 from tests.support.packs import reply_to, rows_in
+from tests.support.server import http
 from tests.support.simulation import World
 
 TIMEOUT = 200  # as a status: a reply that comes too late
@@ -383,3 +390,13 @@ def test_a_test_request_that_fails_after_a_later_success_starts_no_outage():
     health.failed(test, ServerError(), 0, 1, object(), is_first_failure=True, has_fallback=False)
     health.confirm_outage()
     assert not health.is_down
+
+
+def test_a_wrong_key_behind_an_escalation_stops_the_batch_although_other_rows_succeed(server):
+    server.default = http({"error": "wrong key"}, 401)
+    first = FakeProvider(lambda state: {"q": 0.5 if int(state) % 3 == 0 else 0.99})
+    routing = [Escalate(server.provider(), 0.9, require_sure=True)]
+    client = Client(first, stages=standard_stages(routing=routing))
+    with client, pytest.raises(UnauthorizedError):
+        list(client.evaluate_many(QuestionSet({"q": noul("?")}), map(str, range(900))))
+    assert len(server.requests) < 50

@@ -12,7 +12,7 @@ import pytest
 
 from minos_client import Client, evaluate_frame
 from minos_core import Budget, standard_stages
-from minos_data import Progress
+from minos_data import Progress, measure
 from tests.support.server import busiest_second, echo, wait_for
 from tests.support.tickets import KEY, Ticket
 
@@ -158,3 +158,19 @@ def test_a_spent_budget_leaves_the_paid_rows(server):
 def test_a_lazy_frame_is_told_to_collect():
     with pytest.raises(TypeError, match=r"frame\.collect\(\)"):
         evaluate_frame(pl.LazyFrame({"text": ["a"]}), Ticket, {}, column="text")
+
+
+def test_the_labelling_loop_in_a_notebook(hosted, tmp_path):
+    frame, saved = pd.DataFrame({"id": [1, 2, 3], "text": list("abc")}), tmp_path / "saved"
+    shared = {"column": "text", "checkpoint": saved}
+    with Client() as client:
+        evaluate_frame(frame.head(2), Ticket, client, **shared)
+        wanted = pd.DataFrame({"id": [2.0, 1.0], "want": ["billing", "sales"]})
+        report = measure(
+            client, Ticket, frame, labels={"team": "want"}, label_table=wanted, key="id", **shared
+        )
+    more = {"offline": True, "details": True, "levels": "text", "threshold": {"team": 0.5}}
+    found = evaluate_frame(frame, Ticket, None, **shared, **more)
+    assert (report.questions["team"].accuracy, len(hosted.requests)) == (0.5, 2)
+    assert list(found["needs_review"]) == [False, False, True]
+    assert (found["mood"][0], found["mood_model"][0]) == ("Annoyed or angry", "echo-1")

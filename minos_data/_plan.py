@@ -1,7 +1,7 @@
 """What a job would send and cost, with nothing sent."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,18 +9,23 @@ from msgspec import Struct
 
 import minos_client
 from minos_core import (
+    DecisionRequest,
     DecisionResponse,
     Escalate,
+    Flow,
+    Inner,
     Outcome,
     Questions,
     QuestionSet,
+    Stage,
 )
 from minos_core.authoring import DryRun, PackCheck
-from minos_data._jobs.columns import AnswerColumns
-from minos_data._jobs.files import open_for
-from minos_data._jobs.journal import Journal, job_key, journal_path
+from minos_data._evaluation.labelled import LabelledTable
+from minos_data._jobs.columns import AnswerColumns, Levels
+from minos_data._jobs.files import FileJob
 from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
+from minos_data._saved.journal import Journal, is_from_version_1, job_key, open_journal
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableOptions
 
@@ -55,7 +60,14 @@ def plan(
     *,
     column: Column = None,
     labels: dict[str, str] | None = None,
+    label_table: Any = None,
+    key: str | None = None,
     prefix: str = "",
+    probabilities: bool = False,
+    details: bool = False,
+    threshold: Mapping[str, float] | None = None,
+    levels: Levels = "index",
+    checkpoint: str | os.PathLike[str] | None = None,
     fresh: bool = False,
     limit: int | None = None,
     sample: int | None = None,
@@ -65,21 +77,46 @@ def plan(
 ) -> Plan:
     """A dry run of `evaluate_file` to `output`, or of `measure` with `labels`.
 
-    It sends and writes nothing, and raises as they would: for a fault in the table, or for an error
-    that every row would meet before it is sent.
+    It takes their arguments. It sends and writes nothing, and raises as they would: for a fault in
+    the table, or for an error that every row would meet before it is sent.
     """
-    named = list((labels or {}).values())
-    asked = QuestionSet.of(questions)
-    if output is None:
-        opened = open_table(table, Layout(**options), [*named, *names_of(column)])
-    else:
-        added = AnswerColumns(asked, prefix)
-        opened = open_for(
-            Path(table), Path(output), added, column, limit, sample, options, output_encoding
-        )[0].table
-    hidden = [opened.key_for(name) for name in named]
-    selection = Selection(opened, column, limit, sample, hidden)
-    found = Plan(rows=0, notes=[*opened.notes, selection.announcement()])
+    asked, notes, job = QuestionSet.of(questions), list[str](), None
+    if output is not None:
+        added = AnswerColumns(asked, prefix, probabilities, details, threshold, levels)
+        job = FileJob(
+            Path(table), Path(output), checkpoint, added, column, options, output_encoding
+        )
+        notes += added.notes
+    saved = None if checkpoint is None else Path(checkpoint), job.named_output if job else None
+    with open_journal(asked, *saved, fresh=fresh, is_read_only=True) as journal:
+        which = column, limit, sample
+        if labels:
+            more = label_table, key, is_from_version_1(journal)
+            labelled = LabelledTable(table, Layout(**options), asked, labels, *which, *more)
+            selection, rows = labelled.selection, lambda: (row.cells for row in labelled)
+            return _dry_run(client, asked, selection, rows, pack, journal, notes, [_at_this_depth])
+        if job is not None:
+            selection = job.select(limit, sample, journal)
+        else:
+            selection = Selection(open_table(table, Layout(**options), names_of(column)), *which)
+        return _dry_run(client, asked, selection, selection.cells, pack, journal, notes, [])
+
+
+def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    return inner(request.with_call(min_depth=request.call.depth))
+
+
+def _dry_run(
+    client: Any,
+    questions: QuestionSet,
+    selection: Selection,
+    rows: Callable[[], Iterator[dict[str, Any]]],
+    pack: Pack,
+    journal: Journal | None,
+    notes: list[str],
+    first: list[Stage],
+) -> Plan:
+    found = Plan(rows=0, notes=[*selection.table.notes, *notes, selection.announcement()])
     if client.find(Escalate) is not None:
         found.notes.append("The estimate is for the most: every row is sent on.")
     dry_run = DryRun(client.stages)
@@ -89,18 +126,11 @@ def plan(
         found.answered += isinstance(outcome, DecisionResponse)
         found.blank += getattr(outcome, "code", None) == BLANK
 
-    def rows() -> Iterator[dict[str, Any]]:
-        for row in selection.cells():
-            if not hidden or any(row.get(key) not in (None, "") for key in hidden):
-                yield row
-
-    journal = None if output is None or fresh else journal_path(Path(output))
-    journal = journal if journal and journal.exists() else None
     if pack == "auto":
-        pack = _likely_depth(job_key(client, asked), journal, selection.count, found.notes)
+        pack = _likely_depth(job_key(client, questions), journal, selection.count, found.notes)
     run_rows(
         client.with_options(stages=dry_run.stages),
-        asked,
+        questions,
         rows,
         selection.state,
         take,
@@ -108,17 +138,16 @@ def plan(
         concurrency=1,
         pack=pack,
         journal=journal,
+        first=first,
     )
     found.to_ask, found.too_long, found.requests = dry_run.rows, dry_run.too_long, dry_run.requests
     found.tokens, found.cost, found.states = dry_run.tokens, dry_run.cost, dry_run.states
     return found
 
 
-def _likely_depth(job: str, journal: Path | None, rows: int, notes: list[str]) -> int:
-    if journal is not None:
-        with Journal(journal, fresh=False, is_on_a_loop=False) as saved:
-            if known := saved.chosen_depth(job):
-                return known[0]
+def _likely_depth(job: str, journal: Journal | None, rows: int, notes: list[str]) -> int:
+    if journal is not None and (known := journal.file.chosen_depth(job)):
+        return known[0]
     if rows < PackCheck.LEAST_ROWS:
         return 1
     notes.append(

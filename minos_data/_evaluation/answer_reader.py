@@ -1,0 +1,69 @@
+"""Reads answers back from a table that a run wrote."""
+
+import warnings
+from typing import Any
+
+from minos_core import QuestionSet
+from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._jobs.columns import Levels, check_levels
+from minos_data._jobs.selection import is_blank
+from minos_data._tables.cells import as_text
+from minos_data._tables.escapes import unguarded
+from minos_data._tables.own_columns import answer_columns
+from minos_data._tables.table import Table, loosely
+
+
+class AnswerReader:
+    """One question's columns, as `run` wrote them."""
+
+    def __init__(
+        self, table: Table, questions: QuestionSet, name: str, prefix: str, levels: Levels | None
+    ) -> None:
+        """`levels` says how a score was written, where its cells do not show that."""
+        check_levels(levels or "index")
+        self._table, labels = table, Labels(questions[name])
+        self.keys = [table.key_for(prefix + name), table.key_for(f"{prefix}{name}_certainty")]
+        form = labels.form_of(row.get(self.keys[0]) for _, row in table.rows()) or levels
+        if form is None:
+            problem = f"the answers to {name} are read as indexes from 0"
+            warnings.warn(
+                f"{problem}; if the run had --levels text, give that here too", stacklevel=4
+            )
+        self._read = labels.read if form == "text" else labels.read_answer
+
+    def check_apart_from(self, label_key: str | None) -> None:
+        if label_key == self.keys[0]:
+            raise ValueError(f"the column {label_key!r} holds the answers, and not the labels")
+
+    def read(self, line: int, row: dict[str, Any]) -> tuple[Any, float] | None:
+        answer = read_cell(self._table, line, row, self.keys[0], self._read)
+        if answer is None:
+            return None
+        return answer, read_cell(self._table, line, row, self.keys[1], _certainty)
+
+    def read_loosely(self, row: dict[str, Any]) -> tuple[Any, float] | None:
+        """An answer that does not fit the question is taken as its text. It has no certainty."""
+        cell = row.get(self.keys[0])
+        try:
+            answer = self._read(cell)
+        except ValueError:
+            answer = loosely(unguarded(as_text(cell)))
+        return None if answer is None else (answer, 0.0)
+
+
+def _certainty(cell: Any) -> float:
+    try:
+        value = -1.0 if is_blank(cell) else float(str(cell).replace(",", "."))
+    except ValueError:
+        value = -1.0
+    if not 0 <= value <= 1:
+        raise ValueError(f"a certainty is a number from 0 to 1, not {cell!r:.60}")
+    return value
+
+
+def added_keys(table: Table, questions: QuestionSet, prefix: str = "") -> set[str]:
+    """The columns that a run added."""
+    whole = {prefix + name + end for name in questions for end in ("", "_certainty")}
+    starts = tuple(f"{prefix}{name}_p_" for name in questions)
+    named = {k for k in table.keys if k in whole or k == f"{prefix}error" or k.startswith(starts)}
+    return named | answer_columns(table.keys, [prefix + name for name in questions])

@@ -1,0 +1,1 @@
+"""Saved progress: the answers that jobs have paid for."""

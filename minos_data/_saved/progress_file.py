@@ -1,0 +1,269 @@
+"""The SQLite file of saved progress. docs/formats.md states its format."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from minos_core import Metadata
+from minos_data._tables.table import TableError
+
+FORMAT_VERSION = 2
+_APPLICATION_ID = 0x4D696E6F  # "Mino"
+_BUSY_SECONDS = 60.0
+_TABLES = (
+    "TABLE answers (state BLOB NOT NULL, questions BLOB NOT NULL, depth, is_final, entry)",
+    "TABLE setups (digest BLOB PRIMARY KEY, provider, endpoint, model, depth, used_at)",
+    "TABLE depths (job TEXT PRIMARY KEY, depth, agreement)",
+)
+_FIND = "SELECT rowid, questions, depth, is_final, entry FROM answers WHERE state = ?"
+
+
+class Saved(NamedTuple):
+    """One response. `questions` has a digest for each of its answers, or zeros for one to skip."""
+
+    number: int
+    questions: bytes
+    depth: int
+    is_final: bool
+    entry: bytes
+
+
+def own_progress_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.minos-progress")
+
+
+class ProgressFile:
+    """Other processes may use it at the same time, unless it `is_exclusive`.
+
+    What is added is safe from a kill after `commit`. Its methods raise SQLite's errors.
+    """
+
+    def __init__(self, path: Path, *, is_exclusive: bool, is_read_only: bool = False) -> None:
+        self.is_read_only = is_read_only
+        self._pending: list[tuple[bytes, bytes, int, bool, bytes]] = []
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._database = sqlite3.connect(
+            path,
+            0 if is_exclusive else _BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            self._open(is_exclusive)
+        except BaseException:
+            self._database.close()
+            raise
+
+    def _open(self, is_exclusive: bool) -> None:
+        run = self._database.execute
+        if is_exclusive:  # first, so that the log needs no shared memory and works on any disk
+            run("PRAGMA locking_mode = EXCLUSIVE")
+            run("PRAGMA wal_autocheckpoint = 10000")  # each checkpoint needs an fsync
+        if self._version() < FORMAT_VERSION:
+            self._add_tables()
+        run("PRAGMA synchronous = NORMAL")
+        if is_exclusive:
+            self._database.executescript("BEGIN EXCLUSIVE; COMMIT")
+        self._note_what_it_holds()
+
+    def _note_what_it_holds(self) -> None:
+        run = self._database.execute
+        self.began_under_version_1 = bool(
+            self._has_table("entries") and run("SELECT 1 FROM entries LIMIT 1").fetchall()
+        )
+        #: Responses with a higher number were saved since it was opened.
+        self.last_earlier = run("SELECT coalesce(max(rowid), 0) FROM answers").fetchall()[0][0]
+
+    def _version(self) -> int:
+        [(owner, version, tables)] = self._database.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchall()
+        if version > FORMAT_VERSION and owner == _APPLICATION_ID:
+            raise sqlite3.DatabaseError(f"the file has format {version}, from a newer Minos")
+        if tables and (owner != _APPLICATION_ID or (version == 1 and self._is_a_cache())):
+            raise sqlite3.DatabaseError("the file is a cache, or another program's database")
+        return int(version) if tables else 0
+
+    def _is_a_cache(self) -> bool:
+        """Version 1 had a cache's format, but its entries never expire."""
+        expiring = "SELECT 1 FROM entries WHERE expires_at < 1e300 LIMIT 1"
+        return not self._has_table("entries") or bool(self._database.execute(expiring).fetchall())
+
+    def _has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return bool(self._database.execute(query, (name,)).fetchall())
+
+    def _add_tables(self) -> None:
+        """Version 1's entries stay, since only a job that has the texts can give them new keys."""
+        run = self._database.execute
+        if self.is_read_only:
+            for table in _TABLES:
+                run(f"CREATE TEMPORARY {table}")
+            return
+        self._use_a_log()
+        with self._writing():
+            if self._version() < FORMAT_VERSION:  # or another process has just added them
+                for table in _TABLES:
+                    run(f"CREATE {table}")
+                run("CREATE INDEX by_state ON answers (state)")
+                run(f"PRAGMA application_id = {_APPLICATION_ID}")
+                run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _use_a_log(self) -> None:
+        """With a write-ahead log a commit needs no fsync to survive a kill."""
+        for tries_left in reversed(range(100)):  # this pragma does not wait for a lock
+            try:
+                self._database.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if not _is_busy(error) or not tries_left:
+                    raise
+                time.sleep(0.02)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._database.execute("BEGIN IMMEDIATE")
+        with self._database:
+            yield
+
+    def find(self, state: bytes) -> list[Saved]:
+        self.commit()
+        return list(map(Saved._make, self._database.execute(_FIND, (state,)).fetchall()))
+
+    def add(self, state: bytes, questions: bytes, depth: int, is_final: bool, entry: bytes) -> None:
+        if not self.is_read_only:
+            self._pending.append((state, questions, depth, is_final, entry))
+
+    def commit(self) -> None:
+        if self._pending:
+            with self._writing():
+                self._database.executemany(
+                    "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", self._pending
+                )
+            self._pending = []
+
+    def keep_only(self, number: int, questions: bytes) -> None:
+        """Forget a saved response's answers, but for those to `questions`."""
+        if any(questions):
+            update = "UPDATE answers SET questions = ? WHERE rowid = ?"
+            self._database.execute(update, (questions, number))
+        else:
+            self._database.execute("DELETE FROM answers WHERE rowid = ?", (number,))
+
+    def end_forgetting(self, job: str) -> None:
+        self._database.execute("DELETE FROM depths WHERE job = ?", (job,))
+        self._note_what_it_holds()
+
+    def clear(self) -> None:
+        with self._writing():
+            self._database.execute("DROP TABLE IF EXISTS entries")
+            for table in ("answers", "setups", "depths"):
+                self._database.execute(f"DELETE FROM {table}")
+        self._note_what_it_holds()
+
+    def version_1_entry(self, key: str) -> bytes | None:
+        found = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchall()
+        return found[0][0] if found else None
+
+    def forget_version_1_entry(self, key: str) -> None:
+        self._database.execute("DELETE FROM entries WHERE key = ?", (key,))
+
+    def note_use(self, setup: bytes, who: Metadata, depth: int) -> None:
+        if not self.is_read_only:
+            row = setup, who.provider, who.endpoint, who.model, depth, time.time()
+            self._database.execute("REPLACE INTO setups VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def last_setup(self, wanted: Mapping[str, object]) -> bytes | None:
+        """The latest that has the `provider`, `model` and `base_url` in `wanted`, where given."""
+        query = "SELECT digest, provider, model, endpoint FROM setups ORDER BY used_at DESC"
+        base_url = str(wanted.get("base_url") or "").rstrip("/")
+        for digest, provider, model, endpoint in self._database.execute(query).fetchall():
+            is_named = wanted.get("provider") in (None, provider) and wanted.get("model") in (
+                None,
+                model,
+            )
+            if is_named and (not base_url or (endpoint or "").startswith(f"{base_url}/")):
+                return bytes(digest)
+        return None
+
+    def last_depth(self, setup: bytes) -> int:
+        query = "SELECT depth FROM setups WHERE digest = ?"
+        return int((self._database.execute(query, (setup,)).fetchall() or [[1]])[0][0])
+
+    def chosen_depth(self, job: str) -> tuple[int, float] | None:
+        """What the check of `pack="auto"` found for this job: a depth, and the agreement."""
+        query = "SELECT depth, agreement FROM depths WHERE job = ?"
+        return next(iter(self._database.execute(query, (job,)).fetchall()), None)
+
+    def save_depth(self, job: str, depth: int, agreement: float) -> None:
+        self._database.execute("REPLACE INTO depths VALUES (?, ?, ?)", (job, depth, agreement))
+
+    def close(self) -> None:
+        with closing(self._database):
+            self.commit()
+
+
+def open_own(path: Path, *, fresh: bool) -> ProgressFile:
+    """The progress beside an output. No other command can use it meanwhile."""
+    try:
+        file = ProgressFile(path, is_exclusive=True)
+        if fresh:
+            try:
+                file.clear()
+            except BaseException:
+                file.close()
+                raise
+        return file
+    except sqlite3.DatabaseError as error:
+        if not (fresh and _is_damage(error)):
+            raise
+    for ending in ("", "-wal", "-shm"):
+        Path(f"{path}{ending}").unlink(missing_ok=True)
+    return ProgressFile(path, is_exclusive=True)
+
+
+@contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Lock an output's own progress while another file is used, to keep a second run away."""
+    is_new = not path.exists()
+    with explaining(path, is_own=True), closing(sqlite3.connect(path, 0)) as database:
+        database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        try:
+            yield
+        finally:
+            if is_new:
+                database.close()
+                path.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining(path: Path, *, is_own: bool) -> Iterator[None]:
+    """Turns SQLite's errors into ones that name the file, but for those of a failing disk."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if _is_damage(error) and is_own:
+            raise TableError(f"{path} is damaged; delete it, or start again", "fresh") from None
+        if _is_damage(error):
+            raise ValueError(
+                f"{path} is damaged, or is not saved progress; name another file"
+            ) from None
+        if _is_busy(error):
+            raise ValueError(
+                f"{path} is in use by another run" + " with the same output" * is_own
+            ) from None
+        if isinstance(error, sqlite3.OperationalError):
+            raise
+        raise ValueError(f"{path}: {error}; move it away to start again") from None
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
