@@ -11,6 +11,7 @@ from benchmarks.measuring import FULL, QUICK
 PARTS = (
     "packing",
     "jobs",
+    "gateway",
     "hedging",
     "ledger",
     "calls",

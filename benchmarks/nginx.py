@@ -48,7 +48,7 @@ def nginx() -> Iterator[str]:
         Path(folder, "nginx.conf").write_text(config)
         server = subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
         try:
-            while not _is_listening(port):
+            while not is_listening(port):
                 if server.poll() is not None:
                     raise SystemExit("nginx did not start")
                 time.sleep(0.01)
@@ -58,6 +58,6 @@ def nginx() -> Iterator[str]:
             server.wait()
 
 
-def _is_listening(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -24,7 +24,7 @@ from minos_data import TableError
 _BY_PURPOSE = {
     "Get answers": ("ask", "run"),
     "Find out how far to trust them": ("eval", "compare", "records"),
-    "Models": ("models", "learn", "serve"),
+    "Models and servers": ("models", "learn", "serve"),
 }
 
 

@@ -84,7 +84,7 @@ def concurrency_for(client: Client | AsyncClient, options: Options) -> int | Non
 
 def _settings(options: Options) -> Options:
     """The file's, beneath the flags'."""
-    settings = {} if options["config"] is None else _read(Path(options["config"]))
+    settings = {} if options["config"] is None else read_settings(Path(options["config"]))
     if options["provider"] and options["provider"] != settings.get("provider", "typesafe"):
         # One provider's key and address must never go to another.
         settings = {name: value for name, value in settings.items() if name not in _CONNECTING}
@@ -92,7 +92,7 @@ def _settings(options: Options) -> Options:
     return settings | {name: options[name] for name in flags if options[name] is not None}
 
 
-def _read(path: Path) -> Options:
+def read_settings(path: Path) -> Options:
     try:
         text = path.read_text(encoding="utf-8-sig")
         settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
@@ -138,6 +138,8 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
             settings.setdefault("api_key", os.environ.get("MINOS_API_KEY", "").strip() or None)
     if options.get("dry_run") or options.get("offline"):
         _do_without_keys(settings)
+        settings.pop("records", None)
+    settings.pop("tenants", None)  # a command asks for none of them, so it needs no key of theirs
     if options["local_first"] is not None:
         overrides = {"provider": (first := Learned(options["local_first"]))}
         settings = _behind(first, settings)
@@ -180,5 +182,9 @@ def _behind(first: Learned, settings: Options) -> Options:
     if not first.thresholds:
         notice("The learned model has no threshold, so every row is sent on.")
     manner = {"threshold": dict(first.thresholds), "send_on_rest": True, "require_sure": True}
-    shared = {name: settings.pop(name) for name in ("budget", "limits") if name in settings}
+    shared = {
+        name: settings.pop(name)
+        for name in ("budget", "limits", "deadline", "records")
+        if name in settings
+    }
     return shared | {"cache": {"max_entries": 0}, "escalate": settings | manner}

@@ -23,7 +23,12 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def notice(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(with_flags(message), file=sys.stderr)
+
+
+def with_flags(message: str) -> str:
+    """The library's advice, in the command's words."""
+    return message.replace('levels="text"', "--levels text")
 
 
 def print_json(data: object) -> None:

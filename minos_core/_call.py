@@ -15,7 +15,9 @@ class Call(Struct, frozen=True, kw_only=True):
     Attributes:
         rows: In a batch, a token for each row that the request is about.
         batch: In a batch, its `Pacer`.
-        tenant: Stands for the credentials that a view gave.
+        tenant: A digest of the tenant's name and the credentials that a view gave.
+        tenant_name: The `tenant` that a view gave.
+        limit: A stage to run around each attempt on any route, for the tenant's own limiter.
         budgets: Each `Budget` that the request's attempts count towards.
         watchers: Functions that are given an `Attempt` as each attempt ends. They must not raise.
         fallbacks: In a batch, each `Route` that may be asked if this provider fails.
@@ -32,6 +34,8 @@ class Call(Struct, frozen=True, kw_only=True):
     rows: tuple[Any, ...] = ()
     batch: Any = None
     tenant: bytes = b""
+    tenant_name: str | None = None
+    limit: Any = None
     budgets: tuple[Any, ...] = ()
     watchers: tuple[Callable[[Any], object], ...] = ()
     fallbacks: tuple[Any, ...] = ()

@@ -48,6 +48,7 @@ from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
 from minos_core._stages.standard import DEFAULT_RETRIES, standard_stages
 from minos_core._stages.telemetry import Telemetry
+from minos_core._tenants import TenantOptions, check_name, check_tenants
 
 Q = TypeVar("Q", bound=Questions)
 S = TypeVar("S")
@@ -65,9 +66,10 @@ class ViewOptions(TypedDict, total=False):
     limiter: Limiter | None
     stages: Iterable[Stage]
     budget: Budget | None
+    tenant: str | None
 
 
-class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
+class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata deadline"):
     """Turns calls into flows. Drive one with `next` and `send`; its return value is the outcome.
 
     The arguments are those of `minos_client.Client`, but for the transport. It is also how a routed
@@ -80,6 +82,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
     limits: Limits
     clock: Clock
     metadata: Metadata
+    deadline: float | None
 
     def __init__(
         self,
@@ -93,6 +96,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         limits: Limits = DEFAULT_LIMITS,
         clock: Clock = SYSTEM_CLOCK,
         random: Callable[[], float] = system_random.random,
+        deadline: float | None = None,
+        tenants: Mapping[str, TenantOptions] | None = None,
     ) -> None:
         if stages is None:
             stages = standard_stages(retries=retries, cache=cache, limiter=limiter)
@@ -115,6 +120,10 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         )
         self._credentials: dict[str, bytes] = {}  # the digest of each that a view gave
         self._call = PLAIN_CALL
+        self.deadline = None if deadline is None else positive("deadline", deadline, math.inf)
+        self._tenants = check_tenants(tenants)
+        for name in self._tenants:
+            self._for_tenant(name)  # so that a wrong option shows now
 
     def _assemble(self, provider: Provider, stages: Iterable[Stage], runtime: Runtime) -> None:
         self.provider = provider
@@ -133,6 +142,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         for name in ("headers", "extra_body"):
             if not isinstance(options.get(name) or {}, Mapping):
                 raise ValueError(f"{name} must be a mapping")
+        if (tenant := options.pop("tenant", None)) is not None:
+            return self._for_tenant(tenant).with_options(**options)
         key, headers = options.get("api_key"), options.get("headers") or {}
         provider, stages = self.provider, options.get("stages", self.stages)
         if key is not None or headers or options.get("extra_body"):
@@ -146,7 +157,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         view = object.__new__(Pipeline)
         timeout = positive("timeout", options.get("timeout", self.timeout))
         view._assemble(provider, stages, structs.replace(self._runtime, timeout=timeout))
-        view._call = self._call
+        view._call, view._tenants, view.deadline = self._call, self._tenants, self.deadline
         if (budget := options.get("budget")) is not None:
             if not isinstance(budget, Budget):
                 raise ValueError(f"budget must be a Budget(...) or None, not {budget!r}")
@@ -156,11 +167,31 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         if key is not None:
             secrets["authorization"] = f"Bearer {key.strip()}"
         digests = {name: sha256(f"{name}: {secrets[name]}".encode()).digest() for name in secrets}
-        view._credentials = self._credentials | digests
-        if view._credentials:
-            tenant = sha256(b"tenant" + b"".join(sorted(view._credentials.values()))).digest()
-            view._call = structs.replace(view._call, tenant=tenant)
+        view._key_by(self._credentials | digests)
         return view
+
+    def _for_tenant(self, name: str) -> "Pipeline":
+        if self._call.tenant_name is not None:
+            if name != self._call.tenant_name:
+                raise ValueError("this view has a tenant already; make the new one from the client")
+            return self
+        if check_name(name) not in self._tenants and self._tenants:
+            raise ValueError(f"the settings have no tenant {name!r}")
+        own = self._tenants.get(name, {})
+        view = self.with_options(api_key=own.get("api_key"), budget=own.get("budget"))
+        if own.get("api_key") is not None:
+            view = view.with_options(limiter=None)
+        limit = None if (limiter := own.get("limiter")) is None else RateLimit(limiter)
+        view._call = structs.replace(view._call, tenant_name=name, limit=limit)
+        # No header's name has a space.
+        view._key_by(view._credentials | {" ": sha256(f" {name}".encode()).digest()})
+        return view
+
+    def _key_by(self, credentials: dict[str, bytes]) -> None:
+        self._credentials = credentials
+        if credentials:
+            tenant = sha256(b"tenant" + b"".join(sorted(credentials.values()))).digest()
+            self._call = structs.replace(self._call, tenant=tenant)
 
     def find(self, kind: type[S]) -> S | None:
         """The outermost stage of a type, if there is one."""
@@ -221,7 +252,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
         call: Call | None = None,
     ) -> Flow[Outcome]:
         model = self.metadata.model if model is None else check_model(model)
-        if deadline is not None:
+        if deadline is not None or self.deadline is not None:
             deadline = self._absolute(deadline)
         try:
             asked = QuestionSet.of(questions)
@@ -259,7 +290,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
             raise TypeError(f"items must be a collection of items, not one {type(items).__name__}")
         depth = 1 if pack is None else whole("pack", pack, most=MAX_DEPTH)
         top = None if top is None else whole("top", top)
-        ends_at = None if deadline is None else self._absolute(deadline)
+        ends_at = self._absolute(deadline)
         told = NO_CONTEXT if context is None else Context(context)
 
         def begin(questions: QuestionSet, state: object, packer: object) -> Flow[Outcome]:
@@ -299,18 +330,20 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata"):
 
         `others` are closed after them. If one fails the rest are still closed, and then it raises.
         """
-        return close_each([*self.stages, *self._call.budgets, *others])
+        budgets = [*self._call.budgets, *(each.get("budget") for each in self._tenants.values())]
+        return close_each([*self.stages, *budgets, *others])
 
     def _serve(
         self, request: ServiceRequest, end: Callable[..., Flow[S]], deadline: float | None
     ) -> Flow[S]:
-        if deadline is not None:
-            request = request.replace(deadline=self._absolute(deadline))
+        request = request.replace(deadline=self._absolute(deadline))
         stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [self.find(Retries)])]
         chain: Callable[..., Flow[Any]] = Inner(stages, self.provider, self._runtime, end)
         return chain(request)
 
-    def _absolute(self, seconds: float) -> float | None:
+    def _absolute(self, seconds: float | None) -> float | None:
+        if (seconds := self.deadline if seconds is None else seconds) is None:
+            return None
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
             raise ValueError(f"deadline must be a number of seconds, not {seconds!r}")
         return None if seconds == math.inf else self.clock.now() + seconds

@@ -23,6 +23,7 @@ from minos_core._request import ServiceRequest
 from minos_core._routing.route import Route
 from minos_core._stages.cache.entry import dump_response, load_response
 from minos_core._stages.cache.key import cache_key
+from minos_core._tenants import TenantOptions
 
 __all__ = [
     "Attempt",
@@ -40,6 +41,7 @@ __all__ = [
     "ServiceRequest",
     "SharedBucket",
     "Sink",
+    "TenantOptions",
     "Traits",
     "ViewOptions",
     "affects_every_call",

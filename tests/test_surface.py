@@ -30,7 +30,7 @@ EXPORTS = {
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
         Pacer Decision Sink
         Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage
-        Claim DryRun Ledger PackCheck
+        Claim DryRun Ledger PackCheck TenantOptions
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """
@@ -48,6 +48,7 @@ EXPORTS = {
     "minos_aiohttp": "AsyncClient",
     "minos_requests": "Client",
     "minos_local": "Learned Local learn",
+    "minos_gateway": "create_app serve",
     "minos_cli": "main",
 }
 

@@ -41,6 +41,7 @@ from minos_cli._terminal import (
     print_json,
     show_plan,
     shown,
+    with_flags,
 )
 from minos_client import Client
 from minos_core import DecisionError
@@ -207,7 +208,9 @@ def _show(report: Report, targets: Targets) -> None:
     out = console()
     for name, question in report.questions.items():
         for warning in question.warnings:
-            out.print(f"Warning: {name}: {warning}", style="bold yellow", soft_wrap=True)
+            out.print(
+                f"Warning: {name}: {with_flags(warning)}", style="bold yellow", soft_wrap=True
+            )
     failed = sum(report.errors.values())
     out.print(f"{counted(report.rows, 'row')}, {failed:,} failed, {report.cached:,} from the cache")
     if report.unmatched_labels:

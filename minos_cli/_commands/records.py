@@ -24,14 +24,15 @@ def records() -> None:
     "-o", "--output", required=True, type=click.Path(path_type=Path), help="A table, or -."
 )
 @click.option("--shadow", is_flag=True, help="The shadow's answers, for the rows that have them.")
+@click.option("--tenant", metavar="NAME", help="Only this tenant's. Default: everyone's.")
 @format_option
-def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
+def export(store: str, output: Path, shadow: bool, tenant: str | None, format: str | None) -> None:
     """Write the decisions as a table for eval --answered and compare --key id."""
     if output.exists() and Path(store).exists() and output.samefile(store):
         raise ValueError(f"{output}: the output would overwrite the records; choose another name")
     with _opened(store, "cannot read the records") as opened:
         try:
-            count = opened.export(output, shadow=shadow, format=format)
+            count = opened.export(output, shadow=shadow, format=format, tenant=tenant)
         except OSError as error:
             raise ValueError(f"cannot write {output}: {error.strerror}") from None
     out = console(stderr=str(output) == "-")
@@ -43,7 +44,10 @@ def export(store: str, output: Path, shadow: bool, format: str | None) -> None:
 @click.option("--subject", help="All of one subject's decisions.")
 @click.option("--id", "id_", metavar="ID", help="One decision.")
 @click.option("--before", metavar="DATE", help="All before this, such as 2026-01-31 (UTC).")
-def erase(store: str, subject: str | None, id_: str | None, before: str | None) -> None:
+@click.option("--tenant", metavar="NAME", help="Whose subject, id or old decisions these are.")
+def erase(
+    store: str, tenant: str | None, subject: str | None, id_: str | None, before: str | None
+) -> None:
     """Delete decisions and their outcomes for good."""
     if [subject, id_, before].count(None) != 2:
         raise ValueError("give one of --subject, --id and --before")
@@ -52,7 +56,7 @@ def erase(store: str, subject: str | None, id_: str | None, before: str | None) 
     except ValueError:
         raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
     with _opened(store, "the erasure is not complete, so run it again") as opened:
-        count = opened.erase(subject=subject, id=id_, before=moment)
+        count = opened.erase(subject=subject, id=id_, before=moment, tenant=tenant)
     console().print(f"Erased {counted(count, 'decision')}")
 
 

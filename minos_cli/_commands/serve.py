@@ -1,17 +1,24 @@
-"""`minos serve`: the local model as a System One server on loopback."""
+"""`minos serve`: a gateway, or the local model, as a System One API."""
 
-import os
-import socket
+from pathlib import Path
+from typing import Any
 
 import click
 
+from minos_cli._clients import read_settings
 from minos_cli._help import command
 from minos_cli._terminal import notice
-from minos_core.authoring import needs_extra
 from minos_local import Learned, Local
 
 
-@command("serve --port 8000")
+@command("serve --config gateway.toml --port 8000")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A gateway's settings, in TOML or JSON.",
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs tokens.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -19,21 +26,29 @@ from minos_local import Learned, Local
     show_default=True,
     help="0: any free one.",
 )
-@click.option("--model", metavar="NAME", help="A hub name or a folder.")
-@click.option("--provider", type=click.Choice(["local", "learned"]), default="local")
-def serve(port: int, model: str | None, provider: str) -> None:
-    """Serve a local model as a System One API on 127.0.0.1. It needs no key."""
-    with needs_extra("cli"):
-        from minos_cli._server import run_server
-    if provider == "learned" and model is None:
-        raise ValueError("--provider learned needs --model FOLDER")
-    local = Learned(model) if provider == "learned" and model else Local(model)
+@click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes, with --config.")
+@click.option("--model", metavar="NAME", help="Without --config: a hub name or a folder.")
+@click.option("--provider", type=click.Choice(["local", "learned"]), help="Without --config.")
+def serve(config: Path | None, model: str | None, provider: str | None, **options: Any) -> None:
+    """Serve a System One API, for programs in any language.
+
+    With --config it is a gateway to the provider in those settings. Without, it serves a local
+    model, and needs no key.
+    """
+    import minos_gateway  # its web framework takes time to import
+
+    target: Any
+    if config is not None:
+        if model or provider:
+            raise ValueError("with --config, name the provider and the model in the settings")
+        target = read_settings(config)
+    elif provider == "learned":
+        if model is None:
+            raise ValueError("--provider learned needs --model FOLDER")
+        target = Learned(model)
+    else:
+        target = Local(model)
     try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise ValueError(f"cannot listen on port {port}: {reason}; try --port") from None
-    with listener:
-        local.load()
-        notice(f"Serving {local.metadata.model} at http://127.0.0.1:{listener.getsockname()[1]}")
-        run_server(listener, local)
+        minos_gateway.serve(target, notify=notice, **options)
+    except ValueError as error:
+        raise ValueError(f"{error}" + "; try --port" * ("already in use" in str(error))) from None

@@ -27,7 +27,7 @@ from minos_core import (
     Stage,
     UnsupportedError,
 )
-from minos_core.authoring import Batch, PackCheck, ViewOptions
+from minos_core.authoring import Batch, PackCheck, TenantOptions, ViewOptions
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Driver[Any])
@@ -47,6 +47,8 @@ class ClientOptions(TypedDict, total=False):
     limits: Limits
     clock: Clock
     random: Callable[[], float]
+    deadline: float | None
+    tenants: Mapping[str, TenantOptions] | None
 
 
 class CallOptions(TypedDict, total=False):
@@ -98,6 +100,8 @@ class BaseClient(Generic[D]):
         clock: Clock = SYSTEM_CLOCK,
         random: Callable[[], float] = system_random.random,
         http: object = None,
+        deadline: float | None = None,
+        tenants: Mapping[str, TenantOptions] | None = None,
     ) -> None:
         """`provider` defaults to TypeSafe. A wrong setting raises `ValueError`."""
         policy: dict[str, Any] = {} if retries is DEFAULT_RETRIES else {"retries": retries}
@@ -110,6 +114,8 @@ class BaseClient(Generic[D]):
             limits=limits,
             clock=clock,
             random=random,
+            deadline=deadline,
+            tenants=tenants,
             **policy,
         )
         self._is_view = False
@@ -166,20 +172,27 @@ class BaseClient(Generic[D]):
         `api_key`, `timeout`, `limiter` and `stages` replace the client's. `headers` and
         `extra_body` are added to the provider's. `budget` covers every request of the view, on any
         route, as well as the client's own. Views share cache entries only if they gave equal
-        credentials. Closing a view does nothing; closing the client ends its views too. A wrong
-        setting raises `ValueError`.
+        credentials. Closing a view does nothing; closing the client ends its views too.
+
+        With `tenant`, the view has its own cache entries, circuits, connections and records, and
+        what the client's `tenants` give it. If those are listed, any other name is an error.
+
+        A wrong setting raises `ValueError`.
         """
         view = object.__new__(type(self))
         view.__dict__.update(self.__dict__)
         view._pipeline, view._is_view = self._pipeline.with_options(**options), True
+        if (tenant := options.get("tenant")) is not None:
+            view._driver = self._driver.for_tenant(tenant)
         return view
 
     @classmethod
     def from_config(cls, settings: Mapping[str, Any], /, **overrides: Any) -> Self:
         """Build a client from plain data, such as a TOML section.
 
-        Keywords beat the data. They are the client's own, or those of `standard_stages`. An unknown
-        key or a wrong value raises `ValueError`.
+        Keywords beat the data. They are the client's own, or those of `standard_stages`. `first` is
+        a list of your own stages, which go outside all others. An unknown key or a wrong value
+        raises `ValueError`.
 
         For a test, `fake=FakeProvider(...)` replaces every provider. No key is read then, and every
         store, ledger and limiter is kept in memory.

@@ -1,14 +1,14 @@
 """Builds a client from plain data."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import minos_core as core
 from minos_client._clients import schema
-from minos_core.authoring import Ledger
+from minos_core.authoring import Decision, Ledger, TenantOptions
 
 _PROVIDERS: dict[str, Callable[..., core.Provider]] = {
     "typesafe": core.TypeSafe,
@@ -23,16 +23,15 @@ _PROVIDERS: dict[str, Callable[..., core.Provider]] = {
 _PLUG_INS = "minos.providers"
 _STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record")
 _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
-_NOT_THE_PROVIDERS = (
-    "rounds",
-    "provider",
-    "api_key_env",
-    "fallback",
-    "fallback_cooldown",
-    "escalate",
-    "threshold",
-    "send_on_rest",
-    "require_sure",
+_PROVIDER_KEYS = (
+    "account_id",
+    "base_url",
+    "model",
+    "mode",
+    "path",
+    "headers",
+    "extra_body",
+    "capabilities",
 )
 _PRICE_KEYS = ("input", "output")
 _MISSPELT = 0.7  # a key this similar to one of a price's is no model's name
@@ -46,14 +45,26 @@ def read_settings(
     builder = _Builder(overrides.pop("fake", None))
     if builder.fake is not None and "provider" in overrides:
         raise ValueError("fake= replaces every provider, so give it or provider=, not both")
+    first = overrides.pop("first", None) or ()
+    if callable(first) or not isinstance(first, Iterable):
+        raise ValueError("first must be a list of stages")
     options = builder.pipeline_options(config, overrides)
     if "provider" not in overrides:
         options["provider"] = builder.provider(config)
+    if config.deadline is not None:
+        options.setdefault("deadline", config.deadline)
+    if config.tenants and "tenants" not in overrides:
+        options["tenants"] = {n: builder.tenant(n, each) for n, each in config.tenants.items()}
     routing = [*options.pop("routing", ()), *builder.routing(config, options, bool(config.rounds))]
+    if config.records is not None and "record" not in overrides:
+        options["record"] = builder.record(config.records, options)
     if routing or options.keys() & {"breaker", "hedge", "budget", "record"}:
         if "stages" in overrides:
             raise ValueError("stages= replaces the stages that the settings ask for; give only one")
         options["stages"] = _stages(options, routing)
+    if first := list(first):
+        given = options.get("stages")
+        options["stages"] = [*first, *(_stages(options, []) if given is None else given)]
     return options, builder.owned
 
 
@@ -120,25 +131,58 @@ class _Builder:
         load = _loader(config.provider)
         if self.fake is not None:
             return self.fake
-        options = config.given(*_NOT_THE_PROVIDERS, *_PIPELINE_KEYS)
-        if config.api_key_env is not None and config.api_key is None:
-            options["api_key"] = os.environ.get(config.api_key_env)
-            if not options["api_key"]:
-                raise ValueError("api_key_env names an environment variable that is not set")
+        options = {k: v for k, v in config.given().items() if k in _PROVIDER_KEYS}
+        if (key := _api_key(config)) is not None:
+            options["api_key"] = key
         try:
             return load()(**options)
         except TypeError as error:
             raise ValueError(f"provider {config.provider!r}: {error}") from None
 
-    def _budget(self, config: schema.Budget) -> core.Budget:
-        options = config.given("store")
+    def tenant(self, name: str, section: object) -> TenantOptions:
+        config = schema.convert(section, schema.Tenant, f"settings: tenants.{name}")
+        # In a store, what it has is its own unless it gives a name to share.
+        own_name = f"tenant:{name}"
+        try:
+            options: TenantOptions = {"api_key": None if self.fake else _api_key(config)}
+            if config.budget is not None:
+                options["budget"] = self._budget(config.budget, own_name)
+            if (limiter := config.limiter) is not None:
+                if isinstance(limiter, schema.TokenBucket) and limiter.redis and not limiter.key:
+                    limiter.key = f"minos:{own_name}"
+                options["limiter"] = self._limiter(limiter)
+                self.owned.append(options["limiter"])
+        except ValueError as error:
+            raise ValueError(f"tenant {name!r}: {error}") from None
+        return options
+
+    def record(self, given: str | schema.Records, client: dict[str, Any]) -> core.Record:
+        config = schema.Records(store=given) if isinstance(given, str) else given
+        shadow = None if config.shadow is None else self._shadow(config.shadow, client)
+        if self.fake is not None:
+            return core.Record(_RecordsInMemory(), shadow=shadow, **config.given("store", "shadow"))
+        from minos_data import Records
+
+        self.owned.append(records := Records(config.store))
+        return core.Record(records, shadow=shadow, **config.given("store", "shadow"))
+
+    def _shadow(self, config: schema.Shadow, client: dict[str, Any]) -> core.Shadow:
+        own = ("max_per_day", "sample", "concurrency", "timeout", "name")
+        options = {k: v for k, v in config.given().items() if k in own}
+        if config.store is not None and self.fake is None:
+            options["store"] = _open_ledger(config.store)
+            self.owned.append(options["store"])
+        return core.Shadow(self._route(config, client, bool(config.rounds)), **options)
+
+    def _budget(self, config: schema.Budget, name: str = "default") -> core.Budget:
+        options: dict[str, Any] = {"name": name} | config.given("store")
         options["price"] = _prices(config.price)
         with suppress(KeyError, ValueError):  # a number from the environment is a string
             options["period"] = float(options["period"])
         if config.store is None:
             return core.Budget(**options)
         if self.fake is not None:
-            total = config.store, config.name or "default", options.get("period")
+            total = config.store, options["name"], options.get("period")
             return self._stand_ins.setdefault(total, core.Budget(**options))
         self.owned.append(ledger := _open_ledger(config.store))
         return core.Budget(**options, store=ledger)
@@ -169,6 +213,19 @@ class _Builder:
         from minos_client._stores.redis_bucket import RedisTokenBucket
 
         return RedisTokenBucket(config.redis, **config.given("redis"))
+
+
+class _RecordsInMemory(list[Decision]):
+    def write(self, decisions: Sequence[Decision]) -> None:
+        self.extend(decisions)
+
+
+def _api_key(config: schema.Routed | schema.Tenant) -> str | None:
+    if config.api_key_env is None or config.api_key is not None:
+        return config.api_key
+    if not (key := os.environ.get(config.api_key_env)):
+        raise ValueError("api_key_env names an environment variable that is not set")
+    return key
 
 
 def _prices(given: object) -> core.Price | dict[str, core.Price] | None:

@@ -67,6 +67,9 @@ class Adaptive(Limiter, tag="adaptive", kw_only=True):
     max_concurrency: int | None = None
 
 
+AnyLimiter = TokenBucket | FixedWindow | SlidingWindow | Concurrency | Adaptive
+
+
 class Breaker(Section):
     failures: int | None = None
     cooldown: float | None = None
@@ -103,7 +106,7 @@ class Routed(Section):
     limits: core.Limits | None = None
     retries: Retries | None = None
     cache: Cache | None = None
-    limiter: TokenBucket | FixedWindow | SlidingWindow | Concurrency | Adaptive | None = None
+    limiter: AnyLimiter | None = None
     breaker: Breaker | None = None
     hedge: Hedge | None = None
     budget: Budget | None = None
@@ -124,8 +127,32 @@ class Escalate(Routing, kw_only=True):
     require_sure: bool = False
 
 
+class Shadow(Routed, kw_only=True):
+    max_per_day: int
+    sample: float | None = None
+    concurrency: int | None = None
+    store: str | None = None
+    name: str | None = None
+
+
+class Records(Section):
+    store: str
+    queue_limit: int | None = None
+    shadow: Shadow | None = None
+
+
+class Tenant(Section):
+    token_env: str | None = None
+    api_key: str | None = None
+    api_key_env: str | None = None
+    budget: Budget | None = None
+    limiter: AnyLimiter | None = None
+
+
 class Client(Routing):
-    pass
+    deadline: float | None = None
+    records: str | Records | None = None
+    tenants: dict[str, Any] | None = None  # each is a `Tenant`, read apart so that a fault names it
 
 
 def convert(data: object, kind: type[T], where: str) -> T:

@@ -1,9 +1,11 @@
 """The parts of driving a flow that do not wait, shared by both drivers."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Generic, NoReturn, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from minos_client._drivers.background import Background
 from minos_client._transport.origin import Origin, origin_of
@@ -40,11 +42,21 @@ class Driver(ABC, Generic[Transport_]):
         self._gates: dict[Origin, ConcurrencyLimit] = {}
         self.background = Background()
         self.closed = Signal()
+        self._by_tenant: WeakValueDictionary[str, Self] = WeakValueDictionary()
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         if not self.closed.is_set:
             self.closed = Signal()
+            for twin in list(self._by_tenant.values()):
+                twin.closed = self.closed
+
+    def for_tenant(self, name: str) -> Self:
+        """A twin with its own queues for connections, so that no tenant waits behind another."""
+        twin = copy.copy(self)
+        twin._gates = {}
+        vars(twin).pop("unclosed", None)
+        return self._by_tenant.setdefault(name, twin)
 
     @cached_property
     def unclosed(self) -> Self:

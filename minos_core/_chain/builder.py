@@ -1,6 +1,6 @@
 """Joins a list of stages to a provider. This is the one place that reads their `Traits`.
 
-    call stages → [split or pack] → request stages → [gate] → attempt stages → [report]
+    call stages → [split or pack] → request stages → [gate, limit] → attempt stages → [report]
 
 The steps in brackets are the chain's own, as is one before each stage that falls back. They act on
 what `request.call` says, so a plain call skips all but a provider's split.
@@ -32,7 +32,7 @@ def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -
         joined.append(_Split(provider, runtime))
     else:
         joined.append(_PACK)
-    joined += [*stages[requests_begin:attempts_begin], _GATE, *stages[attempts_begin:]]
+    joined += [*stages[requests_begin:attempts_begin], _GATE, _LIMIT, *stages[attempts_begin:]]
     return Inner(joined, provider, runtime)
 
 
@@ -88,13 +88,19 @@ def _gate(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     return flow
 
 
+def _limit(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    limit = request.call.limit
+    flow: Flow[Outcome] = inner(request) if limit is None else limit(request, inner)
+    return flow
+
+
 def _pack(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     packer = request.call.packer
     flow: Flow[Outcome] = inner(request) if packer is None else packer.ask(request, inner)
     return flow
 
 
-_GATE, _PACK = ChainStep(_gate), ChainStep(_pack)
+_GATE, _LIMIT, _PACK = ChainStep(_gate), ChainStep(_limit), ChainStep(_pack)
 
 
 def without_observers(stages: Sequence[Stage]) -> tuple[Stage, ...]:

@@ -37,6 +37,14 @@ class Image(Frozen, fixed="path data format"):
         self.format = kind
         self._digest = hashlib.sha256(data).digest()
 
+    @property
+    def placeholder(self) -> str:
+        """For an image made from bytes: put this in a state or a question, to say where it goes.
+
+        Most System One hosts show it there. Others, and all if it is nowhere, show it last.
+        """
+        return f"<image:{self._digest[:16].hex()}>"
+
     def __repr__(self) -> str:
         return f"Image({self.path or f'{self.format}, {len(self.data)} bytes'})"
 

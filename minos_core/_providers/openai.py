@@ -74,7 +74,7 @@ class OpenAI(WholeSetProvider):
     def _encode_questions(self, questions: QuestionSet) -> bytes:
         return encode([_question(name, question) for name, question in questions.items()])
 
-    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+    def _encode_state(self, state: bytes, images: tuple[Image, ...], questions: bytes) -> bytes:
         text = state_as_string(state)
         if not images:
             return bytes(text)

@@ -48,19 +48,24 @@ class SystemOne(WholeSetProvider):
     def _encode_questions(self, questions: QuestionSet) -> bytes:
         return encode(questions._wire())
 
-    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
-        return self._with_images(state, images) if images else state
+    def _encode_state(self, state: bytes, images: tuple[Image, ...], questions: bytes) -> bytes:
+        return self._with_images(state, images, questions) if images else state
 
-    def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:
-        # The server puts each image in place of its placeholder, which the state must hold.
-        placeholders = [f"<image:{image._digest[:16].hex()}>" for image in images]
+    def _with_images(self, state: bytes, images: tuple[Image, ...], questions: bytes) -> bytes:
+        # The server puts each image in place of its placeholder, which the request must hold.
         assets = {
-            placeholder: {"type": "image", "format": image.format, "data_base64": as_base64(image)}
-            for placeholder, image in zip(placeholders, images, strict=True)
+            image.placeholder: {
+                "type": "image",
+                "format": image.format,
+                "data_base64": as_base64(image),
+            }
+            for image in images
         }
-        shown: object = [msgspec.Raw(state), *placeholders]
+        placed = [name for name in assets if name.encode() in state or name.encode() in questions]
+        last = [image.placeholder for image in images if image.placeholder not in placed]
+        shown: object = [msgspec.Raw(state), *last] if last else msgspec.Raw(state)
         if state.startswith(b'"'):
-            shown = "\n\n".join(filter(None, [msgspec.json.decode(state), *placeholders]))
+            shown = "\n\n".join(filter(None, [msgspec.json.decode(state), *last]))
         return b'%b,"assets":%b' % (encode(shown), encode(assets))
 
     def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None:
@@ -185,7 +190,7 @@ class OpenRouter(SystemOne):
         capabilities=override(JEV_ON_TEXT, {"kinds": ALL_KINDS, "images": True}),
     )
 
-    def _with_images(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+    def _with_images(self, state: bytes, images: tuple[Image, ...], questions: bytes) -> bytes:
         pictures = ({"type": "image_url", "image_url": {"url": as_data_url(i)}} for i in images)
         return encode([{"type": "text", "text": state_as_string(state)}, *pictures])
 

@@ -48,7 +48,7 @@ class WholeSetProvider(HttpProvider):
     def _encode_questions(self, questions: QuestionSet) -> bytes: ...
 
     @abstractmethod
-    def _encode_state(self, state: bytes, images: tuple[Image, ...]) -> bytes:
+    def _encode_state(self, state: bytes, images: tuple[Image, ...], questions: bytes) -> bytes:
         """The value of the state's field, followed by any field that the images need."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class WholeSetProvider(HttpProvider):
         if model is None and self._profile.needs_model and self.metadata.model is None:
             return ValidationError(f"{self._profile.name} needs a model", code="model_required")
         head = self._head if model in (self.metadata.model, None) else self._encode_head(model)
-        body = b"".join((head, self._encode_state(state, images), prepared.json))
+        body = b"".join((head, self._encode_state(state, images, prepared.json), prepared.json))
         headers = self._visual_headers() if images or prepared.has_box else self._headers
         return self._send("POST", self._url, headers, body, request, runtime)
 

@@ -47,6 +47,7 @@ class Decision(Result, frozen=True, kw_only=True):
     questions: dict[str, dict[str, Any]]
     state: Any
     images: list[str]
+    tenant: str | None = None
     shadow: Result | None = None
     labels: dict[str, Any] = {}
     rejected: dict[str, str] = {}  # why a label that came before its record does not fit
@@ -62,7 +63,8 @@ class Sink(Protocol):
     def write(self, decisions: Sequence[Decision], /) -> None:
         """Keep them all, or raise and keep none. It is called on a thread, one batch at a time.
 
-        One with a `shadow` repeats an earlier one, of the same `id` and `time`, to add that.
+        One with a `shadow` repeats an earlier one, of the same `tenant`, `id` and `time`, to add
+        that.
         """
 
 

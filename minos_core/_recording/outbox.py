@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 from minos_core._clock import Clock
@@ -24,15 +25,17 @@ class Outbox:
 
     def _reset(self) -> None:
         self._queue: list[Decision] = []  # what a parent had queued is the parent's to write
-        self._writing = threading.Lock()
+        self._queued = Counter[str | None]()  # by tenant
+        self._counting, self._writing = threading.RLock(), threading.Lock()
         self._asked_at = -math.inf
 
     def put(self, decision: Decision) -> bool:
-        """Gives False if it is full."""
-        if len(self._queue) >= self._size:
-            return False
-        self._queue.append(decision)
-        return True
+        """Gives False if the decision's tenant has no room left."""
+        with self._counting:
+            if has_room := self._queued[decision.tenant] < self._size:
+                self._queued[decision.tenant] += 1
+                self._queue.append(decision)
+        return has_room
 
     def needs_writer(self, now: float) -> bool:
         """A writer that was asked for and has not finished in a while may never have started."""
@@ -62,7 +65,8 @@ class Outbox:
 
     def discard(self) -> int:
         """Empty the queue, and give how many decisions it held."""
-        lost, self._queue = self._queue, []
+        with self._counting:
+            lost, self._queue, self._queued = self._queue, [], Counter()
         return len(lost)
 
     def _write_all(self, clock: Clock) -> None:
@@ -86,7 +90,7 @@ class Outbox:
         if (error := self._try(0, 1)) is not None:
             if not is_sink_working:
                 raise error
-            del self._queue[:1]
+            self._remove(self._queue, 0, 1)
             self._on_rejected(error)
 
     def _try(self, start: int, count: int) -> Exception | None:
@@ -95,5 +99,11 @@ class Outbox:
             self._sink.write(queue[start : start + count])
         except Exception as error:
             return error
-        del queue[start : start + count]
+        self._remove(queue, start, count)
         return None
+
+    def _remove(self, queue: list[Decision], start: int, count: int) -> None:
+        """`queue` is the one that a write began with, which closing may have discarded since."""
+        with self._counting:
+            self._queued -= Counter(each.tenant for each in queue[start : start + count])
+            del queue[start : start + count]

@@ -31,9 +31,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
 
     The call's `context` may give its `id` and its `subject`, such as a customer. `redact` makes the
     state that is kept from a copy of the one that is sent; if it raises, nothing is kept. Up to
-    `queue_limit` decisions wait to be written, and `dropped` counts those that never were. Closing
-    the client, or the end of the program, writes what is waiting. In a `multiprocessing` pool's
-    worker each call waits for its record. A wrong setting raises `ValueError`.
+    `queue_limit` of each tenant's wait to be written, and `dropped` counts those that never were.
+    Closing the client, or the end of the program, writes what is waiting. In a `multiprocessing`
+    pool's worker each call waits for its record. A wrong setting raises `ValueError`.
     """
 
     traits = Traits(falls_back=False)
@@ -98,6 +98,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         return Decision(
             id=new_id(wall) if given_id is None else str(given_id),
             subject=None if subject is None else str(subject),
+            tenant=request.call.tenant_name,
             time=wall,
             digest=digest,
             questions=questions,

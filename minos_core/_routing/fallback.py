@@ -62,14 +62,16 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         self._circuits: dict[Route | Metadata, Circuit] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        circuits = [self._circuit(inner.metadata), *map(self._circuit, self.routes)]
+        keys: list[Route | Metadata] = [inner.metadata, *self.routes]
+        circuits = [self._circuit(key, request) for key in keys]
         return _Turns(self, circuits, request, inner).run()
 
-    def _circuit(self, key: Route | Metadata) -> Circuit | None:
+    def _circuit(self, key: Route | Metadata, request: DecisionRequest) -> Circuit | None:
         if self.cooldown is None:
             return None
         known = self._circuits.get(key)
-        return known or self._circuits.setdefault(key, Circuit(_FAILURES_TO_OPEN, self.cooldown))
+        known = known or self._circuits.setdefault(key, Circuit(_FAILURES_TO_OPEN, self.cooldown))
+        return known.for_call(request.call)
 
 
 class _Turns:

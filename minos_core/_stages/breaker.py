@@ -18,7 +18,8 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
     `circuit_open` and whose `retry_after` is the time left. After that one call is let through, and
     its success closes the circuit. Give each provider its own. A wrong setting raises `ValueError`.
 
-    A timeout does not count if the attempt had less time than recent successes needed.
+    A timeout does not count if the attempt had less time than recent successes needed. Each tenant
+    has a circuit of its own.
     """
 
     traits = Traits(scope="attempt")
@@ -31,8 +32,8 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
 
     @property
     def state(self) -> Literal["closed", "open", "half-open"]:
-        """`half-open` once the cooldown is over, until a probe has ended."""
+        """For calls with no tenant. `half-open` from the cooldown's end until a probe has ended."""
         return self._circuit.state
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        return self._circuit.run(request, inner)
+        return self._circuit.for_call(request.call).run(request, inner)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from minos_core._answers.response import Outcome
+from minos_core._call import Call
 from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
 from minos_core._clock import SYSTEM_CLOCK
@@ -22,6 +23,7 @@ State = Literal["closed", "open", "half-open"]
 _SUCCESSES_REMEMBERED, _NEEDED_QUANTILE = 20, 0.9
 # Before any success, a timeout is excused if a queue of ours took this share of its time.
 _QUEUED_SHARE = 0.1
+_MOST_TENANTS = 10_000
 
 
 class Circuit:
@@ -32,12 +34,24 @@ class Circuit:
         self._open_until: float | None = None  # None while it is closed
         self._success_times: deque[float] = deque(maxlen=_SUCCESSES_REMEMBERED)
         self._clock = SYSTEM_CLOCK
+        self._by_tenant: dict[str, Circuit] = {}
         self.tried_at = float("-inf")  # when it last failed or was probed
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._probe: object = None
+
+    def for_call(self, call: Call) -> "Circuit":
+        """Each tenant has its own, or one's bad texts would open the circuit for all."""
+        if (name := call.tenant_name) is None:
+            return self
+        with self._lock:
+            own = self._by_tenant.pop(name, None) or Circuit(self._most_failures, self._cooldown)
+            self._by_tenant[name] = own  # so the first is the one that was used longest ago
+            if len(self._by_tenant) > _MOST_TENANTS:
+                del self._by_tenant[next(iter(self._by_tenant))]
+        return own
 
     @property
     def state(self) -> State:

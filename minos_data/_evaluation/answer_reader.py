@@ -27,7 +27,7 @@ class AnswerReader:
         if form is None:
             problem = f"the answers to {name} are read as indexes from 0"
             warnings.warn(
-                f"{problem}; if the run had --levels text, give that here too", stacklevel=4
+                f'{problem}; if the run had levels="text", give that here too', stacklevel=4
             )
         self._read = labels.read if form == "text" else labels.read_answer
 

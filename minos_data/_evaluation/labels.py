@@ -98,7 +98,7 @@ class Labels:
             return (
                 "The labels look like indexes from 0, as a run writes them, but a number that is a "
                 "level's text is read as that level. If they were copied from answers, run with "
-                "--levels text and copy them again."
+                'levels="text" and copy them again.'
             )
         if self._indexes_read and 0 not in self._indexes_read:
             return (

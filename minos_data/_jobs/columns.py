@@ -40,7 +40,7 @@ class AnswerColumns:
         ]
         self.notes = [
             f"{name} is written as its level's index, from 0, though its levels look like numbers. "
-            'To write those, use --levels text (levels="text" in Python).'
+            'To write those, use levels="text".'
             for name, question in questions.items()
             if levels == "index" and has_shifted_numbers(question)
         ]

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from minos_core.authoring import needs_extra, now_and_after_fork
 from minos_data._records.sqlite_file import SqliteFile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NO_TENANT = ""
 _LOCK_ID = 0x4D696E6F  # "Mino"
 _PATIENCE = 60.0
 _POSTGRES_DEFAULTS = {"client_encoding": "utf8", "connect_timeout": "8", "tcp_user_timeout": "8000"}
@@ -33,6 +34,7 @@ DECISIONS = sa.Table(
     sa.Column("time", sa.Double, nullable=False, index=True),
     sa.Column("digest", sa.Text, nullable=False),
     *(sa.Column(name, sa.Text) for name in ("state", "images", "result", "shadow")),
+    sa.Column("tenant", sa.Text, nullable=False, server_default=NO_TENANT),
 )
 OUTCOMES = sa.Table(
     "minos_outcomes",
@@ -41,6 +43,7 @@ OUTCOMES = sa.Table(
     sa.Column("id", sa.Text, nullable=False, index=True),
     sa.Column("time", sa.Double, nullable=False),
     *(sa.Column(name, sa.Text) for name in ("labels", "signal")),
+    sa.Column("tenant", sa.Text, nullable=False, server_default=NO_TENANT),
 )
 # What was erased, by its hash, so that a decision that was still on its way is never written.
 ERASURES = sa.Table(
@@ -54,6 +57,13 @@ ERASURES = sa.Table(
 def create_tables(database: sa.Connection) -> None:
     _TABLES.create_all(database)
     database.execute(VERSION.insert().values(version=FORMAT_VERSION))
+
+
+def _add_tenants(database: sa.Connection) -> None:
+    """From version 1. No row is rewritten, and a process of that version can go on writing."""
+    for table in (DECISIONS, OUTCOMES):
+        database.exec_driver_sql(f"ALTER TABLE {table.name} ADD tenant TEXT NOT NULL DEFAULT ''")
+    database.execute(VERSION.update().values(version=FORMAT_VERSION))
 
 
 class Database:
@@ -98,15 +108,18 @@ class Database:
     def _prepare(self, patience: float = _PATIENCE) -> None:
         with self._transaction(patience) as database:
             is_new = not sa.inspect(database).has_table(VERSION.name)
+            is_old = not is_new and database.scalar(VERSION.select()) == 1
             if self._file is None:
                 self._read_encoding(database, is_new and self._may_create)
         if is_new and not self._may_create:
             raise ValueError(f"{self._engine.url!r} holds no records")
         with self._transaction(patience) as database:
-            if is_new:
+            if is_new or is_old:
                 self._lock(database, alone=True)
             if not sa.inspect(database).has_table(VERSION.name):
                 create_tables(database)
+            if database.scalar(VERSION.select()) == 1:  # unless another process has just done it
+                _add_tenants(database)
             if (version := database.scalar(VERSION.select())) != FORMAT_VERSION:
                 raise ValueError(f"these records have format {version}, from a newer Minos")
 

@@ -10,13 +10,25 @@ from minos_data._tables.table import Table
 
 class RecordsTable(Table):
     def __init__(
-        self, read: Callable[[], Iterable[Decision]], count: int, names: list[str], of_shadow: bool
+        self,
+        read: Callable[[], Iterable[Decision]],
+        count: int,
+        names: list[str],
+        of_shadow: bool,
+        has_tenants: bool,
     ) -> None:
         super().__init__("the records")
         self._read, self._names, self._of_shadow = read, list(dict.fromkeys(names)), of_shadow
         added = [name + end for name in self._names for end in ("", "_certainty", "_label")]
-        self.header = self.keys = ["id", "time", "state", *added, "error"]
-        self.row_count = count
+        self.header = self.keys = [
+            *["tenant"] * has_tenants,
+            "id",
+            "time",
+            "state",
+            *added,
+            "error",
+        ]
+        self.row_count, self._has_tenants = count, has_tenants
         if twice := [key for key in self.keys if self.keys.count(key) > 1]:
             raise ValueError(
                 f"two columns would be called {twice[0]!r}; read the records from Python"
@@ -26,7 +38,7 @@ class RecordsTable(Table):
         for number, decision in enumerate(self._read(), 1):
             result = (self._of_shadow and decision.shadow) or decision
             when = datetime.fromtimestamp(decision.time, UTC).isoformat(timespec="milliseconds")
-            cells = [decision.id, when, decision.state]
+            cells = [*[decision.tenant] * self._has_tenants, decision.id, when, decision.state]
             for name in self._names:
                 answer = result.answers.get(name, {})
                 cells += answer.get("value"), answer.get("certainty"), _label(decision, name)

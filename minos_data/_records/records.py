@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
@@ -15,7 +16,14 @@ import msgspec
 import sqlalchemy as sa
 
 from minos_core.authoring import Decision, key_of
-from minos_data._records.database import DECISIONS, ERASURES, OUTCOMES, QUESTIONS, Database
+from minos_data._records.database import (
+    DECISIONS,
+    ERASURES,
+    NO_TENANT,
+    OUTCOMES,
+    QUESTIONS,
+    Database,
+)
 from minos_data._records.export import RecordsTable
 from minos_data._records.outcomes import checked, with_outcomes
 from minos_data._tables.writing import write_whole
@@ -34,31 +42,33 @@ class Records:
     URL. Threads and processes may share either. Raises `ValueError` if it cannot be opened or,
     without `create`, is not there yet. The methods block, and raise SQLAlchemy's errors if the
     database fails.
+
+    An id or a subject belongs to one `tenant`. Without that argument, it means the records that
+    have no tenant.
     """
 
     def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
         self._database = Database(location, create)
-        self._questions: dict[str, dict[str, Any]] = {}  # by digest
 
     def write(self, decisions: Sequence[Decision]) -> None:
         """For `Record`: keep these, but for any that began before it was erased."""
         with self._database.writing(patience=_WRITE_PATIENCE) as database:
             decisions = self._not_erased(database, decisions)
-            # Each time, since the file may be a new one.
             sets = {each.digest: each.questions for each in decisions}
-            insert = getattr(sa.dialects, database.dialect.name).insert
-            for digest, questions in sets.items():
-                new = insert(QUESTIONS).values(digest=digest, questions=self._json(questions))
-                database.execute(new.on_conflict_do_nothing())
+            if new := [{"digest": d, "questions": self._json(sets[d])} for d in sorted(sets)]:
+                insert = getattr(sa.dialects, database.dialect.name).insert
+                database.execute(insert(QUESTIONS).on_conflict_do_nothing(), new)
             if rows := [self._row(decision) for decision in decisions if decision.shadow is None]:
                 database.execute(DECISIONS.insert(), rows)
             for each in decisions:
                 if each.shadow is not None:
-                    its = DECISIONS.c.id == self._name(each.id), DECISIONS.c.time == each.time
+                    its = (
+                        self._with_id(DECISIONS, each.id, each.tenant),
+                        DECISIONS.c.time == each.time,
+                    )
                     database.execute(
                         DECISIONS.update().where(*its).values(shadow=self._json(each.shadow))
                     )
-        self._questions |= sets
 
     def _not_erased(self, database: sa.Connection, decisions: Sequence[Decision]) -> list[Decision]:
         earliest = min((decision.time for decision in decisions), default=math.inf)
@@ -66,21 +76,20 @@ class Records:
         until = dict(sorted(map(tuple, found)))  # the latest for each mark
         kept = []
         for each in decisions:
-            marks = (_BY_AGE, _mark("id", each.id), _mark("subject", each.subject)) if until else ()
-            if any(each.time <= until.get(mark, -math.inf) for mark in marks):
-                its = OUTCOMES.c.id == self._name(each.id), _has_no_decision()
+            if until and any(each.time <= until.get(mark, -math.inf) for mark in _marks(each)):
+                its = self._with_id(OUTCOMES, each.id, each.tenant), _has_no_decision()
                 database.execute(OUTCOMES.delete().where(*its))
             else:
                 kept.append(each)
         return kept
 
-    def get(self, id: object) -> Decision | None:
+    def get(self, id: object, *, tenant: str | None = None) -> Decision | None:
         """The latest decision with this id, with its labels and signals, or None."""
-        query = DECISIONS.select().where(DECISIONS.c.id == self._name(id))
+        query = DECISIONS.select().where(self._with_id(DECISIONS, id, tenant))
         return next(iter(self._read(query.order_by(DECISIONS.c.number.desc()).limit(1))[1]), None)
 
     def __iter__(self) -> Iterator[Decision]:
-        """Every decision, in the order of writing, read a page at a time."""
+        """Every tenant's decisions, in the order of writing, read a page at a time."""
         return self._pages()
 
     def _pages(self, *conditions: Any) -> Iterator[Decision]:
@@ -98,27 +107,21 @@ class Records:
             theirs = sa.select(OUTCOMES, _of_its_decision(DECISIONS.c.state).label("state"))
             theirs = theirs.where(OUTCOMES.c.id.in_([row.id for row in rows]))
             for each in database.execute(theirs.order_by(OUTCOMES.c.number)):
-                outcomes[each.id].append(each)
-            if any(row.digest not in self._questions for row in rows):
-                self._load_questions(database)
-        found = [with_outcomes(self._decision(row), _about(row, outcomes[row.id])) for row in rows]
+                outcomes[each.tenant, each.id].append(each)
+            questions = _question_sets(database, list({row.digest for row in rows}))
+        found = [
+            with_outcomes(_decision(row, questions), _about(row, outcomes[row.tenant, row.id]))
+            for row in rows
+        ]
         return rows[-1].number if rows else 0, found
 
-    def _load_questions(self, database: sa.Connection) -> None:
-        self._questions |= {
-            d: msgspec.json.decode(q) for d, q in database.execute(QUESTIONS.select())
-        }
-
-    def _decision(self, row: Any) -> Decision:
-        fields = {name: getattr(row, name) for name in ("id", "subject", "time", "digest")}
-        fields |= {
-            n: msgspec.json.decode(getattr(row, n) or "null") for n in ("state", "images", "shadow")
-        }
-        fields |= {"questions": self._questions[row.digest], **msgspec.json.decode(row.result)}
-        return msgspec.convert(fields, Decision)
-
     def confirm(
-        self, id: object, answers: Mapping[str, Any] | None = None, *, signal: str | None = None
+        self,
+        id: object,
+        answers: Mapping[str, Any] | None = None,
+        *,
+        signal: str | None = None,
+        tenant: str | None = None,
     ) -> None:
         """Give a decision's right `answers` by question name, or a `signal` such as "reopened".
 
@@ -129,19 +132,28 @@ class Records:
         if not answers and not signal:
             raise ValueError("give the right answers, or a signal")
         labels = {name: key_of(value) for name, value in (answers or {}).items()}
-        if decision := self.get(id):
+        if decision := self.get(id, tenant=tenant):
             labels = {name: checked(decision, name, value) for name, value in labels.items()}
         row = {"id": self._name(id), "time": time.time(), "labels": self._json(labels)}
+        row |= {"tenant": self._tenant(tenant), "signal": signal and self._name(signal)}
         with self._database.writing() as database:
-            database.execute(OUTCOMES.insert().values(**row, signal=signal and self._name(signal)))
+            database.execute(OUTCOMES.insert().values(row))
 
     def erase(
-        self, *, subject: object = None, id: object = None, before: date | float | str | None = None
+        self,
+        *,
+        subject: object = None,
+        id: object = None,
+        before: date | float | str | None = None,
+        tenant: str | None = None,
     ) -> int:
         """Delete a subject's decisions, one decision, or all from before a time, with outcomes.
 
         Give exactly one, or it raises `ValueError`. A time may be ISO text, and with no zone it is
-        UTC. Gives how many decisions went. Those that are still queued, in any process, will not be
+        UTC. Without `tenant`, `before` covers every tenant. The others then cover none, and warn if
+        a tenant has a match.
+
+        Gives how many decisions went. Those that are still queued, in any process, will not be
         written. SQLite's file is rewritten, so that it holds no trace, which takes time in
         proportion to its size.
         """
@@ -150,58 +162,88 @@ class Records:
         until = time.time()
         stray: Any = sa.false()  # outcomes whose decision never came
         if before is not None:
-            mark, until = _BY_AGE, min(until, math.nextafter(_seconds(before), 0))
-            which, stray = (
+            mark, until = _age_mark(tenant), min(until, math.nextafter(_seconds(before), 0))
+            match, stray = (
                 DECISIONS.c.time <= until,
                 (OUTCOMES.c.time <= until) & _has_no_decision(),
             )
         elif id is not None:
-            mark, which, stray = (
-                _mark("id", id),
-                DECISIONS.c.id == self._name(id),
-                OUTCOMES.c.id == self._name(id),
-            )
+            mark = _mark("id", id, tenant)
+            match, stray = DECISIONS.c.id == self._name(id), OUTCOMES.c.id == self._name(id)
         else:
-            mark, which = _mark("subject", subject), DECISIONS.c.subject == self._name(subject)
+            mark, match = (
+                _mark("subject", subject, tenant),
+                DECISIONS.c.subject == self._name(subject),
+            )
+        which = match
+        if before is None or tenant is not None:
+            which &= DECISIONS.c.tenant == self._tenant(tenant)
+            stray &= OUTCOMES.c.tenant == self._tenant(tenant)
         with self._database.writing(alone=True) as database:
             database.execute(ERASURES.insert().values(mark=mark, until=until))
-            theirs = OUTCOMES.c.id.in_(sa.select(DECISIONS.c.id).where(which))
+            erased = sa.select(DECISIONS.c.tenant, DECISIONS.c.id).where(which)
+            theirs = sa.tuple_(OUTCOMES.c.tenant, OUTCOMES.c.id).in_(erased)
             stays = _of_its_decision(which.is_not(True)).is_(True)  # where an id was used again
             database.execute(OUTCOMES.delete().where((theirs & ~stays) | stray))
             count = database.execute(DECISIONS.delete().where(which)).rowcount
+            others = database.scalars(sa.select(DECISIONS.c.tenant).where(match).distinct()).all()
         self._database.scrub()
+        if others and tenant is None:
+            problem = "these tenants have a match, which stays unless you name the tenant"
+            warnings.warn(f"{problem}: {', '.join(sorted(others))}", stacklevel=2)
         return count
 
     def export(
-        self, path: str | os.PathLike[str], *, shadow: bool = False, format: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        shadow: bool = False,
+        format: str | None = None,
+        tenant: str | None = None,
     ) -> int:
         """Write the latest decision of each id as a table, and give the number of rows.
 
         Its columns are id, time, state, then NAME, NAME_certainty and NAME_label for each question,
-        and error. With `shadow` it has the shadow's answers, and only the rows that have some.
+        and error. Without `tenant` it covers every tenant, and begins with a column tenant if any
+        row has one. With `shadow` it has the shadow's answers, and only the rows that have some.
         `format` names one such as "csv", where the path's ending does not. Raises `ValueError` for
         an unknown one, and `OSError`.
         """
-        later = DECISIONS.alias()
+        later, own = DECISIONS.alias(), DECISIONS.c
         with self._database.reading() as database:
-            self._load_questions(database)
-            end = database.scalar(sa.select(sa.func.max(DECISIONS.c.number))) or 0
+            end = database.scalar(sa.select(sa.func.max(own.number))) or 0
             is_repeated = sa.exists().where(
-                later.c.id == DECISIONS.c.id, later.c.number.between(DECISIONS.c.number + 1, end)
+                later.c.id == own.id,
+                later.c.tenant == own.tenant,
+                later.c.number.between(own.number + 1, end),
             )
-            which = [DECISIONS.c.number <= end, ~is_repeated]
-            which += [DECISIONS.c.shadow.is_not(None)] * shadow
-            count = database.scalar(sa.select(sa.func.count()).select_from(DECISIONS).where(*which))
-        names = [name for questions in self._questions.values() for name in questions]
-        write_whole(
-            Path(path), RecordsTable(lambda: self._pages(*which), count or 0, names, shadow), format
+            which = [own.number <= end, ~is_repeated, *[own.shadow.is_not(None)] * shadow]
+            which += [own.tenant == self._tenant(tenant)] * (tenant is not None)
+            totals = sa.select(sa.func.count(), sa.func.max(own.tenant)).where(*which)
+            count, any_tenant = database.execute(totals).one()
+            by_age = sa.select(own.digest).where(*which).group_by(own.digest)
+            digests = database.scalars(by_age.order_by(sa.func.min(own.number))).all()
+            sets = _question_sets(database, sa.select(own.digest).where(*which))
+        names = [name for digest in digests for name in sets[digest]]
+        table = RecordsTable(
+            lambda: self._pages(*which), count, names, shadow, bool(any_tenant) and tenant is None
         )
-        return count or 0
+        write_whole(Path(path), table, format)
+        return int(count)
+
+    def _with_id(self, table: sa.Table, id: object, tenant: str | None) -> Any:
+        return (table.c.id == self._name(id)) & (table.c.tenant == self._tenant(tenant))
+
+    def _tenant(self, tenant: str | None) -> str:
+        if tenant == NO_TENANT:
+            raise ValueError("a tenant's name cannot be empty")
+        return NO_TENANT if tenant is None else self._name(tenant)
 
     def _row(self, decision: Decision) -> dict[str, Any]:
         return {
             "id": self._name(decision.id),
             "subject": None if decision.subject is None else self._name(decision.subject),
+            "tenant": self._tenant(decision.tenant),
             "time": decision.time,
             "digest": decision.digest,
             "state": self._json(decision.state),
@@ -233,9 +275,23 @@ class Records:
         self.close()
 
 
+def _question_sets(database: sa.Connection, digests: Any) -> dict[str, dict[str, Any]]:
+    found = database.execute(QUESTIONS.select().where(QUESTIONS.c.digest.in_(digests)))
+    return {digest: msgspec.json.decode(questions) for digest, questions in found}
+
+
+def _decision(row: Any, questions: Mapping[str, dict[str, Any]]) -> Decision:
+    fields = {name: getattr(row, name) for name in ("id", "subject", "time", "digest")}
+    fields |= {
+        n: msgspec.json.decode(getattr(row, n) or "null") for n in ("state", "images", "shadow")
+    }
+    fields |= {"questions": questions[row.digest], "tenant": row.tenant or None}
+    return msgspec.convert(fields | msgspec.json.decode(row.result), Decision)
+
+
 def _of_its_decision(value: Any) -> Any:
     """From the latest decision that had an outcome's id when it was given. Null if none had."""
-    its = DECISIONS.c.id == OUTCOMES.c.id, DECISIONS.c.time <= OUTCOMES.c.time
+    its = _is_its_decision(), DECISIONS.c.time <= OUTCOMES.c.time
     latest = DECISIONS.c.time.desc(), DECISIONS.c.number.desc()
     return sa.select(value).where(*its).order_by(*latest).limit(1).scalar_subquery()
 
@@ -247,7 +303,11 @@ def _about(row: Any, outcomes: Sequence[Any]) -> list[tuple[dict[str, Any], str 
 
 
 def _has_no_decision() -> Any:
-    return ~sa.exists().where(DECISIONS.c.id == OUTCOMES.c.id)
+    return ~sa.exists().where(_is_its_decision())
+
+
+def _is_its_decision() -> Any:
+    return (DECISIONS.c.id == OUTCOMES.c.id) & (DECISIONS.c.tenant == OUTCOMES.c.tenant)
 
 
 def _indexable(value: object) -> str:
@@ -256,8 +316,22 @@ def _indexable(value: object) -> str:
     return text.decode() if len(text) <= _LONGEST_NAME else sha256(text).hexdigest()
 
 
-def _mark(kind: str, value: object) -> str:
-    return "" if value is None else sha256(f"{kind} {_indexable(value)}".encode()).hexdigest()
+def _mark(kind: str, value: object, tenant: str | None) -> str:
+    """Stands for what was erased, without holding it."""
+    owner = "" if tenant is None else f"\0{tenant}"
+    return (
+        "" if value is None else sha256(f"{kind} {_indexable(value)}{owner}".encode()).hexdigest()
+    )
+
+
+def _age_mark(tenant: str | None) -> str:
+    return _BY_AGE if tenant is None else _mark(_BY_AGE, "", tenant)
+
+
+def _marks(decision: Decision) -> list[str]:
+    """Those of each erasure that could cover `decision`."""
+    named = (_mark(kind, getattr(decision, kind), decision.tenant) for kind in ("id", "subject"))
+    return [_BY_AGE, _age_mark(decision.tenant), *named]
 
 
 def _seconds(moment: date | float | str) -> float:

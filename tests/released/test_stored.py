@@ -1,7 +1,9 @@
 """What a release stored opens whole."""
 
 import pytest
+import sqlalchemy as sa
 
+from minos_data import Records
 from tests.released.conftest import since_the_second
 from tests.support.programs import public_data
 
@@ -82,6 +84,34 @@ def test_records(old, new, hosted, request, kind):
     assert len(written.splitlines()) == 2
     assert "reopened" in written
     assert new("-c", READ_RECORDS, store) == written
+    new(
+        "-c",
+        WRITE_RECORDS.replace("with Client(", "with (client := Client(").replace(
+            ")) as client:", "))):\n    client = client.with_options(tenant='acme')"
+        ),
+        store,
+    )
+    assert new("-c", READ_RECORDS, store).count("Zażółć") == 2
+
+
+@since_the_second
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_migration_of_records_that_fails_changes_nothing(old, hosted, request, tmp_path, kind):
+    store = (
+        f"sqlite:///{tmp_path}/d.db" if kind == "sqlite" else request.getfixturevalue("postgres")
+    )
+    old("-c", WRITE_RECORDS, store)
+    written = old("-c", READ_RECORDS, store)
+    engine = sa.create_engine(store.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as database:  # so that the second step fails
+        database.exec_driver_sql("ALTER TABLE minos_outcomes ADD tenant TEXT")
+    with pytest.raises(ValueError, match="cannot open the records"):
+        Records(store)
+    assert "tenant" not in [
+        each["name"] for each in sa.inspect(engine).get_columns("minos_decisions")
+    ]
+    engine.dispose()
+    assert old("-c", READ_RECORDS, store) == written
 
 
 @since_the_second

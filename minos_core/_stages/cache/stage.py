@@ -3,7 +3,6 @@
 import copy
 import math
 import threading
-from collections import OrderedDict
 
 from minos_core._answers.response import Outcome, depth_of
 from minos_core._call import Call
@@ -17,6 +16,7 @@ from minos_core._request import DecisionRequest
 from minos_core._settings import Frozen, positive, whole
 from minos_core._stages.cache.entry import Entry, decode_entry, encode_entry, to_entry, to_response
 from minos_core._stages.cache.key import cache_key
+from minos_core._stages.cache.memory import Memory
 from minos_core._stages.cache.store import GuardedStore, Store
 from minos_core._usage import NO_USAGE
 
@@ -74,7 +74,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         self.prefix = prefix
         self.store = store
         self._store = None if store is None else GuardedStore(store, store_timeout, store_pause)
-        self._memory: OrderedDict[bytes, tuple[float, Entry]] = OrderedDict()
+        self._memory = Memory(self.max_entries)
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
@@ -136,7 +136,7 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
         # A stand-in's answer is not kept: next time the provider that was meant may give its own.
         if all(source.cause is None for source in entry.origin.sources):
             key += _PACKED if depth_of(entry.origin) > 1 else b""
-            self._remember(key, entry, clock.now() + (self.local_ttl or self.ttl))
+            self._remember(request.call, key, entry, clock.now() + (self.local_ttl or self.ttl))
             if store is not None:
                 yield from store.write(
                     self.prefix + key.hex(), encode_entry(entry), self.ttl, inner
@@ -156,7 +156,9 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
             entry = decode_entry(data, request.questions)
             life = 0.0 if entry is None else entry.expires_at - clock.wall()
             if entry is not None and life > 0 and call.reuses(depth_of(entry.origin)):
-                self._remember(each, entry, clock.now() + min(life, self.local_ttl or self.ttl))
+                self._remember(
+                    call, each, entry, clock.now() + min(life, self.local_ttl or self.ttl)
+                )
                 return entry
         return None
 
@@ -165,27 +167,15 @@ class Cache(Frozen, fixed="ttl local_ttl max_entries prefix store store_timeout 
             return flight.landed is None and self._flights.pop(flight.key, None) is flight
 
     def _recall_for(self, call: Call, key: bytes, now: float) -> Entry | None:
-        entry = self._recall(key, now) if call.min_depth == 1 else None
+        entry = self._memory.recall(call.tenant_name, key, now) if call.min_depth == 1 else None
         if entry is not None or call.depth == 1:
             return entry
-        entry = self._recall(key + _PACKED, now)
+        entry = self._memory.recall(call.tenant_name, key + _PACKED, now)
         return entry if entry is not None and call.reuses(depth_of(entry.origin)) else None
 
-    def _recall(self, key: bytes, now: float) -> Entry | None:
-        found = self._memory.get(key)
-        if found is None:
-            return None
-        if found[0] <= now:
-            del self._memory[key]
-            return None
-        self._memory.move_to_end(key)
-        return found[1]
-
-    def _remember(self, key: bytes, entry: Entry, until: float) -> None:
+    def _remember(self, call: Call, key: bytes, entry: Entry, until: float) -> None:
         with self._lock:
-            self._memory[key] = (until, entry)
-            if len(self._memory) > self.max_entries:
-                self._memory.popitem(last=False)
+            self._memory.remember(call.tenant_name, key, entry, until)
 
 
 def _flight_key(key: bytes, request: DecisionRequest, inner: Inner) -> _FlightKey:

@@ -4,8 +4,9 @@ import pytest
 
 import minos_httpx
 from minos_client import AsyncClient, Client, SqliteStore
-from minos_core import Budget, Cache, Price, RateLimit, Retries, ServerError
+from minos_core import Budget, Cache, Price, RateLimit, Record, Retries, ServerError
 from minos_core.testing import FakeProvider
+from minos_data import Records
 from tests.support.server import http
 from tests.support.tickets import FAKE_ANSWERS, KEY, TEXT, Ticket
 
@@ -141,3 +142,54 @@ def test_a_services_real_settings_run_on_a_fake(server, tmp_path):
     assert (server.connections, list(tmp_path.iterdir())) == (0, [])
     with pytest.raises(ValueError, match="not both"):
         Client.from_config({}, fake=fake, provider=fake)
+
+
+def whole_service(server, folder):
+    budget = {"max_cost": 5, "period": "day", "store": str(folder / "spend.db")}
+    shadow = {"base_url": server.url, "model": "next", "max_per_day": 9, "store": budget["store"]}
+    return {
+        "deadline": 20,
+        "records": {"store": str(folder / "decisions.db"), "shadow": shadow},
+        "tenants": {
+            "acme": {"api_key_env": "ACME_KEY", "budget": budget},
+            "globex": {"budget": budget, "limiter": {"kind": "token-bucket", "rate": 10}},
+        },
+    }
+
+
+def test_one_mapping_describes_a_whole_service(hosted, tmp_path, monkeypatch):
+    def redact(request, inner):
+        return inner(request.replace(state="[redacted]"))
+
+    monkeypatch.setenv("ACME_KEY", "acme-key")
+    with Client.from_config(whole_service(hosted, tmp_path), first=[redact]) as client:
+        client.with_options(tenant="acme").evaluate(Ticket, "secret", context={"id": "T-1"})
+        assert client.stages[0] is redact
+    decision = Records(tmp_path / "decisions.db").get("T-1", tenant="acme")
+    assert (decision.state, decision.shadow.model) == ("[redacted]", "echo-1")
+    assert hosted.requests[0].headers["authorization"] == "Bearer acme-key"
+    ledger = (tmp_path / "spend.db").read_bytes()
+    assert (b"tenant:acme" in ledger, b"tenant:globex" in ledger) == (True, False)
+
+
+def test_a_whole_service_runs_on_a_fake_with_no_key_or_file(server, tmp_path):
+    fake = FakeProvider(**FAKE_ANSWERS)
+    with Client.from_config(whole_service(server, tmp_path), fake=fake) as client:
+        client.with_options(tenant="acme").evaluate(Ticket, "text")
+    assert client.require(Record).records[0].tenant == "acme"
+    assert (list(tmp_path.iterdir()), server.requests) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"tenants": {"acme": {"token_evn": "X"}}}, "tenants.acme.*`token_env`"),
+        ({"tenants": {"acme": {"budget": {"max_cots": 1}}}}, "tenants.acme.*`max_cost`"),
+        ({"tenants": {"acme": {"api_key_env": "UNSET"}}}, "tenant 'acme': api_key_env"),
+        ({"records": {"store": "x", "shadow": {"max_per_dya": 1}}}, "`max_per_day`"),
+        ({"dedline": 2}, "`deadline`"),
+    ],
+)
+def test_a_fault_in_a_services_settings_is_named(hosted, settings, problem):
+    with pytest.raises(ValueError, match=problem):
+        Client.from_config(settings)

@@ -179,3 +179,17 @@ def test_a_shadow_leaves_the_end_of_the_budget_to_real_calls(make, server):
     client.evaluate(Ticket, TEXT)
     client.close()
     assert (kept[-1].shadow.error, len(server.requests)) == ("RateLimited", 1)
+
+
+def test_a_tenant_that_fills_the_queue_costs_no_other_a_record():
+    class Down(Kept):
+        def write(self, batch):
+            raise OSError
+
+    record = Record(sink := Down(), queue_limit=3)
+    pipe = pipeline(stages=[record])
+    for tenant in ["acme"] * 5 + ["globex"]:
+        call(pipe.with_options(tenant=tenant), reply())
+    sink.write = sink.extend
+    record.close()
+    assert [each.tenant for each in sink] == ["acme"] * 3 + ["globex"]

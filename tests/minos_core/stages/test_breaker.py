@@ -134,3 +134,12 @@ def test_if_all_are_out_one_is_tried_past_the_users_own_breakers():
     call(pipe, DOWN, DOWN)
     ticket, effects = call(pipe, reply())
     assert (ticket.is_urgent.value, len(hosts(effects))) == (True, 1)
+
+
+def test_it_keeps_a_bounded_number_of_tenants_circuits(monkeypatch):
+    monkeypatch.setattr("minos_core._stages.circuit._MOST_TENANTS", 2)
+    pipe = pipeline(stages=[CircuitBreaker(failures=1)])
+    for tenant in "abc":
+        call(pipe.with_options(tenant=tenant), reply({}, 500))
+    assert call(pipe.with_options(tenant="c"))[0].code == "circuit_open"
+    assert call(pipe.with_options(tenant="a"), reply())[0].is_urgent

@@ -180,3 +180,34 @@ def test_an_outcome_stays_with_its_state_when_an_id_is_used_again(records):
     records.confirm("1", {"team": "billing"})
     records.erase(subject="cy")
     assert (records.erase(before="2020-01-01"), list(records.get("1").labels)) == (0, ["is_urgent"])
+
+
+def test_tenants_share_no_id_label_or_subject(records, location, tmp_path):
+    with Client(FakeProvider(**FAKE_ANSWERS), stages=[Record(records)]) as client:
+        for tenant in ("acme", "globex", None):
+            view = client.with_options(tenant=tenant)
+            view.evaluate(Ticket, "same text", context={"id": "T-1", "subject": 9})
+    records.confirm("T-1", {"team": "sales"}, tenant="acme")
+    records.confirm("T-1", {"team": "billing"}, tenant="globex")
+    labels = [records.get("T-1", tenant=name).labels for name in ("acme", "globex", None)]
+    assert labels == [{"team": "sales"}, {"team": "billing"}, {}]
+    command = "-m", "minos_cli", "records"
+    everyone = python(*command, "export", location, "-o", "-").stdout.splitlines()
+    assert [line.split(",")[0] for line in everyone] == ["tenant", "acme", "globex", ""]
+    assert (
+        len(python(*command, "export", location, "-o", "-", "--tenant", "acme").stdout.splitlines())
+        == 2
+    )
+    late = list(records)
+    with pytest.warns(UserWarning, match="acme, globex"):
+        assert records.erase(subject=9) == 1
+    assert (
+        "Erased 1 "
+        in python(*command, "erase", location, "--subject", 9, "--tenant", "acme").stdout
+    )
+    records.write(late)  # as a process would that still had them queued
+    assert [(each.tenant, each.labels) for each in records] == [("globex", {"team": "billing"})] * 2
+    assert (
+        records.erase(before="2999-01-01", tenant="acme"),
+        records.erase(before="2999-01-01"),
+    ) == (0, 2)

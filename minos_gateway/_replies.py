@@ -1,0 +1,130 @@
+"""Answers and errors in System One's own shapes."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from minos_core import Choice, DecisionError, DecisionResponse, ErrorKind, Noul, Score
+from minos_core.authoring import fault_of
+
+CALLER_LEFT = 499  # for a log, since nobody is there to be told
+_encode = msgspec.json.Encoder().encode
+
+
+class Refusal(Exception):
+    """Ends a request with an error reply."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str = "invalid_request",
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.status, self.headers = status, headers
+        self.detail: object = {"error_type": code, "message": message}
+
+    def reply(self, request_id: str) -> Response:
+        return json_reply({"detail": self.detail}, request_id, self.status, self.headers)
+
+
+class Invalid(Refusal):
+    """A 422. Each problem is the path to a field, and what is wrong with it."""
+
+    def __init__(self, *problems: tuple[tuple[str, ...], str]) -> None:
+        super().__init__(422, "")
+        self.detail = [
+            {"type": "value_error", "loc": ["body", *path], "msg": problem}
+            for path, problem in problems
+        ]
+
+
+def new_request_id() -> str:
+    return os.urandom(16).hex()
+
+
+def json_reply(
+    data: object, request_id: str, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    reply = Response(_encode(data), status, headers)
+    reply.raw_headers += (
+        (b"content-type", b"application/json"),
+        (b"x-typesafe-request-id", request_id.encode()),
+    )
+    return reply
+
+
+def answered(
+    response: DecisionResponse, legends: Mapping[str, Any], model: str | None
+) -> dict[str, Any]:
+    usage = response.usage
+    used = {"input_tokens": usage.input_tokens or 0, "output_tokens": usage.output_tokens or 0}
+    cost = 0.0 if response.is_cached else usage.cost
+    return {
+        "model": response.model or model or "unknown",
+        "answers": {name: _answer(response[name], legend) for name, legend in legends.items()},
+        "usage": used if cost is None else {**used, "cost": cost},
+    }
+
+
+def _answer(answer: Any, legend: Any) -> dict[str, Any]:
+    if type(answer) is Noul:
+        return {"type": "noul", "noul": answer.probability}
+    wire: dict[str, Any]
+    if type(answer) is Choice:
+        wire = {"type": "choice", "choice": answer.value}
+    elif type(answer) is Score:
+        wire = {"type": "score", "score": answer.expected, "legend": legend}
+    else:
+        return {"type": "box", "box": answer.to_dict()["value"], "confidence": answer.confidence}
+    wire["confidence"] = answer.confidence
+    wire["probabilities"] = dict(
+        zip(answer.probabilities, answer.probabilities.values(), strict=True)
+    )
+    return wire
+
+
+def refusal_for(error: DecisionError, is_callers_model: bool = False) -> Refusal:
+    """Only a fault of the request is quoted. Others may hold an address, or part of a key."""
+    fault, kind = fault_of(error), error.kind
+    if fault.blame == "budget":
+        if error.code in ("budget_exceeded", "no_price"):
+            cause = "is spent" if error.code == "budget_exceeded" else "has no price for this model"
+            return Refusal(402, f"the budget {cause}", "billing_error")
+        return Refusal(503, "the budget's ledger cannot be used", "system_overloaded")
+    if error.code == "circuit_open" or fault.blame == "closed":
+        return Refusal(503, "the provider is down", "system_overloaded", _retry_after(error))
+    if fault.blame == "rate_limit" or (fault.should_slow_down and error.retry_after is not None):
+        return Refusal(429, "there are too many requests", "rate_limit_error", _retry_after(error))
+    if kind is ErrorKind.Timeout:
+        return Refusal(504, "there was no answer in time", "timeout_error")
+    if fault.blame == "setup" and is_callers_model and _is_about_the_model(error):
+        return Refusal(400, "the provider has no such model", "api_usage_error")
+    if _is_the_requests_fault(error):
+        if error.status == 422 or kind is ErrorKind.InvalidQuestions:
+            return Invalid(((), error.message))
+        code = "refusal" if kind is ErrorKind.Refused else error.code
+        return Refusal(400, error.message, code or "invalid_request")
+    status = "" if error.status is None else f", HTTP {error.status}"
+    what = "rejected the gateway's key" if kind is ErrorKind.Unauthorized else "failed"
+    return Refusal(502, f"the provider {what} ({kind}{status})", "upstream_error")
+
+
+def _is_about_the_model(error: DecisionError) -> bool:
+    is_named = error.status in (400, 404) and "model" in error.message.lower()
+    return error.code == "model_not_found" or is_named
+
+
+def _is_the_requests_fault(error: DecisionError) -> bool:
+    if error.kind in (ErrorKind.Unsupported, ErrorKind.InvalidQuestions):
+        return bool(error.failures)  # which name its questions or images
+    is_about_it = error.kind in (ErrorKind.Validation, ErrorKind.Refused) or error.status == 403
+    return is_about_it and fault_of(error).blame == "request"
+
+
+def _retry_after(error: DecisionError) -> dict[str, str]:
+    return {"retry-after": str(max(1, math.ceil(error.retry_after or 0)))}

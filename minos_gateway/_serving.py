@@ -1,0 +1,133 @@
+"""Runs the app on uvicorn."""
+
+import asyncio
+import copy
+import json
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from uvicorn.config import LOGGING_CONFIG
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from minos_core import Provider
+from minos_gateway._access import is_loopback
+from minos_gateway._api import Api
+from minos_gateway._app import Gateway, create_app
+from minos_gateway._bare import BareProvider
+from minos_gateway._replies import Refusal, new_request_id
+from minos_gateway._workers import for_each_worker
+
+_SETTINGS_VARIABLE = "MINOS_GATEWAY_WORKER_SETTINGS"  # how they reach each worker
+_SECONDS_TO_FINISH = 120  # for the calls in flight, after SIGTERM
+
+
+def serve(
+    target: Mapping[str, Any] | Provider,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    notify: Callable[[str], object] = print,
+) -> None:
+    """Serve a System One API until SIGTERM or Ctrl-C. This is what `minos serve` calls.
+
+    Args:
+        target: The settings of `create_app`. Or a bare provider, such as a local model, which is
+            given each request unchecked, with no stages.
+        host: An address other than loopback needs tokens in the settings.
+        port: With 0, any free one.
+        workers: How many processes. Each gets an equal share of any limiter that is not in Redis.
+        notify: It is given a line for people: the address, and which limits were divided.
+
+    Raises:
+        ValueError: For a wrong setting, an address that is in use or would be open to all, or a
+            budget that several workers would multiply.
+    """
+    api = BareProvider(target) if isinstance(target, Provider) else Gateway(target)
+    if not is_loopback(host) and not (isinstance(api, Gateway) and api.tokens.tenants):
+        raise ValueError(f"anyone who can reach {host} could call it; give a tenant a token_env")
+    if workers == 1:
+        with _listen(host, port) as listener:
+            _announce(api, listener, notify)
+            config = uvicorn.Config(api.as_app(), **_options(isinstance(api, BareProvider)))
+            uvicorn.Server(config).run([listener])
+        return
+    if isinstance(target, Provider):
+        raise ValueError("several workers need settings")
+    settings, divided = for_each_worker(target, workers)
+    with _listen(host, port) as listener:
+        port = listener.getsockname()[1]
+        for name in divided:
+            notify(f"{name} is divided among the {workers} workers")
+        _announce(api, listener, notify)
+    asyncio.run(api.client.aclose())  # it only showed that the settings work
+    os.environ[_SETTINGS_VARIABLE] = json.dumps(settings, default=str)
+    app = f"{__name__}:{_workers_app.__name__}"
+    uvicorn.run(app, factory=True, host=host, port=port, workers=workers, **_options(False))
+
+
+def _workers_app() -> Starlette:
+    return create_app(json.loads(os.environ[_SETTINGS_VARIABLE]))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise ValueError(f"cannot listen on port {port} of {host}: {reason}") from None
+
+
+def _announce(api: Api, listener: socket.socket, notify: Callable[[str], object]) -> None:
+    if load := getattr(api.client.provider, "load", None):  # a local model, which may download
+        load()
+    host, port = listener.getsockname()[:2]
+    about = api.client.metadata
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    notify(f"Serving {about.model or about.provider} at http://{address}")
+
+
+def _options(is_bare: bool) -> dict[str, Any]:
+    logs = copy.deepcopy(LOGGING_CONFIG)
+    if not is_bare:
+        logs["loggers"]["minos"] = {"handlers": ["default"], "level": "WARNING"}
+    return {
+        "http": _StrictProtocol if is_bare else _FastProtocol,
+        "ws": "none",
+        "log_config": logs,
+        "log_level": "error",
+        "access_log": False,
+        "proxy_headers": False,
+        "timeout_graceful_shutdown": 1 if is_bare else _SECONDS_TO_FINISH,
+    }
+
+
+class _Replies:
+    transport: Any
+
+    def connection_made(self, transport: Any) -> None:
+        # asyncio leaves this out for a listener that it did not make, and replies then wait 40 ms.
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        super().connection_made(transport)  # type: ignore[misc]
+
+    def send_400_response(self, msg: str) -> None:
+        """What is not HTTP never reaches the app, and still gets a reply like the rest."""
+        reply = Refusal(400, "the request is not valid HTTP").reply(new_request_id())
+        head = b"".join(b"%b: %b\r\n" % header for header in reply.raw_headers)
+        status = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n"
+        self.transport.write(b"%b%b\r\n%b" % (status, head, bytes(reply.body)))
+        self.transport.close()
+
+
+class _StrictProtocol(_Replies, H11Protocol):
+    pass
+
+
+class _FastProtocol(_Replies, AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """With httptools, if that is installed."""
