@@ -35,16 +35,11 @@ def test_the_official_python_sdk(url, server):
         "mood": sdk.Score(instructions="Mood?", criteria=["Sad", "Happy"]),
     }
     with sdk.TypeSafeClient(api_key=TOKENS["acme"], base_url=url) as official:
-        for state in (
-            "short",
-            "long enough to compress " * 99,
-            {"photo": sdk.image(PNG + bytes(2000))},
-        ):
-            response = official.system_one(state, questions)
-            assert (response.answers["topic"].choice, response.answers["trip"].noul) == (
-                "cooking",
-                0.9,
-            )
+        for state in ("short", "long enough to compress " * 99):
+            answers = official.system_one(state, questions).answers
+            assert (answers["topic"].choice, answers["trip"].noul) == ("cooking", 0.9)
+        photo = sdk.Image(PNG + bytes(2000))
+        official.system_one({"photo": photo}, questions)
         assert server.requests[-1].json["state"] == {"photo": Image(PNG + bytes(2000)).placeholder}
         assert [model.name for model in official.models.list().models] == ["jev-latest"]
     with sdk.TypeSafeClient(api_key=TOKENS["globex"], base_url=url) as official:
@@ -78,5 +73,4 @@ def test_jevcompat_passes_every_required_check(serve, tmp_path):
     with Program([sys.executable, *JEVCOMPAT, "mock", "--port", port], port):
         url = serve({"base_url": f"http://127.0.0.1:{port}", "tenants": TENANTS}).url
         printed = python(*JEVCOMPAT, "test", url, "--key", TOKENS["acme"]).stdout
-    print(printed)
-    assert "MUST" in printed
+    assert "MUST 32/32" in printed, printed

@@ -93,6 +93,9 @@ class Face:
         found = getattr(self.client, name)
         return partial(self._bench.run, found) if inspect.ismethod(found) else found
 
+    def with_options(self, **options):
+        return Face(self.client.with_options(**options), self._bench)
+
     def start(self, *args, **options):
         """Begin `try_evaluate` on a thread or a task of its own, and give its future."""
         return self._bench.start(partial(self.client.try_evaluate, *args, **options))

@@ -138,7 +138,7 @@ def test_a_file_is_private_and_has_a_version(tmp_path):
         database.execute("UPDATE minos_format SET version = version + 1")
     (tmp_path / "junk.db").write_text("no database" * 99)
     for location, words in (
-        (path, "format 2"),
+        (path, "format 3"),
         (tmp_path / "junk.db", "cannot open"),
         ("mysql://x", "SQLite file"),
     ):
