@@ -1,19 +1,23 @@
 """The client that a command's options and settings file ask for."""
 
+import io
 import json
 import math
 import os
 import sqlite3
 import tomllib
-from contextlib import closing
+from contextlib import closing, redirect_stderr
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from minos_cli._local_model import choose_local
 from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
 from minos_core import Budget, QuestionSet
+from minos_data import has_progress
 from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
@@ -30,6 +34,7 @@ _CONNECTING = (
     "path",
     "headers",
     "mode",
+    "blend",
 )
 
 
@@ -110,7 +115,13 @@ def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> N
     settings[name] = defaults | given | {k: v for k, v in flags.items() if v is not None}
 
 
-def _build(kind: type[C], settings: Options, options: Options, questions: QuestionSet | None) -> C:
+def _build(
+    kind: type[C],
+    settings: Options,
+    options: Options,
+    questions: QuestionSet | None,
+    local: Local | None = None,
+) -> C:
     has_key = (
         settings.keys() & {"api_key", "api_key_env"}
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
@@ -125,7 +136,7 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
     elif name == "local":
         if "base_url" in settings:
             raise ValueError("--base-url needs a provider that has one, such as --provider custom")
-        local = Local(settings.get("model"))
+        local = local or _local(settings, options, questions)
         settings["provider"], overrides = "local", {"provider": local}
         if not is_chosen:
             notice(
@@ -158,6 +169,27 @@ def _build(kind: type[C], settings: Options, options: Options, questions: Questi
             "rounds, with several requests for each text."
         )
     return kind.from_config(settings | {"rounds": True}, **overrides)  # the first opened nothing
+
+
+def _local(settings: Options, options: Options, questions: QuestionSet | None) -> Local:
+    if "blend" in settings:
+        return Local(settings.get("model"), blend=settings["blend"] is True)
+
+    def job_began_with(local: Local) -> bool:
+        output, checkpoint = options.get("output"), options.get("checkpoint")
+        if options.get("fresh") or (output is None and checkpoint is None):
+            return False
+        with redirect_stderr(io.StringIO()):  # the real client gives the same notices
+            trial = _build(
+                Client, deepcopy(settings), options | {"dry_run": True}, questions, local
+            )
+        with trial:
+            return has_progress(trial, output, checkpoint=checkpoint)
+
+    sends_nothing = questions is None or options.get("dry_run") or options.get("offline")
+    return choose_local(
+        settings.get("model"), will_answer=not sends_nothing, job_began_with=job_began_with
+    )
 
 
 def _do_without_keys(section: Options) -> None:

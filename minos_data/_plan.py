@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 import minos_client
 from minos_core import (
+    DecisionError,
     DecisionRequest,
     DecisionResponse,
     Escalate,
@@ -25,7 +27,13 @@ from minos_data._jobs.columns import AnswerColumns, Levels
 from minos_data._jobs.files import FileJob
 from minos_data._jobs.running import Pack, run_rows
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
-from minos_data._saved.journal import Journal, is_from_version_1, job_key, open_journal
+from minos_data._saved.journal import (
+    ANY_QUESTION,
+    Journal,
+    is_from_version_1,
+    job_key,
+    open_journal,
+)
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableOptions
 
@@ -100,6 +108,27 @@ def plan(
         else:
             selection = Selection(open_table(table, Layout(**options), names_of(column)), *which)
         return _dry_run(client, asked, selection, selection.cells, pack, journal, notes, [])
+
+
+def has_progress(
+    client: "minos_client.Client | minos_client.AsyncClient",
+    output: str | os.PathLike[str] | None = None,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> bool:
+    """Whether a job with this `output` or `checkpoint` has saved answers from `client`'s provider.
+
+    Progress of format 1 does not record who was asked, so it counts for any client. Nothing is
+    sent or written. Raises `ValueError` if the progress is damaged or in use.
+    """
+    shared, beside = (None if path is None else Path(path) for path in (checkpoint, output))
+    with open_journal(ANY_QUESTION, shared, beside, is_read_only=True) as journal:
+        if journal is None or is_from_version_1(journal):
+            return journal is not None
+        selection = Selection(open_table([{"text": "?"}], Layout()), "text")
+        with suppress(DecisionError):  # the provider need not accept this stand-in row
+            _dry_run(client, ANY_QUESTION, selection, selection.cells, None, journal, [], [])
+        return journal.has_answers_from_this_client()
 
 
 def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:

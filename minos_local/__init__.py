@@ -2,6 +2,7 @@
 
 from minos_local._learned.learn import learn
 from minos_local._learned.provider import Learned
+from minos_local._learned.suggest import suggest
 from minos_local._provider import Local
 
-__all__ = ["Learned", "Local", "learn"]
+__all__ = ["Learned", "Local", "learn", "suggest"]

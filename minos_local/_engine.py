@@ -2,17 +2,22 @@
 
 import threading
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal
+from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal, UnsupportedError
 from minos_core.authoring import now_and_after_fork
 from minos_local._deberta import Array, softmax
 from minos_local._entailment import Entailment, TooLong
 from minos_local._hub import unavailable
 from minos_local._hypotheses import hypotheses, wire_answers
+from minos_local._similarity.settings import DEFAULT_ENCODER
+from minos_local._states import text_of
+
+if TYPE_CHECKING:
+    from minos_local._similarity.blend import Blend
 
 _MAX_HYPOTHESES = 2000  # minutes of work already
 _TOKENS_PER_STEP = 1024  # about a second of work
@@ -49,7 +54,7 @@ class Engine:
                 raise unavailable(self.model, error, files) from error
             return self._entailment
 
-    def decide(self, body: bytes, abandoned: Signal) -> HttpResponse:
+    def decide(self, body: bytes, abandoned: Signal, blend: "Blend | None") -> HttpResponse:
         """Stops early, with `TimeoutError`, once `abandoned` is set."""
         try:
             request = msgspec.json.decode(body, type=_Request)
@@ -63,16 +68,25 @@ class Engine:
         if sum(map(len, statements)) > _MAX_HYPOTHESES:
             problem = f"the local model takes {_MAX_HYPOTHESES} options and levels in all"
             return _error_reply(400, "invalid_request", problem)
-        state = request.state
-        text = state if isinstance(state, str) else msgspec.json.encode(state).decode()
+        text = text_of(request.state)
         with self._lock:
             model = self.load()
+            asked = list(questions.values())
+            shortlists = blend.shortlists(text, asked) if blend else [None] * len(asked)
+            statements = [
+                each if shortlist is None else [each[place] for place in shortlist.places]
+                for each, shortlist in zip(statements, shortlists, strict=True)
+            ]
             try:
                 sequences = [model.tokenize(text, each) for each in statements]
             except TooLong as error:
                 return _error_reply(400, "max_tokens_exceeded", str(error))
-            spreads = [softmax(_log_odds(model, each, abandoned)).tolist() for each in sequences]
-        answers = wire_answers(questions, spreads)
+            log_odds = [_log_odds(model, each, abandoned) for each in sequences]
+        probabilities = [
+            softmax(each if shortlist is None else shortlist.logits(each)).tolist()
+            for each, shortlist in zip(log_odds, shortlists, strict=True)
+        ]
+        answers = wire_answers(questions, probabilities)
         tokens = sum(len(sequence) for each in sequences for sequence in each)
         usage = {"input_tokens": tokens, "output_tokens": 0}
         return _reply(200, {"model": self.model, "answers": answers, "usage": usage})
@@ -88,6 +102,18 @@ def _log_odds(model: Entailment, sequences: list[list[int]], abandoned: Signal) 
 
 
 engine_for = cache(Engine)  # the weights take hundreds of megabytes, so providers share them
+
+
+@cache
+def load_blend() -> "Blend":
+    """Download the sentence encoder if need be, and load it. Raises `UnsupportedError`."""
+    try:
+        from minos_local._similarity.blend import Blend
+        from minos_local._similarity.encoder import encoder_for
+    except ImportError as error:
+        problem = f"the blend needs onnxruntime, which cannot be imported on this Python: {error}"
+        raise UnsupportedError(problem, code="model_unavailable") from error
+    return Blend(encoder_for(DEFAULT_ENCODER))
 
 
 def _reply(status: int, data: object) -> HttpResponse:

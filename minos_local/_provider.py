@@ -1,7 +1,7 @@
 """The provider. It is System One's own encoder and decoder, with `Send` answered in process."""
 
 import os
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from minos_core import (
     Capabilities,
@@ -25,20 +25,29 @@ from minos_core import (
 )
 from minos_core.authoring import ServiceRequest, finished, needs_extra
 
+if TYPE_CHECKING:
+    from minos_local._similarity.blend import Blend
+
 T = TypeVar("T")
 DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
 
 class Local(Provider):
-    """Answers from a DeBERTa-v3 NLI model: a name on the Hugging Face hub, or a folder.
+    """Answers on this machine, with no key and no labels.
 
     It is for trying things out. Its probabilities are uncalibrated, it is weak where an answer
     must be inferred, and it reads 512 tokens. The first call downloads and loads the model.
+
+    Args:
+        model: A DeBERTa-v3 entailment (NLI) model: a name on the Hugging Face hub, or a folder.
+        blend: Also weigh how similar the text is to each option of a choice, with a small English
+            sentence encoder. That is more accurate, and far quicker with many options. It changes
+            the answers, so measure thresholds again after turning it on.
     """
 
     capabilities = Capabilities(max_state_tokens=512, packs=False)
 
-    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, model: str | os.PathLike[str] | None = None, *, blend: bool = False) -> None:
         with needs_extra("local"):
             import huggingface_hub  # noqa: F401 (so that their absence shows now)
             import tokenizers  # noqa: F401
@@ -48,16 +57,29 @@ class Local(Provider):
         self._wire = SystemOne(base_url="http://localhost", model=name)  # never connected to
         self.metadata = Metadata("local", None, name)
         self._engine = engine_for(name)
+        self._is_blended = blend
+        self._blend: Blend | None = None
         # Calls wait their turn here, where the wait does not count against their timeout.
         self._turns = ConcurrencyLimit(1)
 
     @property
     def identity(self) -> bytes:
-        return b"local 1"  # the number stands for the wording of the hypotheses
+        # Raise the number if the hypotheses are reworded, or the blend's weights change.
+        return b"local blend 1" if self._is_blended else b"local 1"
 
     def load(self) -> None:
-        """Download and load the model now. Raises `UnsupportedError` if that fails."""
+        """Download and load everything now. Raises `UnsupportedError` if that fails."""
+        self.load_encoder()
         self._engine.load()
+
+    def load_encoder(self) -> None:
+        """Download and load only what `blend` adds, to learn whether the blend can run here.
+
+        Raises `UnsupportedError` if the hub cannot be reached, or onnxruntime is missing.
+        """
+        from minos_local._engine import load_blend
+
+        self._blend = load_blend() if self._is_blended else None
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
         if request.model not in (None, self.metadata.model):
@@ -103,11 +125,12 @@ class Local(Provider):
 
         abandoned = Signal()
         try:
-            if not self._engine.is_loaded:
-                yield Invoke(self._engine.load, (), left())  # a download may outlast any timeout
+            if not self._engine.is_loaded or (self._is_blended and self._blend is None):
+                yield Invoke(self.load, (), left())  # a download may outlast any timeout
             remaining = left()
             timeout = runtime.timeout if remaining is None else min(runtime.timeout, remaining)
-            reply: HttpResponse = yield Invoke(self._engine.decide, (send.body, abandoned), timeout)
+            arguments = send.body, abandoned, self._blend
+            reply: HttpResponse = yield Invoke(self._engine.decide, arguments, timeout)
         except TimeoutError:
             return _too_slow()
         except DecisionError as error:

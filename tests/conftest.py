@@ -193,8 +193,8 @@ def small_model():
 def encoder():
     if sys.version_info >= (3, 15):
         pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
-    from minos_local._learned.encoder import encoder_for
-    from minos_local._learned.learn import DEFAULT_ENCODER
+    from minos_local._similarity.encoder import encoder_for
+    from minos_local._similarity.settings import DEFAULT_ENCODER
 
     try:
         return encoder_for(DEFAULT_ENCODER)

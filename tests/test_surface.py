@@ -41,13 +41,13 @@ EXPORTS = {
     "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
     "minos_data": """
         Comparison Progress QuestionReport Report TableError TableOptions assess compare
-        evaluate_file evaluate_frame measure plan Records read_labelled
+        evaluate_file evaluate_frame measure plan Records read_labelled LabellingTable has_progress
     """,
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",
     "minos_aiohttp": "AsyncClient",
     "minos_requests": "Client",
-    "minos_local": "Learned Local learn",
+    "minos_local": "Learned Local learn suggest",
     "minos_gateway": "create_app serve",
     "minos_cli": "main",
 }

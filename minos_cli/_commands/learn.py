@@ -7,6 +7,7 @@ import click
 
 import minos_local
 from minos_cli._help import command
+from minos_cli._learning import about_unusable_rows, call_with_options, encoder_option
 from minos_cli._options import (
     SHARE,
     column_option,
@@ -14,7 +15,6 @@ from minos_cli._options import (
     key_option,
     label_option,
     label_table_option,
-    table_arguments,
     table_options,
 )
 from minos_cli._questions import load_questions
@@ -28,41 +28,58 @@ _CLASSES_SHOWN = 12
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FOLDER")
 @column_option
-@label_option(required=True)
+@label_option(required=False)
 @label_table_option
 @key_option
 @click.option(
-    "--target-accuracy", type=SHARE, default=0.95, show_default=True, help="Above the threshold."
+    "--unlabelled", type=click.Path(path_type=Path), metavar="FILE", help="More rows to learn from."
 )
-@click.option("--encoder", metavar="NAME", help="A hub name or a folder. Default: an English one.")
+@click.option(
+    "--target-accuracy",
+    type=SHARE,
+    default=0.95,
+    show_default=True,
+    help="What the answers above the threshold must reach.",
+)
+@encoder_option
 @json_option
 @table_options
-def learn(questions: str, source: Path, output: Path, encoder: str | None, **options: Any) -> None:
-    """Fit a small local model to the labels in INPUT, for --local-first."""
-    arguments = table_arguments(options) | {
-        name: options[name] for name in ("labels", "label_table", "key", "target_accuracy")
-    }
-    arguments |= {"encoder": encoder} if encoder else {}
-    try:
-        found = minos_local.learn(load_questions(questions), source, output, **arguments)
-    except OSError as error:
-        raise ValueError(f"cannot write {output}: {error.strerror}") from None
+def learn(questions: str, source: Path, output: Path, **options: Any) -> None:
+    """Fit a small local model to INPUT, for --local-first.
+
+    It learns from the options' descriptions, the labels, and the rows that have no label. Without
+    --label, a question's labels are in the column NAME_label, if there is one.
+    """
+    more = {name: options[name] for name in ("unlabelled", "target_accuracy")}
+    asked = load_questions(questions)
+    found = call_with_options(
+        minos_local.learn, asked, source, output=output, options=options, **more
+    )
     if options["as_json"]:
         print_json(found)
         return
-    lines = [f"Learned from {found['rows']:,} rows, and saved in {output}"]
-    lines.append(f"It reads: {', '.join(map(repr, found['columns']))}")
-    if found["too_long"]:
-        lines.append(f"Left out {counted(found['too_long'], 'row')} too long for the encoder")
+    without = f" ({found['unlabelled']:,} with no label)" * bool(found["unlabelled"])
+    lines = [
+        f"Learned from {counted(found['rows'], 'row')}{without}, and saved in {output}",
+        f"It reads: {', '.join(map(repr, found['columns']))}",
+        *about_unusable_rows(found, "Left out"),
+    ]
     for name, each in found["questions"].items():
-        recalls = sorted(each["recall"].items(), key=lambda pair: pair[1])
-        listed = ", ".join(f"{label} {recall:.0%}" for label, recall in recalls[:_CLASSES_SHOWN])
         lines += ["", name, *(f"  Warning: {text}" for text in each["warnings"])]
-        lines.append(
-            f"  {each['accuracy']:.1%} right on {each['measured']:,} rows that it was not fitted on"
-        )
-        lines.append(
-            f"  Recall, the lowest first: {listed}" + ", ..." * (len(recalls) > _CLASSES_SHOWN)
-        )
+        lines += _about_accuracy(each) if each["measured"] else []
         lines.append(f"  {each['advice']}")
     console().print("\n".join(lines), soft_wrap=True)
+
+
+def _about_accuracy(figures: dict[str, Any]) -> list[str]:
+    low, high = figures["interval"]
+    rows = counted(figures["measured"], "row")
+    how = f"on {rows} that it was not fitted on"
+    if figures["method"] == "cross-validation":
+        how = f"by cross-validation over {rows}"
+    recalls = sorted(figures["recall"].items(), key=lambda pair: pair[1])
+    listed = ", ".join(f"{label} {recall:.0%}" for label, recall in recalls[:_CLASSES_SHOWN])
+    return [
+        f"  {figures['accuracy']:.1%} right {how} (95% interval {low:.1%} to {high:.1%})",
+        f"  Recall, the lowest first: {listed}" + ", ..." * (len(recalls) > _CLASSES_SHOWN),
+    ]

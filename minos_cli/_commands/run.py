@@ -105,6 +105,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
         return
     # Saved progress already knows every earlier row, so the cache only merges calls in flight.
     is_saved = str(output) != "-" or options["checkpoint"] is not None
+    options["output"] = None if str(output) == "-" else output
     job = make_job_client(AsyncClient, options, asked, remembered=0 if is_saved else 10_000)
     client = job.view
     tally = _RunTally(asked, job.budget, options["local_first"] is not None)

@@ -7,8 +7,9 @@ import click
 
 from minos_cli._clients import read_settings
 from minos_cli._help import command
+from minos_cli._local_model import choose_local
 from minos_cli._terminal import notice
-from minos_local import Learned, Local
+from minos_local import Learned
 
 
 @command("serve --config gateway.toml --port 8000")
@@ -47,7 +48,7 @@ def serve(config: Path | None, model: str | None, provider: str | None, **option
             raise ValueError("--provider learned needs --model FOLDER")
         target = Learned(model)
     else:
-        target = Local(model)
+        target = choose_local(model)
     try:
         minos_gateway.serve(target, notify=notice, **options)
     except ValueError as error:

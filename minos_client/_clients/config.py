@@ -26,6 +26,7 @@ _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
 _PROVIDER_KEYS = (
     "account_id",
     "base_url",
+    "blend",
     "model",
     "mode",
     "path",

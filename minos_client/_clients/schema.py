@@ -98,6 +98,7 @@ class Routed(Section):
     base_url: str | None = None
     model: str | None = None
     mode: str | None = None
+    blend: bool | None = None
     path: str | None = None
     headers: dict[str, str] | None = None
     extra_body: dict[str, Any] | None = None

@@ -14,6 +14,7 @@ from minos_data._evaluation.label_tables import (
     LabelTables,
     is_picked_as_unsure,
     key_text,
+    open_label_tables,
     picked_column,
 )
 from minos_data._evaluation.labelled import check_labels
@@ -104,9 +105,8 @@ def compare(
     )
     others, unmatched = None, 0
     if label_table is not None:
-        others = LabelTables(
-            label_table, key, labels, {name: Labels(asked[name]) for name in labels}
-        )
+        readers = {name: Labels(asked[name]) for name in labels}
+        others = LabelTables(open_label_tables(label_table, key), str(key), labels, readers)
         unmatched = others.unmatched(pairs)
     questions_compared = {}
     for name in names:

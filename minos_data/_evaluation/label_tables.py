@@ -35,23 +35,33 @@ def is_picked_as_unsure(row: Mapping[str, Any], column: str | None) -> bool:
     return column is not None and loosely(as_text(row.get(column))) == "unsure"
 
 
+def as_tables(given: Any) -> list[Any]:
+    """`given` is one table or a list of them."""
+    is_several = isinstance(given, list | tuple) and not all(isinstance(e, Mapping) for e in given)
+    return list(given) if is_several else [given]
+
+
+def open_label_tables(given: Any, key: str | None) -> list[Table]:
+    if key is None:
+        raise TableError("name the column that pairs labels with rows", "key", "id")
+    return [_open(each, key) for each in as_tables(given)]
+
+
 class LabelTables:
-    """`given` is one table or a list of them. `columns` and `readers` are by question name."""
+    """`columns` and `readers` are by question name."""
 
     def __init__(
-        self, given: Any, key: str | None, columns: Mapping[str, str], readers: Mapping[str, Labels]
+        self,
+        tables: list[Table],
+        key: str,
+        columns: Mapping[str, str],
+        readers: Mapping[str, Labels],
     ) -> None:
-        if key is None:
-            raise TableError("name the column that pairs labels with rows", "key", "id")
         self.key = key
         self.labels: dict[str, dict[str, Any]] = {}  # by key, and then by question
         self.unsure: set[str] = set()  # the keys that were labelled only because they were unsure
         self._others: set[str] = set()
         self._without_key = 0
-        is_several = isinstance(given, list | tuple) and not all(
-            isinstance(e, Mapping) for e in given
-        )
-        tables = [_open(each, key) for each in (given if is_several else [given])]
         for column in columns.values():
             if not any(table.has(column) for table in tables):
                 tables[0].key_for(column)  # which raises

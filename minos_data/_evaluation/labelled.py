@@ -8,13 +8,14 @@ from minos_data._evaluation.label_tables import (
     LabelTables,
     is_picked_as_unsure,
     key_text,
+    open_label_tables,
     picked_column,
 )
 from minos_data._evaluation.labels import Labels, read_cell
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.own_columns import answer_columns
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, TableError, TableOptions, loosely
+from minos_data._tables.table import Layout, Table, TableError, TableOptions, loosely
 
 
 class LabelledRow(NamedTuple):
@@ -33,6 +34,12 @@ def check_labels(questions: QuestionSet, labels: Mapping[str, str]) -> None:
             raise ValueError(f"no question {name!r} to label; there are {known}")
 
 
+def _default_label_columns(questions: QuestionSet, tables: list[Table]) -> dict[str, str]:
+    """The columns that `suggest` adds, where they are present."""
+    columns = {name: f"{name}_label" for name in questions if questions[name].kind != "box"}
+    return {n: column for n, column in columns.items() if any(each.has(column) for each in tables)}
+
+
 class LabelledTable:
     """A table and its labels. Opening it checks every label.
 
@@ -45,7 +52,7 @@ class LabelledTable:
         given: Any,
         layout: Layout,
         questions: QuestionSet,
-        labels: Mapping[str, str],
+        labels: Mapping[str, str] | None,
         column: Column,
         limit: int | None = None,
         sample: int | None = None,
@@ -53,16 +60,20 @@ class LabelledTable:
         key: str | None = None,
         keeps_version_1_sample: bool = False,
     ) -> None:
-        check_labels(questions, labels)
+        check_labels(questions, labels or {})
         self.questions = questions
-        self._readers = {name: Labels(questions[name]) for name in labels}
-        self._others = None
-        if label_table is not None:
-            self._others = LabelTables(label_table, key, labels, self._readers)
-        elif key is not None:
+        if label_table is None and key is not None:
             raise ValueError("a key pairs rows with the labels in another table, and none is given")
-        wanted = [self._others.key] if self._others else list(labels.values())
+        others = [] if label_table is None else open_label_tables(label_table, key)
+        wanted = [key] if key else list((labels or {}).values())
         self.table = table = open_table(given, layout, [*wanted, *names_of(column)])
+        if labels is None:
+            labels = _default_label_columns(questions, others or [table])
+            if others and not labels:
+                problem = f"{others[0].name} has no NAME_label column, so name the column of labels"
+                raise TableError(problem, "label", f"{next(iter(questions))}=COLUMN")
+        self._readers = {name: Labels(questions[name]) for name in labels}
+        self._others = LabelTables(others, key, labels, self._readers) if key else None
         self.keys = {} if self._others else {n: table.key_for(c) for n, c in labels.items()}
         self._key = table.key_for(self._others.key) if self._others else ""
         self._picked = picked_column(table)

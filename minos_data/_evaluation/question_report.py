@@ -118,11 +118,13 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
         if found := self.threshold_for(target):
             return f"use the threshold {found.threshold:g}, which covers {found.coverage:.1%}"
         more = guarantees.labels_lacking(self.thresholds, target)
-        hope = (
-            f"about {more:,} more labels might give one"
-            if more
-            else "more labels are unlikely to help"
-        )
+        least = guarantees.fewest_to_pass(target)
+        if more:
+            hope = f"about {more:,} more labels might give one"
+        elif self.answered < least < math.inf:
+            hope = f"that takes at least {least:,} labels"
+        else:
+            hope = "more labels are unlikely to help"
         return f"the data cannot support a threshold; {hope}"
 
     def _on_recall(self, target: float) -> str:

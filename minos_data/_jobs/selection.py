@@ -48,8 +48,12 @@ class Selection:
             draw = _version_1_sample if keeps_version_1_sample else _nested_sample
             self._places, self.count = draw(self.count, sample), sample
 
+    @property
+    def sent_keys(self) -> list[str]:
+        return self._named or [key for key in self.table.keys if key not in self._hidden]
+
     def announcement(self) -> str:
-        names = self._named or [key for key in self.table.keys if key not in self._hidden]
+        names = self.sent_keys
         listed = ", ".join(map(repr, names[:_NAMES_SHOWN]))
         more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
         which = "the column" + "s" * (len(names) != 1) if self._named else "every column:"

@@ -43,7 +43,7 @@ NOT_SAVED = "not_saved"
 # A wrong key, an empty account or a wrong address, which someone will repair.
 _SETUP_CAUSES = ("Unauthorized", "Http")
 # The cache's key for this fixed request stands for all else that can change an answer.
-_ANY_QUESTION = QuestionSet({"q": noul("?")})
+ANY_QUESTION = QuestionSet({"q": noul("?")})
 
 
 def is_stand_in(source: Source) -> bool:
@@ -166,13 +166,17 @@ class Journal:
         with self._lock:
             self.file.save_depth(job, depth, agreement)
 
+    def has_answers_from_this_client(self) -> bool:
+        """Known once a row has passed through."""
+        return self._setup is not None and self.file.has_setup(self._setup)
+
     def raise_if_failed(self) -> None:
         if self._failure is not None:
             raise self._failure
 
     def _state_key(self, request: DecisionRequest, inner: Inner) -> bytes | ValidationError:
         if self._setup is None:
-            setup = cache_key(request.replace(questions=_ANY_QUESTION, state=""), inner)
+            setup = cache_key(request.replace(questions=ANY_QUESTION, state=""), inner)
             assert isinstance(setup, bytes)
             self._setup = setup
         state = inner.runtime.state_json(request)

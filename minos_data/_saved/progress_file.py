@@ -190,6 +190,10 @@ class ProgressFile:
                 return bytes(digest)
         return None
 
+    def has_setup(self, setup: bytes) -> bool:
+        query = "SELECT 1 FROM setups WHERE digest = ?"
+        return bool(self._database.execute(query, (setup,)).fetchall())
+
     def last_depth(self, setup: bytes) -> int:
         query = "SELECT depth FROM setups WHERE digest = ?"
         return int((self._database.execute(query, (setup,)).fetchall() or [[1]])[0][0])

@@ -1,23 +1,16 @@
-"""From a labelled table to a model's folder."""
+"""From a table to a model's folder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-import msgspec
-
 from minos_core import Questions, QuestionSet
 from minos_core.authoring import needs_extra
+from minos_local._similarity.settings import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
     from minos_data import TableOptions
-
-DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-
-
-def text_of(state: object) -> str:
-    return state if isinstance(state, str) else msgspec.json.encode(state).decode()
 
 
 def learn(
@@ -25,81 +18,73 @@ def learn(
     table: Any,
     folder: str | os.PathLike[str],
     *,
-    labels: Mapping[str, str],
+    labels: Mapping[str, str] | None = None,
     column: str | Sequence[str] | None = None,
     label_table: Any = None,
     key: str | None = None,
+    unlabelled: Any = None,
     target_accuracy: float = 0.95,
     encoder: str | os.PathLike[str] = DEFAULT_ENCODER,
+    progress: Callable[[int, int], object] | None = None,
     **options: "Unpack[TableOptions]",
 ) -> dict[str, Any]:
-    """Fit a model to a table's labels, and save it in `folder` for `Learned`.
+    """Fit a model to the options' descriptions and a table's rows, and save it for `Learned`.
 
-    The table and its arguments are those of `minos_data.measure`. `encoder` is a name on the
-    Hugging Face hub, or a folder, with `onnx/model.onnx`.
+    Args:
+        table: A file, a data frame or a dict for each row. Rows without a label are used too.
+        folder: Where to save it. A model that is there is replaced all at once, or not at all.
+        labels: The column with the right answers, by question name. Only these questions are
+            learned. By default all are, each from its column NAME_label if there is one.
+        column: As for `minos_data.measure`, and so are `label_table`, `key` and `options`.
+        unlabelled: Another table of rows without labels, read in the same way.
+        target_accuracy: What the answers above the threshold must reach, with 95% confidence.
+        encoder: A sentence encoder with `onnx/model.onnx`: a name on the hub, or a folder.
+        progress: Called now and then with the number of texts encoded, and their total.
 
-    Gives plain data: `rows`, those that were `too_long` to use, and under `questions.NAME` the
-    `accuracy`, `ece`, `recall` by class, `threshold`, `coverage`, `warnings` and `advice`, all from
-    `measured` rows that it was not fitted on. Above the threshold, accuracy reaches
-    `target_accuracy` with 95% confidence; with too few labels it is None. A fault in the table
-    raises `ValueError`, and an encoder that cannot be loaded `UnsupportedError`.
+    Returns:
+        Plain data. `rows` were used, of which `unlabelled` had no label. Those that were
+        `too_long`, or `unreadable` to the encoder, were left out. Under `questions.NAME` are the
+        `accuracy` with its `interval`, `ece`, `recall` by class, `threshold`, `coverage`,
+        `warnings` and `advice`. They come from `measured` rows, by the `method` named. A figure
+        that the labels cannot support is None.
+
+    Raises:
+        ValueError: For a fault in a table, or a folder that holds other things.
+        UnsupportedError: If the encoder cannot be loaded, or needs settings that Minos lacks.
     """
     with needs_extra("learn"):
-        from minos_data import read_labelled
-        from minos_local._learned.encoder import encoder_for
-        from minos_local._learned.fitting import fit, untaught
+        from minos_data import LabellingTable
+        from minos_local._learned.examples import Examples, open_encoder
+        from minos_local._learned.figures import figures
+        from minos_local._learned.fitting import fit
         from minos_local._learned.folder import check_is_free
+        from minos_local._learned.saved_vectors import open_vectors, vectors_path
 
     if not 0 < target_accuracy <= 1:
         raise ValueError(f"target_accuracy must be above 0 and at most 1, not {target_accuracy}")
     check_is_free(Path(folder))
     asked = QuestionSet.of(questions)
-    examples = read_labelled(
+    given = LabellingTable(
         asked, table, labels, column=column, label_table=label_table, key=key, **options
     )
-    name = str(Path(encoder).absolute()) if Path(encoder).is_dir() else os.fspath(encoder)
-    loaded = encoder_for(name)
-    texts = ((text_of(state).encode(errors="replace").decode(), right) for state, right in examples)
-    rows = [(text, ids, right) for text, right in texts if (ids := loaded.tokenize(text))]
-    model, reports = fit(asked, list(labels), rows, loaded, name, target_accuracy)
-    keys = {key: None for state, _ in examples if isinstance(state, dict) for key in state}
-    model.about.columns = list(keys) or None
-    shapes = [state for state, _ in examples if isinstance(state, dict)]
-    model.about.required_columns = [key for key in keys if all(key in each for each in shapes)]
+    tables = [given]
+    if unlabelled is not None:
+        tables.append(LabellingTable(asked, unlabelled, {}, column=given.columns, **options))
+    examples, loaded = Examples(tables), open_encoder(encoder)
+    with open_vectors(vectors_path(table, Path(folder)), loaded, create=False) as saved:
+        examples.encode(loaded, saved, progress)
+    model, reports = fit(asked, list(labels or given.questions), examples, loaded, target_accuracy)
     model.save(Path(folder))
-    figures = {
-        name: _figures(report, model.about.heads[name].threshold, target_accuracy)
-        for name, report in reports.items()
-    }
-    for name, each in figures.items():
-        if missing := untaught(asked[name], model, name):
-            each["warnings"].insert(
-                0, f"With no row to learn from, it never gives: {', '.join(missing)}."
-            )
-    columns = [column] if isinstance(column, str) else list(column or keys)
+    rows = sum(each.row_count for each in examples.usable)
     return {
-        "columns": columns,
-        "rows": len(rows),
-        "too_long": len(examples) - len(rows),
-        "questions": figures,
-    }
-
-
-def _figures(report: Any, threshold: float | None, target: float) -> dict[str, Any]:
-    kept = next((t for t in report.thresholds if threshold and t.threshold >= threshold), None)
-    advice = f"There is no threshold, so every row is sent on. {report.advice(target)[0]}"
-    if kept is not None:
-        advice = (
-            f"At a certainty of {threshold:g} or more it answers {kept.coverage:.1%} of rows, "
-            f"and is at least {100 * target:g}% right with 95% confidence."
-        )
-    return {
-        "measured": report.answered,
-        "accuracy": report.accuracy,
-        "ece": report.ece,
-        "threshold": threshold,
-        "coverage": 0.0 if kept is None else kept.coverage,
-        "recall": {name: each.recall for name, each in report.classes.items() if each.support},
-        "warnings": list(report.warnings),
-        "advice": advice,
+        "columns": [column] if isinstance(column, str) else list(column or examples.columns),
+        "notes": [note for each in tables for note in each.notes],
+        "rows": rows,
+        "unlabelled": rows - sum(len(each.labels) for each in examples.usable),
+        "too_long": examples.too_long,
+        "unreadable": examples.unreadable,
+        "questions": {
+            name: figures(name, asked[name], model, examples, report, target_accuracy)
+            for name, report in reports.items()
+        },
     }

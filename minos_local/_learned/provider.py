@@ -28,26 +28,25 @@ from minos_core import (
     ValidationError,
 )
 from minos_core.authoring import ServiceRequest, finished, needs_extra
-from minos_local._learned.learn import text_of
-
-_SAME_ENCODER = 0.999
+from minos_local._states import text_of
 
 
 class Learned(Provider):
     """Answers the questions that it was taught by `learn`, from the folder `model`.
 
     `thresholds` has, for each question that got one, the certainty to give `Escalate`. Any other
-    question, or one that was changed, is `Unsupported`, and a text of over 512 tokens a
-    `ValidationError`. Raises `ValueError` if the folder holds no such model.
+    question, or one that was changed, is `Unsupported`. A text that is longer than the encoder
+    reads is a `ValidationError`, and one in a script that it cannot read never reaches the
+    threshold. Raises `ValueError` if the folder holds no model, or files from two.
     """
 
     capabilities = Capabilities(max_state_tokens=512, packs=False)
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         with needs_extra("learn"):
-            from minos_local._learned import encoder, folder
+            from minos_local._learned import folder
+            from minos_local._similarity import encoder
         self._model, self._digest = folder.load(Path(model).expanduser())
-        self._encoder_for, self._probe = encoder.encoder_for, folder.PROBE
         self._encoder: encoder.Encoder | None = None
         self.metadata = Metadata("learned", None, Path(model).absolute().name)
         heads = self._model.about.heads
@@ -62,13 +61,12 @@ class Learned(Provider):
     def load(self) -> Any:
         """Download and load the encoder now. Raises `UnsupportedError` if that fails."""
         if self._encoder is None:
-            found = self._encoder_for(self._model.about.encoder)
-            now, then = (
-                found.embed([found.tokenize(self._probe) or []]),
-                self._model.arrays["probe"],
-            )
-            if now.shape != then.shape or (now * then).sum() < _SAME_ENCODER:
-                problem = f"the encoder {self._model.about.encoder!r} has changed, so learn again"
+            from minos_local._similarity.encoder import encoder_for
+
+            about = self._model.about
+            found = encoder_for(about.encoder, about.encoder_settings)
+            if not found.gives_probe(self._model.arrays["probe"]):
+                problem = f"the encoder {about.encoder!r} has changed, so learn again"
                 raise UnsupportedError(problem, code="model_unavailable")
             self._encoder = found
         return self._encoder
@@ -80,17 +78,20 @@ class Learned(Provider):
         if request.images:
             return UnsupportedError(failures=[Failure("MIN206", None, "it takes no images")])
         questions = request.questions
-        spreads = yield from self._ask(questions, msgspec.json.decode(state))
-        answers = {name: _answer(question, spreads[name]) for name, question in questions.items()}
+        distributions = yield from self._ask(questions, msgspec.json.decode(state))
+        answers = {
+            name: _answer(question, distributions[name]) for name, question in questions.items()
+        }
         return DecisionResponse(questions, answers, provider="learned", model=self.metadata.model)
 
     def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[dict[str, Any] | DecisionError]:
         questions = QuestionSet.from_wire(request.body["questions"], warn=False)
-        spreads = yield from self._ask(questions, request.body["state"])
+        distributions = yield from self._ask(questions, request.body["state"])
         answers = {
-            name: _on_the_wire(question, spreads[name]) for name, question in questions.items()
+            name: _on_the_wire(question, distributions[name])
+            for name, question in questions.items()
         }
         usage = {"input_tokens": 0, "output_tokens": 0}
         return {"model": self.metadata.model, "answers": answers, "usage": usage}
@@ -126,25 +127,27 @@ class Learned(Provider):
             taught = "one text" if columns is None else f"objects of {', '.join(columns)}"
             problem = f"the learned model was taught on {taught}, so send it the same columns"
             raise UnsupportedError(problem, code="model_unavailable")
-        spreads: dict[str, dict[str, float]] = yield Invoke(
+        distributions: dict[str, dict[str, float]] = yield Invoke(
             self._decide, (list(questions), text_of(state))
         )
-        return spreads
+        return distributions
 
     def _decide(self, names: list[str], text: str) -> dict[str, dict[str, float]]:
         encoder, model = self.load(), self._model
         if (ids := encoder.tokenize(text)) is None:
             problem = (
-                f"the text is longer than the {encoder.most_tokens} tokens that the encoder reads"
+                f"the text is longer than the {encoder.max_tokens} tokens that the encoder reads"
             )
             raise ValidationError(problem, code="max_tokens_exceeded")
         vector = encoder.embed([ids])
-        is_strange = model.likeness(vector) < model.about.least_likeness
+        # A model of format 1 may have been fitted on such texts, and keeps its answers.
+        is_unreadable = model.about.version > 1 and not encoder.can_read(text)
+        must_be_unsure = model.is_unfamiliar(vector) | is_unreadable
         return {
             name: dict(
                 zip(
                     model.about.heads[name].classes,
-                    model.spreads(name, vector, is_strange)[0].tolist(),
+                    model.probabilities(name, vector, must_be_unsure)[0].tolist(),
                     strict=True,
                 )
             )
@@ -152,28 +155,35 @@ class Learned(Provider):
         }
 
 
-def _answer(question: Question[Any], spread: dict[str, float]) -> Any:
+def _answer(question: Question[Any], distribution: dict[str, float]) -> Any:
     """Its confidence is the calibrated probability of its pick."""
     if question.kind == "noul":
-        return spread["true"]
+        return distribution["true"]
     shares: Any = {
-        option: spread[key] for option, key in zip(question.options, question.criteria, strict=True)
+        option: distribution[key]
+        for option, key in zip(question.options, question.criteria, strict=True)
     }
     pick = max(shares, key=shares.get)
     if question.kind == "choice":
         return Choice(pick, shares[pick], shares)
-    return Score(pick, shares[pick], shares, _expected(spread))
+    return Score(pick, shares[pick], shares, _expected(distribution))
 
 
-def _on_the_wire(question: Question[Any], spread: dict[str, float]) -> dict[str, Any]:
+def _on_the_wire(question: Question[Any], distribution: dict[str, float]) -> dict[str, Any]:
     if question.kind == "noul":
-        return {"type": "noul", "noul": spread["true"]}
-    pick = max(spread, key=spread.__getitem__)
-    answer = {"type": question.kind, "confidence": spread[pick], "probabilities": spread}
+        return {"type": "noul", "noul": distribution["true"]}
+    pick = max(distribution, key=distribution.__getitem__)
+    answer = {
+        "type": question.kind,
+        "confidence": distribution[pick],
+        "probabilities": distribution,
+    }
     if question.kind == "choice":
         return answer | {"choice": pick}
-    return answer | {"score": _expected(spread), "legend": question.criteria}
+    return answer | {"score": _expected(distribution), "legend": question.criteria}
 
 
-def _expected(spread: dict[str, float]) -> float:
-    return min(sum(int(level) * share for level, share in spread.items()), len(spread) - 1.0)
+def _expected(distribution: dict[str, float]) -> float:
+    return min(
+        sum(int(level) * share for level, share in distribution.items()), len(distribution) - 1.0
+    )

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import typesafe_sdk
@@ -20,6 +21,8 @@ WIRE = {
     "level": {"type": "score", "instructions": "Which?", "criteria": ["2", "1", "0"]},
 }
 QUESTIONS = QuestionSet.from_wire(WIRE)
+DOMAIN = QuestionSet({"domain": QUESTIONS["domain"]})
+THAI = ["สวัสดีครับ", "สวัสดีตอนเช้า", "ยินดีที่ได้รู้จัก", "สบายดีไหม"]
 LABELS = {"domain": "want", "is_travel": "trip", "level": "stars"}
 TRIP, STRANGE = "book me a flight to paris for next monday", "Photosynthesis yields glucose."
 
@@ -37,7 +40,8 @@ def rows(name, most):
 @pytest.fixture(scope="module")
 def taught(encoder, tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("model"), rows("clinc150-train", 900)
-    table += [*table[:100], table[0] | {"text": "word " * 600}]
+    table += [*table[:100], table[0] | {"text": "word " * 300}]
+    table += [table[0] | {"text": text} for text in THAI]
     return folder, learn(QUESTIONS, table, folder, labels=LABELS, column="text")
 
 
@@ -86,12 +90,13 @@ def test_few_labels_give_a_model_and_no_threshold(encoder, tmp_path):
     figures = learn(QUESTIONS, table, tmp_path, **options)["questions"]["domain"]
     assert (figures["threshold"], "no threshold" in figures["advice"]) == (None, True)
     assert Client(Learned(tmp_path)).evaluate(QUESTIONS, TRIP)["domain"].value == "travel"
-    for wrong, words in (
-        (table[:3], "at least 4"),
-        ([r for r in table if r["trip"]], "two different"),
-    ):
-        with pytest.raises(ValueError, match=words):
-            learn(QUESTIONS, wrong, tmp_path, **options)
+    assert (figures["method"], figures["measured"]) == ("cross-validation", 40)
+    assert "More labels improve" in figures["advice"]
+    for scant in (table[:1], [row for row in table if row["trip"]]):
+        warnings = learn(QUESTIONS, scant, tmp_path, **options)["questions"]["is_travel"][
+            "warnings"
+        ]
+        assert "never gives" in warnings[0]
     with pytest.raises(ValueError, match="holds other things"):
         learn(QUESTIONS, table, tmp_path.parent, **options)
 
@@ -100,7 +105,7 @@ def test_a_folder_of_another_format_is_refused(taught, tmp_path):
     shutil.copytree(taught[0], tmp_path, dirs_exist_ok=True)
     about = json.loads((tmp_path / "model.json").read_text())
     (tmp_path / "model.json").write_text(json.dumps(about | {"version": about["version"] + 1}))
-    with pytest.raises(ValueError, match="format 2, from a newer"):
+    with pytest.raises(ValueError, match="format 3, from a newer"):
         Learned(tmp_path)
 
 
@@ -168,10 +173,13 @@ def test_it_can_be_served(taught):
 
 
 @pytest.mark.parametrize("absent", DOMAINS)
-def test_it_names_an_option_that_no_row_teaches(encoder, tmp_path, absent):
+def test_an_option_with_no_label_is_named_and_can_be_chosen(encoder, tmp_path, absent):
     table = [row for row in rows("clinc150-train", 60) if row["want"] != absent]
     figures = learn(QUESTIONS, table, tmp_path, labels={"domain": "want"}, column="text")
-    assert figures["questions"]["domain"]["warnings"][0].endswith(f"never gives: {absent}.")
+    assert figures["questions"]["domain"]["warnings"][0].endswith(f"descriptions: {absent}.")
+    texts = [row["text"] for row in rows("clinc150", 90) if row["want"] == absent]
+    answers = Client(Learned(tmp_path)).evaluate_many(DOMAIN, texts)
+    assert sum(each["domain"].value == absent for each in answers) >= 3
 
 
 def test_local_first_combines_with_a_fallback_and_stops_at_a_wrong_key(taught, hosted, tmp_path):
@@ -206,3 +214,88 @@ def test_a_runs_answers_are_not_learned_from_and_another_shape_is_refused(encode
     )
     for state in (TRIP, {"text": TRIP}, table[0]):
         assert "taught on objects of id, text" in client.try_evaluate(asked, state).message
+
+
+@pytest.mark.parametrize("text", ["ฉันต้องการคืนเงิน", "Где мой заказ?", "환불해 주세요", "🙂🙂"])
+def test_a_script_that_the_encoder_cannot_read_is_never_sure(taught, encoder, text):
+    learned = Learned(taught[0])
+    answers = Client(learned).evaluate(QUESTIONS, text)
+    assert (taught[1]["unreadable"], encoder.can_read(text)) == (len(THAI), False)
+    assert all(answers[name].certainty < least for name, least in learned.thresholds.items())
+    assert encoder.can_read("Book a café in Zürich \N{EM DASH} thanks 🙂")
+
+
+def test_with_no_labels_it_makes_a_model_and_claims_nothing(encoder, tmp_path):
+    texts = [{"text": row["text"]} for row in rows("clinc150-train", 200)]
+    found = learn(QUESTIONS, texts[:50], tmp_path, column="text", unlabelled=texts[50:])
+    figures = found["questions"]["domain"]
+    assert (found["unlabelled"], figures["accuracy"], figures["threshold"]) == (200, None, None)
+    assert "cannot give an accuracy or a threshold" in figures["advice"]
+    assert "only guess" in found["questions"]["is_travel"]["warnings"][0]
+    unseen = rows("clinc150", 100)
+    answers = list(Client(Learned(tmp_path)).evaluate_many(QUESTIONS, [r["text"] for r in unseen]))
+    assert sum(a["domain"].value == r["want"] for a, r in zip(answers, unseen, strict=True)) > 80
+    assert answers[0]["is_travel"].probability == 0.5
+
+
+def test_rows_picked_as_unsure_are_fitted_on_but_never_measured(encoder, tmp_path):
+    table = [
+        row | {"picked": "unsure" if number % 3 else "random"}
+        for number, row in enumerate(rows("clinc150-train", 60))
+    ]
+    options = {"labels": {"domain": "want"}, "column": "text"}
+    figures = learn(QUESTIONS, table, tmp_path, **options)["questions"]["domain"]
+    assert (figures["labelled"], figures["measured"]) == (60, 20)
+    figures = learn(QUESTIONS, table[1::3], tmp_path, **options)["questions"]["domain"]
+    assert (figures["accuracy"], "picked at random" in figures["advice"]) == (None, True)
+
+
+def test_the_rows_behind_a_threshold_play_no_other_part(encoder, tmp_path):
+    """Changing those rows' texts leaves the weights, the temperature and the guard as they were."""
+    table, options = rows("clinc150-train", 400), {"labels": {"domain": "want"}, "column": "text"}
+    learn(QUESTIONS, table, tmp_path / "a", target_accuracy=0.8, **options)
+    first = Learned(tmp_path / "a")._model
+    vectors = encoder.embed([encoder.tokenize(row["text"]) for row in table])
+    is_held = (vectors @ first.arrays["known"].T).max(axis=1) < 0.999
+    changed = [
+        row | {"text": f"{row['text']} please"} if held else row
+        for row, held in zip(table, is_held, strict=True)
+    ]
+    learn(QUESTIONS, changed, tmp_path / "b", target_accuracy=0.8, **options)
+    second = Learned(tmp_path / "b")._model
+    assert (is_held.sum(), bool(second.about.heads["domain"].threshold)) == (100, True)
+    assert second.about.least_likeness == pytest.approx(first.about.least_likeness, abs=1e-3)
+    assert second.arrays["domain.weights"] == pytest.approx(
+        first.arrays["domain.weights"], abs=0.01
+    )
+
+
+@pytest.mark.parametrize("failing", ["model.json.new", "weights.safetensors.new"])
+def test_a_folder_changes_all_at_once_or_not_at_all(taught, tmp_path, monkeypatch, failing):
+    shutil.copytree(taught[0], tmp_path, dirs_exist_ok=True)
+    table, options = rows("clinc150-train", 20), {"labels": {"domain": "want"}, "column": "text"}
+    replace = Path.replace
+
+    def fail(path, target):
+        if path.name == failing:
+            raise OSError("the disk is gone")
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail)
+        with pytest.raises(OSError, match="disk is gone"):
+            learn(QUESTIONS, table, tmp_path, **options)
+    is_old = Learned(tmp_path).identity == Learned(taught[0]).identity
+    assert is_old == (failing == "model.json.new")
+    assert Client(Learned(tmp_path)).evaluate(DOMAIN, TRIP)["domain"].value == "travel"
+    learn(QUESTIONS, table, tmp_path, **options)
+    assert {path.name for path in tmp_path.iterdir()} == {"model.json", "weights.safetensors"}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_weights_from_another_model_are_refused(taught, tmp_path, version):
+    learn(QUESTIONS, rows("clinc150-train", 20), tmp_path, labels=LABELS, column="text")
+    about = json.loads((taught[0] / "model.json").read_text())
+    (tmp_path / "model.json").write_text(json.dumps(about | {"version": version}))
+    with pytest.raises(ValueError, match="is from another model"):
+        Learned(tmp_path)

@@ -1,0 +1,30 @@
+"""Which form of the local model the command uses."""
+
+from collections.abc import Callable
+
+from minos_cli._terminal import notice
+from minos_core import UnsupportedError
+from minos_local import Local
+
+
+def choose_local(
+    model: str | None,
+    *,
+    will_answer: bool = True,
+    job_began_with: Callable[[Local], bool] = lambda plain: False,
+) -> Local:
+    """The blend, unless a model is named, the job began without it, or it cannot run here."""
+    plain = Local(model)
+    if model is not None:
+        return plain
+    if job_began_with(plain):
+        notice("This job began without the blend, so it goes on without. --fresh starts again.")
+        return plain
+    blend = Local(blend=True)
+    try:
+        if will_answer:  # or nothing need be downloaded
+            blend.load_encoder()
+    except UnsupportedError as error:
+        notice(f"The local model answers without the blend, and less accurately: {error}")
+        return plain
+    return blend

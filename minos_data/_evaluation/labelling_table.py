@@ -1,0 +1,93 @@
+"""A table that is being labelled, as a model that learns from it sees it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from minos_core import DecisionError, Questions, QuestionSet
+from minos_data._evaluation.label_tables import as_tables, picked_column
+from minos_data._evaluation.labelled import LabelledTable
+from minos_data._jobs.selection import Column
+from minos_data._tables.own_columns import PICKED
+from minos_data._tables.table import Layout, TableError, TableOptions
+from minos_data._tables.writing import check_fits, check_output, write_table
+
+
+class LabellingTable:
+    """A table of which any number of rows have labels, for a model to learn from.
+
+    The arguments are those of `measure`. If `labels` is None, each question's labels are in its
+    column NAME_label, where there is one. A fault in a table raises `ValueError`.
+
+    Attributes:
+        questions: The names of those that can be labelled, which is all but boxes.
+        columns: The columns that a row's state is made of.
+        notes: What the table's owner should know about how it was read.
+    """
+
+    def __init__(
+        self,
+        questions: QuestionSet | type[Questions],
+        table: Any,
+        labels: Mapping[str, str] | None = None,
+        *,
+        column: Column = None,
+        label_table: Any = None,
+        key: str | None = None,
+        **options: Unpack[TableOptions],
+    ) -> None:
+        asked = QuestionSet.of(questions)
+        self.questions = [name for name in asked if asked[name].kind != "box"]
+        if not self.questions:
+            raise ValueError("a box cannot be labelled, and there is no other question")
+        self._rows = LabelledTable(
+            table, Layout(**options), asked, labels, column, label_table=label_table, key=key
+        )
+        self._table = self._rows.table
+        self._sources = [table, *(() if label_table is None else as_tables(label_table))]
+        self.columns = self._rows.selection.sent_keys
+        self.notes = list(self._table.notes)
+        if self._rows.unmatched:
+            self.notes.append(f"{self._rows.unmatched:,} labels have a key that matches no row.")
+
+    def __iter__(self) -> Iterator[tuple[int, Any, dict[str, Any], bool]]:
+        """Each row's number, state and labels, and whether it was picked as unsure.
+
+        Rows with an empty state are left out.
+        """
+        for number, row in enumerate(self._rows.all_rows()):
+            state = self._rows.selection.state(row.cells)
+            if not isinstance(state, DecisionError):
+                yield number, state, row.labels, row.is_unsure
+
+    def check_output(self, output: str | os.PathLike[str]) -> None:
+        """Raise `ValueError` now if `write_to_label` could not use this path."""
+        path = Path(output)
+        check_output(path)
+        for source in self._sources:
+            is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
+            if is_file and path.exists() and path.samefile(source):
+                raise ValueError(
+                    f"{output}: the output would overwrite an input; choose another name"
+                )
+        if self._table.has(PICKED) and picked_column(self._table) is None:
+            raise TableError(f"{self._table.name} already has a column {PICKED!r}; rename it")
+
+    def write_to_label(self, output: str | os.PathLike[str], picked: Mapping[int, str]) -> None:
+        """Write some rows, with an empty NAME_label for each question and the column `picked`.
+
+        `picked` gives `random` or `unsure` by row number, in the order to write them.
+        """
+        self.check_output(output)
+        table, path = self._table, Path(output)
+        wanted = [*(f"{name}_label" for name in self.questions), PICKED]
+        added = dict.fromkeys((name for name in wanted if not table.has(name)), str)
+        rows = {number: row for number, row in enumerate(table.rows()) if number in picked}
+        check_fits(table, rows.values(), len(rows), added, check_output(path))
+        with write_table(path, table, added) as write:
+            for number, reason in picked.items():
+                cells = rows[number][1]
+                if PICKED not in added:
+                    cells[table.key_for(PICKED)] = reason
+                write(cells, [reason if name == PICKED else None for name in added])

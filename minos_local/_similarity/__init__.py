@@ -1,0 +1,1 @@
+"""Texts as vectors, so that similar texts lie close together."""
