@@ -105,8 +105,8 @@ def compare(
     )
     others, unmatched = None, 0
     if label_table is not None:
-        readers = {name: Labels(asked[name]) for name in labels}
-        others = LabelTables(open_label_tables(label_table, key), str(key), labels, readers)
+        parsers = {name: Labels(asked[name]) for name in labels}
+        others = LabelTables(open_label_tables(label_table, key), str(key), labels, parsers)
         unmatched = others.unmatched(pairs)
     questions_compared = {}
     for name in names:

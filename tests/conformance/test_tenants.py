@@ -11,6 +11,7 @@ from minos_core import (
     CircuitBreaker,
     Fallback,
     Limits,
+    Pipeline,
     TokenBucket,
     standard_stages,
 )
@@ -73,7 +74,8 @@ def test_a_tenants_limiter_and_budget_cover_every_route_as_well_as_the_clients(m
         "initech": {"api_key": "its-own"},
     }
     with Server() as spare:
-        limiter, routing = TokenBucket(0.001, 100, queue_limit=0), [Fallback(spare.provider())]
+        limiter = TokenBucket(0.001, 100, queue_limit=0)
+        routing = [Fallback(Pipeline(spare.provider(), retries=None))]
         stages = standard_stages(retries=None, routing=routing, budget=shared, limiter=limiter)
         client = make(server.provider(), stages=stages, tenants=tenants)
         ends = [[view.try_evaluate(Ticket, TEXT) for _ in range(3)][-1] for view in views(client)]

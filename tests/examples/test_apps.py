@@ -120,7 +120,10 @@ def test_a_collector_receives_the_otlp_export(hosted):
 def test_local_first_escalates_what_the_report_showed_it_gets_wrong(hosted, small_model, tmp_path):
     plain, obscure = "Book me a flight and a hotel for my trip abroad", "zzz"
     labelled = tmp_path / "labelled.csv"
-    labelled.write_text("text,domain\n" + f"{plain},travel\n" * 8 + f"{obscure},banking\n" * 4)
+    rows = [f"{plain} {n},travel" for n in range(8)] + [
+        f"{obscure}{'z' * n},banking" for n in range(4)
+    ]
+    labelled.write_text("\n".join(["text,domain", *rows]))
     options = ["--target", 0.6, "--model", small_model]
     done = python(EXAMPLES / "local_first.py", labelled, plain, obscure, *options)
     summary, *answers = done.stdout.splitlines()

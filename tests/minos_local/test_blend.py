@@ -33,7 +33,7 @@ def test_150_options_take_three_hypotheses_and_are_mostly_right(small_model, enc
 def test_it_keeps_its_answers_apart_and_changes_only_choices(small_model, encoder):
     questions, cache = QuestionSet({**TOPIC, "trip": noul("Is it about a trip?")}), Cache()
     plain, blended = (
-        Client(Local(small_model, blend=blend), cache=cache).evaluate(questions, TRIP)
+        Client(Local(small_model, blend=blend), cache=cache).evaluate(questions, "Pay for my trip")
         for blend in (False, True)
     )
     assert (blended.is_cached, blended["trip"]) == (False, plain["trip"])
