@@ -20,37 +20,39 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
-  - Learn:
+  - Get a first answer:
       - Tutorial: tutorial.md
-  - How to:
       - Install: installing.md
-      - Recipes: recipes.md
-      - Answer a file or a frame: batches.md
-      - Go faster by packing rows: packing.md
-      - Rank, or choose among thousands: ranking.md
-      - Measure and compare: evaluation.md
-      - Learn from your labels: learning.md
+      - Questions and answers: questions.md
+      - Providers: providers.md
       - Use a chat model: chat.md
-      - Fall back and escalate: routing.md
-      - Run a service: services.md
+      - The local model: local-model.md
+      - Recipes: recipes.md
+      - Rank, or choose among thousands: ranking.md
+  - Process a file:
+      - Answer a file or a data frame: batches.md
+      - Go faster by packing rows: packing.md
       - Cap what you spend: cost.md
-      - Keep records: records.md
+      - Measure accuracy: evaluation.md
+      - Teach a local model: learning.md
+      - Reading and writing tables: tables.md
+  - Run a service:
+      - Run a service: services.md
+      - Run a gateway: gateway.md
+      - Clients: clients.md
+      - Errors, timeouts and retries: errors.md
       - Cache answers: caching.md
+      - Stay within a rate limit: rate-limits.md
+      - Keep records: records.md
+      - Logs, spans and metrics: observability.md
       - Test your code: testing.md
-      - Extend Minos: extending.md
-      - Embed the core: embedding.md
+  - Extend Minos:
+      - Write a stage, a provider or an adapter: extending.md
+      - Run the core on your own event loop: embedding.md
+      - Architecture: architecture.md
   - Reference:
       - Python: reference.md
       - The command: cli.md
-      - Questions and answers: questions.md
-      - Providers: providers.md
-      - The local model: local-model.md
-      - Clients: clients.md
-      - Errors: errors.md
-      - The pipeline: pipeline.md
-      - Rate limits: rate-limits.md
       - Settings: configuration.md
-      - Logs, spans and metrics: observability.md
-  - Background:
-      - Architecture: architecture.md
+      - Stored formats: formats.md
       - Performance: performance.md
