@@ -1,4 +1,4 @@
-"""What a request carries for the chain, beside what it asks."""
+"""The record of the call that a request belongs to. Stages read it; it is never sent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ class Call(Struct, frozen=True, kw_only=True):
     sent, and only `tenant` is part of the cache's key.
 
     Attributes:
-        rows: In a batch, a token for each row that the request is about.
+        rows: In a batch, an opaque object for each row that the request is about.
         batch: In a batch, its `Pacer`.
         tenant: A digest of the tenant's name and the credentials that a view gave.
         tenant_name: The `tenant` that a view gave.
@@ -25,7 +25,7 @@ class Call(Struct, frozen=True, kw_only=True):
             retries. A batch leaves it out, because it tracks each provider's health itself.
         ignores_circuit: Whether to send the request even through an open circuit.
         depth: The most rows that may share a request. An answer from a deeper pack is not reused.
-        min_depth: Nor is an answer from a pack that was less deep than this.
+        min_depth: A saved answer from a pack that was less deep than this is not reused.
         packer: What gathers rows into packs, if `depth` is above 1.
         is_trial: Whether it repeats a row only to test packing, so that it is not recorded.
         is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
@@ -48,7 +48,7 @@ class Call(Struct, frozen=True, kw_only=True):
     is_background: bool = False
 
     def reuses(self, depth: int) -> bool:
-        """Whether a saved answer will do, if its `DecisionResponse.depth` is `depth`."""
+        """Whether this call may reuse a saved answer whose `DecisionResponse.depth` is `depth`."""
         return self.min_depth <= depth <= self.depth
 
 

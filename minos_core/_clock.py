@@ -7,7 +7,7 @@ class Clock:
     """The system's time. `minos_core.testing.FakeClock` replaces it in tests."""
 
     def now(self) -> float:
-        """Seconds that only ever go up: the scale of deadlines and limits."""
+        """Monotonic time in seconds. Deadlines and limits are measured on it."""
         return time.monotonic()
 
     def wall(self) -> float:
@@ -20,7 +20,7 @@ class Clock:
 
 
 class _SystemClock(Clock):
-    now = staticmethod(time.monotonic)  # read several times a call, so with no frame between
+    now = staticmethod(time.monotonic)  # read several times a call, so skip the Python frame
 
 
 SYSTEM_CLOCK: Clock = _SystemClock()

@@ -15,7 +15,7 @@ def is_credential(header: str) -> bool:
 
 
 def redact(text: str, headers: Mapping[str, str]) -> str:
-    """`text` without the credentials among `headers`: some servers echo the key they reject."""
+    """Remove the credentials in `headers` from `text`. Some servers echo a key that they reject."""
     for name, value in headers.items():
         secret = value.removeprefix("Bearer ")
         if is_credential(name) and len(secret) >= _SHORTEST_SECRET:

@@ -1,4 +1,4 @@
-"""Goes through a job's motions, to find what it would send and cost."""
+"""Simulates a job, to find what it would send and cost."""
 
 import threading
 from collections.abc import Sequence
@@ -31,20 +31,24 @@ from minos_core._stages.rounds import Rounds
 from minos_core._usage import Usage
 
 _STATES_KEPT = 3
-_NOT_ASKED = "dry_run"
+_DRY_RUN_CODE = "dry_run"
 _CHAT_BYTES_PER_TOKEN = 4  # of the messages as JSON, which stands in for the chat template
 
 
 class DryRun:
-    """Counts what a batch through `stages` would send. Run the batch on this object's `stages`.
+    """Counts what a batch would send, without sending it.
 
-    Each provider builds its requests, and refuses those that it would refuse, but none is sent.
+    Run the batch on this object's `stages`. Each provider builds and checks its requests as usual.
     Caches are read and not written. Every row is taken to be unsure, so the figures are for the
     most that could be escalated. The user's own stages are left out, since they may have effects.
 
     A row that would be asked gets an error with the `code` `dry_run`.
 
+    Args:
+        stages: The stages of the real batch.
+
     Attributes:
+        stages: The stages to run the batch on instead.
         rows: How many distinct rows would be asked about.
         too_long: How many more seem to be past the provider's limit on tokens.
         requests: How many requests that would take.
@@ -60,28 +64,31 @@ class DryRun:
         self._seen: set[object] = set()
         self._lock = threading.Lock()
         keyed: list[Stage] = [
-            found if isinstance(found := unwrapped(stage), Cache) else _KeyOnly(stage)
+            found if isinstance(found := unwrapped(stage), Cache) else _CacheKeyOnly(stage)
             for stage in stages
         ]
-        self.stages: list[Stage] = [*keyed, _Counting(self), *self._rehearsal(stages, ())]
+        self.stages: list[Stage] = [*keyed, _RowCounter(self), *self._simulated_stages(stages, ())]
 
-    def _rehearsal(self, stages: Sequence[Stage], outer_budgets: tuple[Any, ...]) -> list[Stage]:
+    def _simulated_stages(
+        self, stages: Sequence[Stage], outer_budgets: tuple[Any, ...]
+    ) -> list[Stage]:
+        """Copies of the stages that add requests or routes. Every route ends in a simulation."""
         budgets = budgets_of(stages) or outer_budgets
 
         def pipeline(route: Route) -> Pipeline:
-            return Pipeline(route.provider, stages=self._rehearsal(route.stages, budgets))
+            return Pipeline(route.provider, stages=self._simulated_stages(route.stages, budgets))
 
         copies: list[Any] = []
         for stage in map(unwrapped, stages):
             if isinstance(stage, Escalate):
-                manner = {"send_on_rest": stage.send_on_rest, "require_sure": stage.require_sure}
-                copies.append(Escalate(pipeline(stage.routes[0]), stage.threshold, **manner))
+                options = {"send_on_rest": stage.send_on_rest, "require_sure": stage.require_sure}
+                copies.append(Escalate(pipeline(stage.routes[0]), stage.threshold, **options))
             elif isinstance(stage, Rounds):
                 copies.append(stage)
             elif isinstance(stage, Fallback):
                 spares = map(pipeline, stage.routes)
                 copies.append(Fallback(*spares, should_fall_back=stage.should_fall_back))
-        return [*(_Unkeyed(stage) for stage in copies), _Pretending(self, budgets)]
+        return [*(_WithoutCacheKey(stage) for stage in copies), _SimulatedProvider(self, budgets)]
 
     def _is_new(self, key: object) -> bool:
         with self._lock:
@@ -105,8 +112,8 @@ class DryRun:
             self.cost = None if cost is None or self.cost is None else self.cost + cost
 
 
-class _KeyOnly:
-    """Stands for a stage in the cache's key, and does nothing else."""
+class _CacheKeyOnly:
+    """Adds a stage's identity to the cache's key, without running the stage."""
 
     needs_guard = False
 
@@ -117,8 +124,8 @@ class _KeyOnly:
         return inner(request)
 
 
-class _Unkeyed:
-    """A stage's copy, left out of the cache's key because a `_KeyOnly` is in it already."""
+class _WithoutCacheKey:
+    """Runs a stage, but hides its identity. A `_CacheKeyOnly` has put that in the key already."""
 
     needs_guard = False
     traits = Traits(scope="call")
@@ -130,8 +137,8 @@ class _Unkeyed:
         return self._stage(request, inner)
 
 
-class _Counting:
-    """Counts each distinct row, and keeps the made-up answers from the stages outside it."""
+class _RowCounter:
+    """Counts each distinct row. It returns an error, so that no made-up answer is cached."""
 
     needs_guard = False
     traits = Traits(scope="call")
@@ -146,11 +153,11 @@ class _Counting:
             if isinstance(outcome, DecisionError):
                 outcome.answers = {}
                 return outcome
-        return ValidationError("this is a dry run", code=_NOT_ASKED)
+        return ValidationError("this is a dry run", code=_DRY_RUN_CODE)
 
 
-class _Pretending:
-    """Stands in for the provider's answer, once the provider has built its request."""
+class _SimulatedProvider:
+    """Has the provider build its request, counts that, and makes up unsure answers."""
 
     needs_guard = False
     traits = Traits(scope="request")
@@ -162,9 +169,11 @@ class _Pretending:
         first_step = _first_step(request, inner)
         if isinstance(first_step, DecisionError):
             return finished(first_step)
-        depth, able = inner.runtime.limits.max_depth, capabilities_of(inner.provider)
-        if able and is_past_token_limits(request, depth, able.max_tokens, able.max_state_tokens):
-            return finished(ValidationError("it is too long", code="max_tokens_exceeded"))
+        depth, limits = inner.runtime.limits.max_depth, capabilities_of(inner.provider)
+        if limits and is_past_token_limits(
+            request, depth, limits.max_tokens, limits.max_state_tokens
+        ):
+            return finished(ValidationError("the request is too long", code="max_tokens_exceeded"))
         tokens = Size(request, depth).tokens
         if isinstance(inner.provider, Chat) and isinstance(first_step, Send) and not request.images:
             messages = msgspec.json.decode(first_step.body, type=dict[str, msgspec.Raw])["messages"]
@@ -195,5 +204,9 @@ def _unsure_answer(question: Question[Any]) -> object:
     if question.kind == "box":
         return Box(0, 1, 0, 1, 0)
     first = question.options[0]
-    spread: Any = {first: 1.0}
-    return Choice(first, 0.0, spread) if question.kind == "choice" else Score(first, 0.0, spread, 0)
+    probabilities: Any = {first: 1.0}
+    return (
+        Choice(first, 0.0, probabilities)
+        if question.kind == "choice"
+        else Score(first, 0.0, probabilities, 0)
+    )

@@ -1,4 +1,4 @@
-"""What a flow may ask of its driver, and what it gets back."""
+"""The effects that a flow yields to its driver, and the driver's replies."""
 
 import threading
 from collections.abc import Callable, Generator, Mapping
@@ -14,14 +14,19 @@ T = TypeVar("T")
 
 
 def without_query(url: str) -> str:
-    """A URL that is fit to show: some gateways take their key in the query."""
+    """The URL without its query, for display. Some gateways take their key in the query."""
     return url.partition("?")[0]
 
 
 class Send(Struct, frozen=True, gc=False):
-    """Make one HTTP exchange. Answer with an `HttpResponse` or a `DecisionError`.
+    """An effect: make one HTTP exchange, and follow no redirect.
 
-    Follow no redirect. `context`, if set, is the OpenTelemetry context to attach meanwhile.
+    The driver answers with an `HttpResponse`, whatever its status, or with a `DecisionError`.
+
+    Attributes:
+        timeout: Seconds for the whole exchange.
+        max_response_bytes: The largest body to accept, after decompression.
+        context: The OpenTelemetry context to attach during the exchange, or None.
     """
 
     method: str
@@ -33,7 +38,7 @@ class Send(Struct, frozen=True, gc=False):
     context: Any = None
 
     def redact(self, text: str) -> str:
-        """`text` without this request's credentials: some servers echo the key that they reject."""
+        """Remove this request's credentials from `text`. Some servers echo a rejected key."""
         return redact(text, self.headers)
 
     def __repr__(self) -> str:
@@ -41,7 +46,7 @@ class Send(Struct, frozen=True, gc=False):
         return f"Send({self.method} {url}, {len(self.body)} bytes, timeout={self.timeout:g})"
 
     def __rich_repr__(self) -> list[tuple[str, str]]:
-        # Struct's own version would show rich's tracebacks every field.
+        # Struct's own version would put every field, the key included, in rich's tracebacks.
         return [("method", self.method), ("url", without_query(self.url))]
 
 
@@ -53,7 +58,7 @@ class HttpResponse(Struct, frozen=True, gc=False):
     body: bytes | bytearray | memoryview
 
     def header(self, name: str) -> str | None:
-        """The value of the header whose lower-case name is `name`."""
+        """The value of a header, or None if it is absent. Give `name` in lower case."""
         value = self.headers.get(name)
         if value is None:
             for key in self.headers:
@@ -66,27 +71,34 @@ class HttpResponse(Struct, frozen=True, gc=False):
 
 
 class LowerCaseResponse(HttpResponse, frozen=True, gc=False):
-    """Its headers are known to answer to lower-case names, so an absent one needs no search."""
+    """A reply whose headers can be looked up in lower case, so a missing one needs no search."""
 
     def header(self, name: str) -> str | None:
         return self.headers.get(name)
 
 
 class Sleep(Struct, frozen=True, gc=False):
-    """Let time pass. Answer with None, or with a `DecisionError` to end the call."""
+    """An effect: wait for `seconds`.
+
+    The driver answers with None, or with a `DecisionError` if the call must end.
+    """
 
     seconds: float
 
 
 class Signal:
-    """A flag that is set once, from any thread, to wake the calls that wait for it."""
+    """A flag that is set once, from any thread, to wake the calls that wait for it.
+
+    Attributes:
+        is_set: Whether `set` has been called.
+    """
 
     __slots__ = ("_callbacks", "_lock", "is_set")
 
     def __init__(self) -> None:
         self.is_set = False
         self._callbacks: dict[Callable[[], object], None] = {}
-        self._lock = threading.RLock()  # the collector may set it, by closing a dropped flow
+        self._lock = threading.RLock()  # reentrant: garbage collection of a flow may call set()
 
     def set(self) -> None:
         """Set the flag, and call what has subscribed. Setting it again does nothing."""
@@ -111,22 +123,28 @@ class Signal:
 
 
 class Wait(Struct, frozen=True):
-    """Wait until another call sets `signal`, or for `timeout` seconds. Answer as for `Sleep`."""
+    """An effect: wait until `signal` is set, or for `timeout` seconds if that is not None.
+
+    The driver answers with None in both cases, or with a `DecisionError` if the call must end.
+    """
 
     signal: Signal
     timeout: float | None = None
 
 
 class Invoke(Struct, frozen=True):
-    """Call `function(*args)`, blocking or async, without stalling an event loop.
+    """An effect: call `function(*args)`, blocking or async, without stalling an event loop.
 
-    Answer with its result, or throw its exception into the flow: `TimeoutError` once `timeout`
-    seconds have passed. If `on_done` is set, answer None at once, make the call in the
-    background, within `timeout` likewise, and then call `report`.
+    The driver answers with the result, or throws the exception into the flow.
 
-    `at_exit` is for background work that must not be lost. If the program ends while the call is
-    unfinished or has failed, call it then. In a process that is killed with no such warning, as a
-    pool's worker is, wait for the call before you answer.
+    Attributes:
+        timeout: Seconds after which the call fails with `TimeoutError`, or None for no limit.
+        on_done: If set, the driver answers None at once and makes the call in the background,
+            still within `timeout`. It then calls `report`.
+        context: The OpenTelemetry context to attach during the call, or None.
+        at_exit: For background work that must not be lost. The driver calls it at the program's
+            exit if the call is unfinished or has failed. In a process that ends without exit
+            handlers, such as a pool's worker, the driver waits for the call before it answers.
     """
 
     function: Callable[..., Any]
@@ -149,13 +167,14 @@ class Invoke(Struct, frozen=True):
 
 
 class Spawn(Struct, frozen=True):
-    """Start `flow` beside this one. Answer with its `Task`, at once.
+    """An effect: start `flow` concurrently. The driver answers at once with its `Task`.
 
     The child inherits the context variables, the span and the deadline. It ends before the call
     does: the driver cancels the children that are left, and waits for them.
 
-    A `detached` child outlives the call and has no deadline but its own. A driver may bound their
-    number, and then finishes the task with an error. Closing waits briefly, then cancels them.
+    A `detached` child outlives the call and does not inherit its deadline. A driver may limit the
+    number of detached children, and finishes the task of an extra one with an error. A client that
+    closes waits briefly for them, then cancels them.
     """
 
     flow: "Flow[Any]"
@@ -167,13 +186,13 @@ Flow: TypeAlias = Generator[Effect, Any, T]
 
 
 def finished(value: T) -> Flow[T]:
-    """A flow that needs no effect to give its result."""
+    """A flow that yields no effect and returns `value`."""
     return value
     yield
 
 
 def relay(flow: Flow[T], perform: Callable[[Effect], Flow[Any]]) -> Flow[T]:
-    """Run `flow`, with `perform` standing between each of its effects and the driver."""
+    """Run `flow`, passing each of its effects through `perform` on the way to the driver."""
     try:
         effect = next(flow)
         while True:

@@ -30,7 +30,13 @@ class ErrorKind(StrEnum):
 
 
 class Failure(Struct, frozen=True):
-    """One fault among several: a rule's id or a provider's code, and the question at fault."""
+    """One of several problems in an error.
+
+    Attributes:
+        rule: The id of the rule that was broken, such as `MIN101`, or an error code.
+        question: The name of the question at fault, or None if it is not one question.
+        message: What is wrong.
+    """
 
     rule: str
     question: str | None
@@ -42,13 +48,24 @@ class Failure(Struct, frozen=True):
 
 
 class DecisionError(Exception):
-    """A failed call. `message` and `detail` may quote the request, so Minos never logs them.
+    """A failed call, and the base class of Minos's errors.
 
-    `answers` holds the answers that did come, `model` who gave them, and `usage` what the provider
-    charged in spite of the failure. `should_retry` is the server's own advice, if it gave any.
-    `retry_at` is when, on the client's clock, there would have been a retry but for the deadline.
+    `message` and `detail` may quote the request, so Minos never logs them.
 
-    A subclass of your own has the kind `Other` unless it names one.
+    Attributes:
+        kind: The `ErrorKind`. A subclass of your own has `Other` unless it sets one.
+        message: What went wrong. By default, the `failures` or the kind.
+        status: The HTTP status, or None if there was none.
+        code: The provider's or Minos's code for the failure, or None.
+        retry_after: How many seconds to wait before trying again, if that is known.
+        request_id: The id to quote to the provider's support.
+        detail: The body of the error reply, parsed if it is JSON.
+        failures: The separate problems, if there is a list of them.
+        answers: The answers that did come, by question name.
+        model: The model that gave `answers`.
+        usage: What the provider charged in spite of the failure.
+        should_retry: The server's own advice on retrying, or None if it gave none.
+        retry_at: If the deadline prevented a retry, when it was due, on the client's clock.
     """
 
     kind: ClassVar[ErrorKind] = ErrorKind.Other
@@ -108,13 +125,13 @@ class UnauthorizedError(DecisionError):
 
 
 class ValidationError(DecisionError):
-    """The request is at fault. `status` is None if it was refused before sending."""
+    """The request is at fault. `status` is None if Minos found that out before sending."""
 
     kind = ErrorKind.Validation
 
 
 class RateLimitedError(DecisionError):
-    """Too many requests. `status` is None if the client's own limiter said so."""
+    """The request was throttled. `status` is None if the client's own limiter did it."""
 
     kind = ErrorKind.RateLimited
 

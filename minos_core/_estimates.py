@@ -44,13 +44,12 @@ def question_tokens(questions: QuestionSet) -> tuple[float, float]:
 def is_past_token_limits(
     request: DecisionRequest, max_depth: int, max_tokens: int | None, max_state_tokens: int | None
 ) -> bool:
-    """Prose has more bytes to a token than the estimates assume, so this gives it that benefit."""
+    """Whether the request seems too long even if it is prose, which needs the fewest tokens."""
     state = state_bytes(request, max_depth) / BYTES_PER_TOKEN
     total, longest = question_tokens(request.questions)
-    prose = BYTES_PER_TOKEN / _BYTES_PER_TOKEN_OF_PROSE
-    return (state + total) * prose > (max_tokens or math.inf) or (state + longest) * prose > (
-        max_state_tokens or math.inf
-    )
+    as_prose = BYTES_PER_TOKEN / _BYTES_PER_TOKEN_OF_PROSE
+    is_past_total = (state + total) * as_prose > (max_tokens or math.inf)
+    return is_past_total or (state + longest) * as_prose > (max_state_tokens or math.inf)
 
 
 def state_bytes(request: DecisionRequest, max_depth: int) -> int:
@@ -61,10 +60,11 @@ def state_bytes(request: DecisionRequest, max_depth: int) -> int:
 
 
 class _ModelCosts:
-    __slots__ = ("dearest_per_token", "largest", "smallest")
+    __slots__ = ("largest", "max_cost_per_token", "smallest")
 
     def __init__(self, size: Size, cost: float) -> None:
-        self.dearest_per_token = cost / size.tokens
+        self.max_cost_per_token = cost / size.tokens
+        # The smallest and largest requests seen, each as (varying tokens, cost).
         self.smallest = self.largest = size.varying, cost
 
 
@@ -79,8 +79,8 @@ class CostHistory:
         if costs is None:
             self._by_model[model] = _ModelCosts(size, cost)
             return
-        if cost / size.tokens > costs.dearest_per_token:
-            costs.dearest_per_token = cost / size.tokens
+        if cost / size.tokens > costs.max_cost_per_token:
+            costs.max_cost_per_token = cost / size.tokens
         if size.varying < costs.smallest[0]:
             costs.smallest = size.varying, cost
         elif size.varying > costs.largest[0]:
@@ -91,8 +91,9 @@ class CostHistory:
         costs = self._by_model.get(model)
         if costs is None:
             return None
-        likely = costs.dearest_per_token * size.tokens
-        # Beyond the sizes seen, nothing says how much of a cost is fixed, so take the worst.
+        likely = costs.max_cost_per_token * size.tokens
+        # Outside the sizes seen, the fixed part of the cost is unknown. Assume the worst: none of
+        # it is fixed for a larger request, and all of it is for a smaller one.
         if size.varying > costs.largest[0]:
             return max(likely, costs.largest[1] * size.varying / costs.largest[0])
         return max(likely, costs.smallest[1])

@@ -6,10 +6,14 @@ from contextlib import contextmanager
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around an import: if a module is missing, the error names the `extra` that has it."""
+    """A context manager for imports that need one of Minos's extras.
+
+    Raises:
+        ModuleNotFoundError: A module is missing. The message says how to install `extra`.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
         message = f'{error.name} is missing: install Minos with its "{extra}" extra'
-        cure = f'in a clone: pip install ".[{extra}]"'
-        raise ModuleNotFoundError(f"{message} ({cure})", name=error.name) from None
+        command = f'in a clone: pip install ".[{extra}]"'
+        raise ModuleNotFoundError(f"{message} ({command})", name=error.name) from None

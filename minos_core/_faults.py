@@ -1,4 +1,4 @@
-"""The one table that says what an error means. Every policy asks here."""
+"""Classifies errors. Every retry, routing and batch policy uses this one table."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -18,7 +18,7 @@ CONNECT_FAILED = "connect_failed"  # so the request cannot have reached the prov
 MODERATED = "moderated"
 NOT_SENT = "not_sent"  # a timeout that the provider had no part in
 PROVIDER_DOWN = "provider_down"
-# Providers' codes that neither waiting nor another state can cure.
+# Providers' codes for a wrong setup. Waiting does not help, and every state would fail.
 MODEL_CODES = ("model_not_found", "model_required", "model_unavailable")
 _SETUP_CODES = (*MODEL_CODES, "insufficient_quota", "billing_error")
 _SETUP_STATUSES = (301, 302, 307, 308, 402, 404, 405)
@@ -33,7 +33,7 @@ class Fault(Struct, frozen=True, gc=False):
             `provider`: it failed, or could not be reached.
             `rate_limit`: there were too many requests.
             `setup`: the key, the account, the model or the address, so every call would fail.
-            `budget`: a `Budget` refused the attempt.
+            `budget`: a `Budget` blocked the attempt.
             `client`: Minos sent nothing, because a circuit was open or the time ran out.
             `closed`: the client is closed.
         should_retry: Whether the same request may well succeed later.
@@ -54,27 +54,27 @@ def _kind(*kinds: type[DecisionError]) -> Callable[[DecisionError], bool]:
 
 
 def _has_setup_type(error: DecisionError) -> bool:
-    """OpenAI gives an error a type as well as a code, and the type alone may say it."""
+    """OpenAI's errors have a type as well as a code. Sometimes only the type shows the cause."""
     inner = error.detail.get("error") if isinstance(error.detail, dict) else None
     return isinstance(inner, dict) and inner.get("type") in _SETUP_CODES
 
 
 def _names_an_unknown_model(error: DecisionError) -> bool:
-    """TypeSafe has no code of its own for that."""
+    """TypeSafe has no code for an unknown model, so look at the message."""
     return error.code == "api_usage_error" and "model" in error.message.lower()
 
 
 _SETUP, _REQUEST = Fault("setup"), Fault("request")
-# The first row that matches counts. Nothing overrules these:
-_FINAL = (
+# The first rule that matches wins. The server's advice on retrying cannot override these:
+_FIXED_RULES = (
     (_kind(errors.DisposedError), Fault("closed")),
     (_code(BUDGET_EXCEEDED, NO_PRICE, LEDGER_DAMAGED), Fault("budget")),
     (_code(LEDGER_UNREACHABLE), Fault("budget", should_retry=True)),
     (_code(*_SETUP_CODES), _SETUP),
     (_has_setup_type, _SETUP),
 )
-# The server's own advice on retrying overrules these:
-_USUAL = (
+# The server's advice on retrying overrides these:
+_DEFAULT_RULES = (
     (_code(CIRCUIT_OPEN, NOT_SENT), Fault("client", should_retry=True)),
     (_kind(errors.RateLimitedError), Fault("rate_limit", should_retry=True, should_slow_down=True)),
     (_kind(errors.OverloadedError), Fault("provider", should_retry=True, should_slow_down=True)),
@@ -95,10 +95,10 @@ _USUAL = (
 
 def fault_of(error: DecisionError) -> Fault:
     """What `error` means: whose fault it is, whether to retry, and whether to slow down."""
-    for matches, fault in _FINAL:
+    for matches, fault in _FIXED_RULES:
         if matches(error):
             return fault
-    for matches, fault in _USUAL:
+    for matches, fault in _DEFAULT_RULES:
         if matches(error):
             return _with_advice(fault, error)
     return _with_advice(_REQUEST, error)

@@ -11,7 +11,7 @@ _resets: dict[int, tuple[weakref.ref[object], Callable[[Any], None]]] = {}
 def now_and_after_fork(reset: Callable[[], None]) -> None:
     """Call the bound method `reset` now, and in every forked child while its object lives.
 
-    Make locks, queues and connections in it: those of a parent are not safe in a child.
+    Create locks, queues and connections in `reset`, because a parent's are not safe in a child.
     """
     reset()
     method: Any = reset

@@ -1,4 +1,4 @@
-"""A provider behind its stages: the whole client, less the IO."""
+"""A provider and its stages: everything that a client does, except the IO."""
 
 import math
 import random as system_random
@@ -57,7 +57,18 @@ DEFAULT_LIMITS = Limits()
 
 
 class ViewOptions(TypedDict, total=False):
-    """The keywords of `with_options`."""
+    """The keyword arguments of `with_options`.
+
+    Attributes:
+        api_key: Replaces the provider's key.
+        headers: Added to the provider's headers.
+        extra_body: Added to the provider's extra body fields.
+        timeout: Replaces the seconds allowed for one attempt.
+        limiter: Replaces the limiter. None removes it.
+        stages: Replaces all the stages.
+        budget: Covers the view's requests on every route, in addition to any other budget.
+        tenant: The name of the tenant that the view's calls are for.
+    """
 
     api_key: str | None
     headers: Mapping[str, str] | None
@@ -70,10 +81,26 @@ class ViewOptions(TypedDict, total=False):
 
 
 class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata deadline"):
-    """Turns calls into flows. Drive one with `next` and `send`; its return value is the outcome.
+    """A provider and its stages. It turns each call into a flow, and does no IO.
 
-    The arguments are those of `minos_client.Client`, but for the transport. It is also how a routed
-    provider gets stages of its own. A wrong setting raises `ValueError`.
+    Drive a flow with `next` and `send`; its return value is the outcome. A pipeline is also how a
+    fallback or an escalation gets stages of its own.
+
+    Args:
+        provider: Who answers. `TypeSafe()` by default.
+        timeout: Seconds for one attempt.
+        retries: The `Retries` of the standard stages, or None for no retries.
+        cache: The `Cache` of the standard stages.
+        limiter: The limiter of the standard stages.
+        stages: Replaces the standard stages, outermost first. It excludes the three above.
+        limits: Bounds on replies, states and connections.
+        clock: The source of time.
+        random: The source of jitter. It returns a number from 0 to 1.
+        deadline: Seconds for each call that does not give a deadline of its own.
+        tenants: Each tenant's options, by name.
+
+    Raises:
+        ValueError: A setting is wrong.
     """
 
     provider: Provider
@@ -118,12 +145,12 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         self._assemble(
             provider, stages, Runtime(positive("timeout", timeout), limits, clock, random)
         )
-        self._credentials: dict[str, bytes] = {}  # the digest of each that a view gave
+        self._credential_digests: dict[str, bytes] = {}  # of what views gave, by header name
         self._call = PLAIN_CALL
         self.deadline = None if deadline is None else positive("deadline", deadline, math.inf)
         self._tenants = check_tenants(tenants)
         for name in self._tenants:
-            self._for_tenant(name)  # so that a wrong option shows now
+            self._for_tenant(name)  # a wrong option should raise now, not at first use
 
     def _assemble(self, provider: Provider, stages: Iterable[Stage], runtime: Runtime) -> None:
         self.provider = provider
@@ -136,7 +163,12 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         self._chain = build_chain(self.stages, provider, runtime)
 
     def with_options(self, **options: Unpack[ViewOptions]) -> "Pipeline":
-        """A pipeline with the same stages and other settings. See `Client.with_options`."""
+        """A view: a pipeline that shares this one's stages, with some settings changed.
+
+        Raises:
+            TypeError: A keyword is not one of `ViewOptions`.
+            ValueError: A setting is wrong.
+        """
         if unknown := options.keys() - ViewOptions.__optional_keys__:
             raise TypeError(f"with_options() takes no {', '.join(sorted(unknown))}")
         for name in ("headers", "extra_body"):
@@ -167,7 +199,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         if key is not None:
             secrets["authorization"] = f"Bearer {key.strip()}"
         digests = {name: sha256(f"{name}: {secrets[name]}".encode()).digest() for name in secrets}
-        view._key_by(self._credentials | digests)
+        view._set_cache_tenant(self._credential_digests | digests)
         return view
 
     def _for_tenant(self, name: str) -> "Pipeline":
@@ -183,22 +215,25 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
             view = view.with_options(limiter=None)
         limit = None if (limiter := own.get("limiter")) is None else RateLimit(limiter)
         view._call = structs.replace(view._call, tenant_name=name, limit=limit)
-        # No header's name has a space.
-        view._key_by(view._credentials | {" ": sha256(f" {name}".encode()).digest()})
+        # The tenant's name goes under " ", which cannot clash with a header's name.
+        view._set_cache_tenant(
+            view._credential_digests | {" ": sha256(f" {name}".encode()).digest()}
+        )
         return view
 
-    def _key_by(self, credentials: dict[str, bytes]) -> None:
-        self._credentials = credentials
-        if credentials:
-            tenant = sha256(b"tenant" + b"".join(sorted(credentials.values()))).digest()
+    def _set_cache_tenant(self, digests: dict[str, bytes]) -> None:
+        """Set `Call.tenant`, so that only views with equal credentials share cache entries."""
+        self._credential_digests = digests
+        if digests:
+            tenant = sha256(b"tenant" + b"".join(sorted(digests.values()))).digest()
             self._call = structs.replace(self._call, tenant=tenant)
 
     def find(self, kind: type[S]) -> S | None:
-        """The outermost stage of a type, if there is one."""
+        """The outermost stage that is an instance of `kind`, or None."""
         return next((s for s in map(unwrapped, self.stages) if isinstance(s, kind)), None)
 
     def require(self, kind: type[S]) -> S:
-        """The outermost stage of a type. Raises `LookupError` if there is none."""
+        """The outermost stage that is an instance of `kind`. Raises `LookupError` if none is."""
         stage = self.find(kind)
         if stage is None:
             raise LookupError(f"this pipeline has no {kind.__name__} stage")
@@ -236,8 +271,21 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         deadline: float | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> Flow[Any]:
-        """Ask `questions` about `state`. `deadline` is in seconds from the flow's first step."""
-        # This frame lives as long as the call, so the work is in functions that do not.
+        """A flow that asks `questions` about `state`.
+
+        Args:
+            questions: A `Questions` class or a `QuestionSet`.
+            state: Text, or anything that converts to a JSON object or array.
+            model: Replaces the provider's default model.
+            images: Images to send with the state.
+            deadline: Seconds for the whole call, from the flow's first step.
+            context: Values for the stages. They are never sent.
+
+        Returns:
+            An instance of the `Questions` class, a `DecisionResponse` for a `QuestionSet`, or a
+            `DecisionError`.
+        """
+        # This frame lives as long as the call. The setup is in _begin, so its locals are freed.
         outcome = yield from self._begin(questions, state, model, images, deadline, context)
         return as_result(questions, outcome)
 
@@ -253,7 +301,7 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
     ) -> Flow[Outcome]:
         model = self.metadata.model if model is None else check_model(model)
         if deadline is not None or self.deadline is not None:
-            deadline = self._absolute(deadline)
+            deadline = self._absolute_deadline(deadline)
         try:
             asked = QuestionSet.of(questions)
         except DecisionError as error:
@@ -285,18 +333,31 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         deadline: float | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> Flow[list[Ranked[T]] | DecisionError]:
-        """Score each of `items` against `query`, and give them best first. See `Client.rank`."""
+        """A flow that scores each of `items` against `query`.
+
+        Args:
+            query: Text, or anything like JSON.
+            items: The items to rank, each text or anything like JSON.
+            question: A noul or a score about one item. By default, how well it answers the query.
+            top: How many of the best items to keep. None keeps all.
+            pack: The most items that share a request. None sends each one alone.
+            deadline: Seconds for the whole ranking.
+            context: Values for the stages. They are never sent.
+
+        Returns:
+            The items, best first, or a `DecisionError` if one could not be scored.
+        """
         if isinstance(items, str | bytes | Mapping):
             raise TypeError(f"items must be a collection of items, not one {type(items).__name__}")
         depth = 1 if pack is None else whole("pack", pack, most=MAX_DEPTH)
         top = None if top is None else whole("top", top)
-        ends_at = self._absolute(deadline)
-        told = NO_CONTEXT if context is None else Context(context)
+        ends_at = self._absolute_deadline(deadline)
+        call_context = NO_CONTEXT if context is None else Context(context)
 
         def begin(questions: QuestionSet, state: object, packer: object) -> Flow[Outcome]:
             call = structs.replace(self._call, depth=depth, packer=packer)
             request = DecisionRequest(
-                questions, state, self.metadata.model, (), 0, ends_at, told, call
+                questions, state, self.metadata.model, (), 0, ends_at, call_context, call
             )
             return self._chain(with_snapshot(request, self.limits.max_depth))
 
@@ -311,7 +372,13 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
     ) -> Flow[dict[str, Any] | DecisionError]:
-        """Send a System One request given as plain data. The answers come back unchecked."""
+        """A flow that sends a System One request given as plain data.
+
+        Retries and budgets apply, but no cache, limiter, routing or stage of your own.
+
+        Returns:
+            The reply as plain data, with its answers unchecked, or a `DecisionError`.
+        """
         plain = check_raw_body(body, self.metadata.model, self.limits.max_depth)
         if isinstance(plain, DecisionError):
             return plain
@@ -319,29 +386,31 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         request = ServiceRequest(RAW_CALL, plain.get("model"), count, plain)
         if budgets := tuple(dict.fromkeys(self._call.budgets + budgets_of(self.stages))):
             request = request.with_call(budgets=budgets)
-        return (yield from self._serve(request, self.provider.evaluate_raw, deadline))
+        return (yield from self._service_call(request, self.provider.evaluate_raw, deadline))
 
     def list_models(self, *, deadline: float | None = None) -> Flow[list[Model] | DecisionError]:
-        """Ask the provider which models it has."""
-        return self._serve(ServiceRequest(LISTING), self.provider.list_models, deadline)
+        """A flow that returns the provider's models, or `UnsupportedError` if it has no listing."""
+        return self._service_call(ServiceRequest(LISTING), self.provider.list_models, deadline)
 
     def close(self, *others: object) -> Flow[None]:
-        """Call `close` or `aclose`, once, on each stage that has one, routed ones included.
+        """A flow that calls `close` or `aclose` once on each stage, routed ones included.
 
-        `others` are closed after them. If one fails the rest are still closed, and then it raises.
+        `others` are closed after the stages. If one fails, the rest are still closed, and then the
+        flow raises.
         """
         budgets = [*self._call.budgets, *(each.get("budget") for each in self._tenants.values())]
         return close_each([*self.stages, *budgets, *others])
 
-    def _serve(
+    def _service_call(
         self, request: ServiceRequest, end: Callable[..., Flow[S]], deadline: float | None
     ) -> Flow[S]:
-        request = request.replace(deadline=self._absolute(deadline))
+        """Run a raw call or a listing. Of the stages, it gets only telemetry, logs and retries."""
+        request = request.replace(deadline=self._absolute_deadline(deadline))
         stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [self.find(Retries)])]
         chain: Callable[..., Flow[Any]] = Inner(stages, self.provider, self._runtime, end)
         return chain(request)
 
-    def _absolute(self, seconds: float | None) -> float | None:
+    def _absolute_deadline(self, seconds: float | None) -> float | None:
         if (seconds := self.deadline if seconds is None else seconds) is None:
             return None
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):

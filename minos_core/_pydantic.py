@@ -1,4 +1,4 @@
-"""Lets pydantic and FastAPI take Minos's results. A core schema is plain data: no import."""
+"""Lets pydantic and FastAPI use Minos's results. Schemas are dicts, so pydantic is not imported."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -19,7 +19,10 @@ def one_of(*values: object) -> Schema:
 
 
 def core_schema(kind: type, shape: Schema, read: Callable[[Any], object]) -> Schema:
-    """Takes an instance of `kind`, or data of `shape` for `read`. Writes data of `shape`."""
+    """A schema that accepts an instance of `kind`, or data of `shape`, which it passes to `read`.
+
+    It serialises as data of `shape`.
+    """
     function = {"type": "no-info", "function": read}
     parsed = {"type": "function-after", "function": function, "schema": shape}
     either = [{"type": "is-instance", "cls": kind}, parsed]
@@ -32,7 +35,10 @@ def core_schema(kind: type, shape: Schema, read: Callable[[Any], object]) -> Sch
 
 
 class Serialisable:
-    """`dict()` of it is JSON data, or holds more of its kind. FastAPI's encoder relies on that."""
+    """A base for results. FastAPI's encoder calls `dict()` on them.
+
+    So that must give JSON data, or more `Serialisable` values.
+    """
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""What travels down the pipeline."""
+"""The requests that pass through the stages to the provider."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +16,7 @@ from minos_core._questions.question_set import QuestionSet
 
 
 class Context(Mapping[str, Any]):
-    """A call's `context=`, read-only. It may identify a person, so it shows only its names."""
+    """A call's `context=`, read-only. Values may identify a person, so its repr omits them."""
 
     __slots__ = ("_values",)
 
@@ -57,11 +57,18 @@ class _Request(Struct, frozen=True):
 
 
 class DecisionRequest(_Request, frozen=True):
-    """One call as a stage sees it.
+    """One call as a stage sees it. It is immutable: use `replace`.
 
-    `deadline` is an absolute time on `inner.clock.now()`. `context` is what the caller gave for
-    the stages: it is never sent, logged or keyed. `state` is the stage's own copy, so a change to
-    it is sent, and does not reach the caller's object. `call` is the `Call` that it belongs to.
+    Attributes:
+        questions: What is asked.
+        state: What it is asked about. A stage gets its own copy, so a change to it is sent, and
+            does not reach the caller's object.
+        model: The model to ask, or None for the provider's default.
+        images: The images, with their bytes loaded.
+        attempt: 0 for the first attempt, and one more for each retry.
+        deadline: When the call must end, as a time on `inner.clock.now()`, or None.
+        context: What the caller gave for the stages. It is never sent, logged or in a cache key.
+        call: The `Call` that the request belongs to.
     """
 
     questions: QuestionSet
@@ -79,6 +86,7 @@ class DecisionRequest(_Request, frozen=True):
 
     @property
     def question_count(self) -> int:
+        """How many questions are asked."""
         return len(self.questions)
 
     def replace(self, **changes: Any) -> Self:
@@ -106,19 +114,22 @@ def state_json(request: DecisionRequest, max_depth: int) -> bytes | ValidationEr
 
 
 def with_snapshot(request: DecisionRequest, max_depth: int) -> DecisionRequest:
-    """Fix the state's bytes now, so that every attempt sends the same ones."""
+    """Encode the state now, so that every attempt sends the same bytes even if it changes."""
     encoded = state_json(request, max_depth)
     if isinstance(encoded, ValidationError):
-        return request  # a stage may yet mend it; if none does, the provider reports it
+        return request  # a stage may still fix the state; if none does, the provider reports it
     return structs.replace(request, _snapshot=(request.state, encoded))
 
 
 def with_own_state(request: DecisionRequest, max_depth: int) -> DecisionRequest:
-    """For a user's stage: a copy of the state as it was fixed, and no bytes to go stale."""
+    """For a user's stage: a request with a private copy of the state as it was at the snapshot.
+
+    The snapshot is dropped, since the stage may change the copy.
+    """
     if request._snapshot is None:
         return request
     fixed = state_json(request, max_depth)
-    with suppress(Exception):  # a view cannot be copied
+    with suppress(Exception):  # some states, such as a mapping proxy, cannot be copied
         state = copy.deepcopy(request.state)
         if encode_state(state, max_depth) == fixed:
             return request.replace(state=state)
@@ -126,7 +137,17 @@ def with_own_state(request: DecisionRequest, max_depth: int) -> DecisionRequest:
 
 
 class ServiceRequest(_Request, frozen=True):
-    """A raw call or a listing, as a provider gets it. `body` is the raw call's plain data."""
+    """A raw call or a model listing, as a provider gets it.
+
+    Attributes:
+        operation: `evaluate` for a raw call, or `list-models`.
+        model: The model that a raw call asks, or None.
+        question_count: How many questions a raw call has.
+        body: A raw call's System One request as plain data. None for a listing.
+        attempt: 0 for the first attempt, and one more for each retry.
+        deadline: When the call must end, as a time on `runtime.clock.now()`, or None.
+        call: The `Call` that the request belongs to.
+    """
 
     operation: str
     model: str | None = None

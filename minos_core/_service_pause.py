@@ -1,4 +1,4 @@
-"""Leaves a failing service, such as a store, alone for a while, without flooding the log."""
+"""Stops calling a failing service, such as a store, for a while, without flooding the log."""
 
 import math
 import threading
@@ -11,16 +11,23 @@ from minos_core._effects import Flow, Invoke
 from minos_core._fork import now_and_after_fork
 
 _REPORT_EVERY = 60.0
-_LEAST_FAIR_TIME = 0.02  # a timeout in fewer seconds than this is never held against a service
-# A timeout under a short deadline pauses the service for calls with up to this many times as long.
-_SIMILAR_TIME = 1.5
+_MIN_TIMEOUT_THAT_COUNTS = 0.02  # seconds; a shorter timeout is not the service's fault
+# If a call with a short deadline times out, the service may only be slow. So it is paused just for
+# calls that allow up to this many times as long.
+_SIMILAR_TIME_FACTOR = 1.5
 
 
 class ServicePause:
+    """A small circuit breaker: a failure pauses the service for `pause` seconds.
+
+    `allowed` is how many seconds a caller can give the service. A pause that a short timeout
+    caused does not apply to callers with more time.
+    """
+
     def __init__(self, pause: float) -> None:
         self._pause = pause
         self._retry_at: float | None = None
-        self._too_short = math.inf  # the pause is for calls that allow no more seconds than this
+        self._max_allowed = math.inf  # calls that allow more seconds are not paused
         self._reported_at = -math.inf
         now_and_after_fork(self._reset)
 
@@ -28,15 +35,15 @@ class ServicePause:
         self._lock = threading.RLock()
 
     def affects(self, allowed: float = 0.0) -> bool:
-        """Whether the service last failed, in a way that a call with `allowed` seconds would."""
-        return self._retry_at is not None and allowed <= self._too_short
+        """Whether the service's last call failed, and that applies to a caller with `allowed`."""
+        return self._retry_at is not None and allowed <= self._max_allowed
 
     def is_paused(self, now: float, allowed: float = 0.0) -> bool:
         retry_at = self._retry_at
-        return retry_at is not None and now < retry_at and allowed <= self._too_short
+        return retry_at is not None and now < retry_at and allowed <= self._max_allowed
 
     def may_try(self, now: float, allowed: float = 0.0) -> bool:
-        """Whether to use the service. After a pause, only one caller is told to."""
+        """Whether to call the service. When a pause ends, only one caller is let in, as a probe."""
         with self._lock:
             if self.is_paused(now, allowed):
                 return False
@@ -48,21 +55,21 @@ class ServicePause:
         if self.affects(allowed):
             self._retry_at = None
 
-    def failed(self, now: float, too_short: float = math.inf) -> bool:
-        """Start a pause. Gives whether this failure should be logged."""
+    def failed(self, now: float, max_allowed: float = math.inf) -> bool:
+        """Start a pause for callers that allow up to `max_allowed`. Returns whether to log it."""
         with self._lock:
-            is_news = self._retry_at is None or now - self._reported_at >= _REPORT_EVERY
-            self._retry_at, self._too_short = now + self._pause, too_short
-            if is_news:
+            should_log = self._retry_at is None or now - self._reported_at >= _REPORT_EVERY
+            self._retry_at, self._max_allowed = now + self._pause, max_allowed
+            if should_log:
                 self._reported_at = now
-            return is_news
+            return should_log
 
 
 class TimedService:
     """Calls a service within a timeout and a call's deadline, and pauses it when it fails.
 
-    Half of the time to a deadline is left for the provider. A call that is that short of time
-    never tests a paused service itself: the test is made in the background.
+    Half of the time to a deadline is left for the provider. If that leaves the service less than
+    its usual timeout, the call does not wait for a probe: the probe runs in the background.
     """
 
     def __init__(self, timeout: float, pause: float) -> None:
@@ -85,28 +92,32 @@ class TimedService:
         *,
         test: Invoke | None = None,
     ) -> Flow[Any]:
-        """The result of `invoke`, or None. Its timeout is what a queue has left of `allowed`.
+        """The result of `invoke`, or None if the service is paused or fails.
 
-        `report` is given an error that should be logged. `test` replaces `invoke` in the
-        background, if that must not be repeated.
+        Args:
+            invoke: The call. Its timeout is `allowed`, less any time spent in a queue.
+            allowed: The seconds that `time_for` gave.
+            clock: The source of time.
+            report: Is given each error that should be logged.
+            test: The background probe, if `invoke` has side effects and cannot serve as one.
         """
         left = invoke.timeout or 0.0
         if left <= 0 or not self._service_pause.may_try(clock.now(), allowed):
             return None
-        ended = partial(self._ended, allowed, left, clock, report)
+        record_result = partial(self._record_result, allowed, left, clock, report)
         if allowed < self._timeout and self._service_pause.affects(allowed):
             test = test or invoke
-            yield Invoke(test.function, test.args, left, on_done=ended)
+            yield Invoke(test.function, test.args, left, on_done=record_result)
             return None
         try:
             result = yield invoke
         except Exception as error:
-            ended(error)
+            record_result(error)
             return None
-        ended(None)
+        record_result(None)
         return result
 
-    def _ended(
+    def _record_result(
         self,
         allowed: float,
         left: float,
@@ -117,12 +128,12 @@ class TimedService:
         if error is None:
             self._service_pause.succeeded(allowed)
             return
-        too_short = math.inf
+        max_allowed = math.inf
         if isinstance(error, TimeoutError):
             was_queued = left < allowed * 0.9
-            if was_queued or left < min(_LEAST_FAIR_TIME, self._timeout * 0.9):
+            if was_queued or left < min(_MIN_TIMEOUT_THAT_COUNTS, self._timeout * 0.9):
                 return
             if allowed < self._timeout:
-                too_short = min(allowed * _SIMILAR_TIME, math.nextafter(self._timeout, 0))
-        if self._service_pause.failed(clock.now(), too_short):
+                max_allowed = min(allowed * _SIMILAR_TIME_FACTOR, math.nextafter(self._timeout, 0))
+        if self._service_pause.failed(clock.now(), max_allowed):
             report(error)

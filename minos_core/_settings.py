@@ -41,10 +41,16 @@ def whole(name: str, value: int, least: int = 1, most: float = math.inf) -> int:
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Bounds on a reply's decoded size, a state's nesting and the requests open per endpoint.
+    """Bounds on what a client accepts and opens.
 
-    A larger reply is an `InvalidResponseError`, a deeper state a `ValidationError`, and further
-    requests wait their turn. A wrong value raises `ValueError`.
+    Attributes:
+        max_response_bytes: The largest reply, after decompression. A larger one is an
+            `InvalidResponseError`.
+        max_depth: The deepest nesting of a state, up to 250. A deeper one is a `ValidationError`.
+        max_connections: The most requests open at once per endpoint. Others wait their turn.
+
+    Raises:
+        ValueError: A value is not a whole number in its range.
     """
 
     max_response_bytes: int = DEFAULT_MAX_RESPONSE_BYTES

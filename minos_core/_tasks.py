@@ -1,4 +1,4 @@
-"""Flows that run beside each other."""
+"""Flows that run concurrently."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,19 @@ T = TypeVar("T")
 
 
 class Task(Generic[T]):
-    """A running flow: the answer to `Spawn`. Wait for it with `yield Wait(task.done)`.
+    """A running flow: the driver's answer to `Spawn`. Wait for it with `yield Wait(task.done)`.
 
-    A driver makes one, ends the flow when `cancelled` is set, and calls `finish`. Nobody waits
-    for a `detached` task, so its exception is logged. A driver sets such a task's `closing` when
-    the client begins to close, so that a flow which only waits can wind up at once.
+    A driver makes one, ends the flow when `cancelled` is set, and calls `finish`.
+
+    Args:
+        detached: Whether the flow outlives its call. Nobody waits for it, so its exception is
+            logged.
+
+    Attributes:
+        done: Set once the flow has ended.
+        cancelled: Set by `cancel`.
+        closing: For a detached task, the driver sets it when the client begins to close, so that
+            a flow which is only waiting can end at once. For other tasks it is `cancelled`.
     """
 
     __slots__ = ("_error", "_is_detached", "_result", "cancelled", "closing", "done")
@@ -48,7 +56,7 @@ class Task(Generic[T]):
         self.cancelled.set()
 
     def finish(self, result: object = None, error: BaseException | None = None) -> None:
-        """For a driver: the flow returned `result` or raised `error`. The first call counts."""
+        """For a driver: record the flow's `result` or `error`. Later calls are ignored."""
         if self.done.is_set:
             return
         if error is not None and self.cancelled.is_set and not isinstance(error, Exception):
@@ -60,31 +68,35 @@ class Task(Generic[T]):
 
 
 def gather(flows: Iterable[Flow[T]], limit: int | None = None) -> Flow[list[T | DecisionError]]:
-    """Run `flows` at once, or `limit` of them at a time, and give what each returned, in order.
+    """A flow that runs `flows` concurrently, at most `limit` at a time if that is given.
 
-    A failure is a value, so it stops no other flow. If one raises, the rest are cancelled and the
-    exception goes on up. If the client closes, those that have not ended give its error.
+    A returned error stops no other flow. If a flow raises, the rest are cancelled and the exception
+    propagates.
+
+    Returns:
+        What each flow returned, in order. If the client closes, the flows that have not ended get
+        its `DisposedError`.
     """
     given = list(flows)
     if limit is not None and len(given) > whole("limit", limit):
-        return (yield from _gather_in_turns(given, limit))
+        return (yield from _gather_with_limit(given, limit))
     if len(given) < 2:
         return [(yield from given[0])] if given else []
     tasks: list[Task[T]] = []
     ended: list[Task[T]] = []
-    over = Signal()
+    stop_waiting = Signal()
 
     def on_done(task: Task[T]) -> None:
         ended.append(task)
         if task._error is not None or len(ended) == len(given):
-            over.set()
+            stop_waiting.set()
 
     try:
         for flow in given:
             task = yield Spawn(flow)
             tasks.append(task)
             task.done.subscribe(partial(on_done, task))
-        interruption = yield Wait(over)
+        interruption = yield Wait(stop_waiting)
         for task in ended:
             task.result()  # raises the first exception
         return [task.result() if task.done.is_set else interruption for task in tasks]
@@ -92,25 +104,25 @@ def gather(flows: Iterable[Flow[T]], limit: int | None = None) -> Flow[list[T | 
         cancel_newest_first(tasks)
 
 
-def _gather_in_turns(flows: list[Flow[T]], limit: int) -> Flow[list[T | DecisionError]]:
+def _gather_with_limit(flows: list[Flow[T]], limit: int) -> Flow[list[T | DecisionError]]:
     waiting = deque(enumerate(flows))
     results: dict[int, T] = {}
 
     def work() -> Flow[None]:
         while True:
             try:
-                place, flow = waiting.popleft()
+                index, flow = waiting.popleft()
             except IndexError:
                 return
-            results[place] = yield from flow
+            results[index] = yield from flow
 
-    endings = yield from gather(work() for _ in range(limit))
-    interruption: Any = next(filter(None, endings), None)
-    return [results.get(place, interruption) for place in range(len(flows))]
+    worker_results = yield from gather(work() for _ in range(limit))
+    interruption: Any = next(filter(None, worker_results), None)
+    return [results.get(index, interruption) for index in range(len(flows))]
 
 
 def wait_for_any(tasks: Sequence[Task[T]], timeout: float | None) -> Flow[DecisionError | None]:
-    """Wait until one of `tasks` has ended, or for `timeout`. Gives an error on closing."""
+    """Wait until one of `tasks` ends, or for `timeout`. Returns an error if the client closes."""
     ended = Signal()
     try:
         for task in tasks:
@@ -123,5 +135,6 @@ def wait_for_any(tasks: Sequence[Task[T]], timeout: float | None) -> Flow[Decisi
 
 
 def cancel_newest_first(tasks: list[Task[T]]) -> None:
-    for task in reversed(tasks):  # or a queued one would take an older one's connection
+    """Cancel in reverse, or a queued task would take the connection that an older one frees."""
+    for task in reversed(tasks):
         task.cancel()

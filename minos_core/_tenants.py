@@ -10,13 +10,13 @@ _LONGEST_NAME = 200
 
 
 class TenantOptions(TypedDict, total=False):
-    """What one tenant has for itself.
+    """One tenant's own settings.
 
     Attributes:
-        api_key: The key of its own account at the first provider. It then shares no limit there, so
-            the client's limiter does not apply to it.
-        budget: It covers the tenant's requests on every route, as well as the client's budget.
-        limiter: Likewise, as well as the client's limiter.
+        api_key: The key of the tenant's own account at the first provider. That account has its own
+            rate limit, so the client's limiter does not apply to the tenant.
+        budget: Covers the tenant's requests on every route, in addition to the client's budget.
+        limiter: Limits the tenant's requests on every route, in addition to the client's limiter.
     """
 
     api_key: str | None
@@ -28,7 +28,7 @@ def check_name(name: object) -> str:
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise ValueError(f"tenant must be a name, not {name!r:.60}")
     if len(name) > _LONGEST_NAME:
-        raise ValueError(f"a tenant's name may have {_LONGEST_NAME} characters")
+        raise ValueError(f"a tenant's name may have at most {_LONGEST_NAME} characters")
     return name
 
 

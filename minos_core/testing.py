@@ -20,7 +20,11 @@ _Step: TypeAlias = _Reply | Callable[[Any], _Reply]
 
 
 class FakeClock(Clock):
-    """A clock on which a sleep takes no real time. `sleeps` lists those that were asked for."""
+    """A clock on which a sleep takes no real time. `now()` starts at 0.
+
+    Attributes:
+        sleeps: The seconds of each sleep so far.
+    """
 
     _EPOCH = 1_800_000_000.0
 
@@ -30,27 +34,37 @@ class FakeClock(Clock):
         self._lock = threading.Lock()
 
     def now(self) -> float:
+        """The seconds that have been slept or advanced."""
         return self._now
 
     def wall(self) -> float:
+        """A fixed Unix time, plus `now()`."""
         return self._EPOCH + self._now
 
     def advance(self, seconds: float) -> None:
+        """Move the time forward."""
         with self._lock:
             self._now += seconds
 
     def real_delay(self, seconds: float) -> float:
+        """Record a sleep and advance the time by it. Returns 0, so the driver does not wait."""
         self.sleeps.append(seconds)
         self.advance(seconds)
         return 0.0
 
 
 class FakeProvider(Provider):
-    """Answers without a network, and keeps what it was asked in `requests`.
+    """A provider that gives scripted answers, without a network.
 
-    Each attempt takes the next step of `script`: an error, answers by question name, or a
-    function from the state to either. After the script come the keyword `answers`; without
-    those, the last step repeats. Answers take the shorthands of `DecisionResponse`.
+    Answers may use the shorthands of `DecisionResponse`.
+
+    Args:
+        *script: One step for each attempt, in order: an error, answers by question name, or a
+            function from the state to either.
+        **answers: The answers once the script has run out. Without them, its last step repeats.
+
+    Attributes:
+        requests: The request of each attempt so far.
     """
 
     metadata = Metadata("fake", None, "fake")
@@ -59,10 +73,11 @@ class FakeProvider(Provider):
     def __init__(self, /, *script: _Step, **answers: Any) -> None:
         self.requests: list[DecisionRequest] = []
         self._script = deque(script)
-        self._afterwards: _Step = answers if answers or not script else script[-1]
+        self._default_step: _Step = answers if answers or not script else script[-1]
 
     @property
     def identity(self) -> bytes:
+        """Unique to this object, so that two fakes share no cache entry."""
         return b"fake %d" % id(self)
 
     def with_options(
@@ -72,10 +87,11 @@ class FakeProvider(Provider):
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Itself, so that a view with a key of its own works in a test."""
+        """Ignore the options and return this object, so that views work in tests."""
         return self
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        """Take the next step. Raises `AssertionError` if its answers do not fit the questions."""
         state = state_json(request, runtime.limits.max_depth)
         if isinstance(state, DecisionError):
             return finished(state)
@@ -83,7 +99,7 @@ class FakeProvider(Provider):
         try:
             step = self._script.popleft()
         except IndexError:
-            step = self._afterwards
+            step = self._default_step
         reply = step(request.state) if callable(step) else step
         if isinstance(reply, DecisionError):
             return finished(copy.copy(reply))
