@@ -1,1 +1,1 @@
-"""Answers held against their questions, and the results that carry them."""
+"""Checks answers against their questions, and defines the results that carry them."""

@@ -1,4 +1,4 @@
-"""Holds an answer against its question. Every source of answers comes through here."""
+"""Checks an answer against its question. Every source of answers comes through here."""
 
 import math
 from collections.abc import Mapping
@@ -17,9 +17,9 @@ from minos_core._questions.question import Question
 _ROUNDING = 1e-6
 Unit = Annotated[float, Meta(ge=0, le=1 + _ROUNDING)]
 _ZEROS = repeat(0.0)
-# Hosts round probabilities, so a pick may be a little under the top.
-_MOST_UNDER_THE_TOP = 0.05
-_CLEARLY_THE_TOP = 0.6
+# Hosts round probabilities, so the chosen option may be a little less likely than another.
+_MAX_GAP_TO_LIKELIEST = 0.05
+_CLEAR_MAJORITY = 0.6  # an option this likely needs no comparison with the others
 
 
 class BadAnswer(Exception):
@@ -46,8 +46,13 @@ class WireAnswer(Struct, gc=False):
     error: Any = None
 
 
-def check_answer(question: Question[Any], wire: WireAnswer, may_overrule: bool = False) -> Answer:
-    """A choice that `may_overrule` its own probabilities is one that a user's code made."""
+def check_answer(
+    question: Question[Any], wire: WireAnswer, allow_unlikely_choice: bool = False
+) -> Answer:
+    """The typed answer. Raises `BadAnswer` if it does not fit the question.
+
+    `allow_unlikely_choice` is for users' code, which may pick an option that is not the likeliest.
+    """
     kind = question._kind
     if wire.type != kind or wire.error is not None:
         raise BadAnswer(f"expected a {kind} answer, but its type is {wire.type!r:.40}")
@@ -56,7 +61,7 @@ def check_answer(question: Question[Any], wire: WireAnswer, may_overrule: bool =
             return Noul(wire.noul)
     elif kind == "choice":
         if wire.choice is not None:
-            return _choice(question._options, wire.choice, wire, may_overrule)
+            return _choice(question._options, wire.choice, wire, allow_unlikely_choice)
     elif kind == "score":
         if wire.score is not None:
             return _score(question._options, wire.score, wire)
@@ -65,46 +70,49 @@ def check_answer(question: Question[Any], wire: WireAnswer, may_overrule: bool =
     raise BadAnswer(f"the answer has no {kind!r} value")
 
 
-def _choice(options: Options, key: str, wire: WireAnswer, may_overrule: bool) -> Choice[Any]:
+def _choice(
+    options: Options, key: str, wire: WireAnswer, allow_unlikely_choice: bool
+) -> Choice[Any]:
     position = options.by_key.get(key)
     if position is None:
         raise BadAnswer(f"the option {key!r:.80} was never offered")
-    spread = _distribution(options, wire)
-    if spread and spread[position] < _CLEARLY_THE_TOP and not may_overrule:
-        own = (wire.probabilities or {}).get(key, 1 - sum(spread))  # what is left, if it is omitted
-        if max(spread) - own > _MOST_UNDER_THE_TOP + _ROUNDING:
+    probabilities = _distribution(options, wire)
+    if probabilities and probabilities[position] < _CLEAR_MAJORITY and not allow_unlikely_choice:
+        # If the chosen option's probability is omitted, assume that it has all that is left.
+        chosen = (wire.probabilities or {}).get(key, 1 - sum(probabilities))
+        if max(probabilities) - chosen > _MAX_GAP_TO_LIKELIEST + _ROUNDING:
             raise BadAnswer("the chosen option is far less likely than another")
-    confidence = choice_confidence(spread) if wire.confidence is None else wire.confidence
-    return Choice(options.values[position], confidence, Probabilities(options, spread))
+    confidence = choice_confidence(probabilities) if wire.confidence is None else wire.confidence
+    return Choice(options.values[position], confidence, Probabilities(options, probabilities))
 
 
 def _score(options: Options, expected: float, wire: WireAnswer) -> Score[Any]:
     top = len(options.keys) - 1
     if not 0 <= expected <= top + _ROUNDING:
         raise BadAnswer(f"the score {expected:g} is outside the levels 0 to {top}")
-    spread = _distribution(options, wire)
-    confidence = score_confidence(spread) if wire.confidence is None else wire.confidence
-    position = spread.index(max(spread)) if spread else math.ceil(expected - 0.5)
-    return Score(options.values[position], confidence, Probabilities(options, spread), expected)
+    probabilities = _distribution(options, wire)
+    confidence = score_confidence(probabilities) if wire.confidence is None else wire.confidence
+    level = probabilities.index(max(probabilities)) if probabilities else math.ceil(expected - 0.5)
+    return Score(options.values[level], confidence, Probabilities(options, probabilities), expected)
 
 
 def _distribution(options: Options, wire: WireAnswer) -> tuple[float, ...]:
-    """Probabilities in declared order, or none at all if a confidence can stand alone."""
+    """The probabilities in declared order. Empty if the answer has only a confidence."""
     sent = wire.probabilities
     if sent:
         try:
-            is_whole = len(sent) == len(options.keys) > 1
-            spread = options.in_order(sent) if is_whole else _with_gaps(options, sent)
+            is_complete = len(sent) == len(options.keys) > 1
+            probabilities = options.in_order(sent) if is_complete else _fill_missing(options, sent)
         except KeyError:
-            spread = _with_gaps(options, sent)
-        if any(spread):
-            return spread
+            probabilities = _fill_missing(options, sent)
+        if any(probabilities):
+            return probabilities
     if wire.confidence is None:
         raise BadAnswer("the answer has neither a confidence nor probabilities")
     return ()
 
 
-def _with_gaps(options: Options, sent: dict[str, float]) -> tuple[float, ...]:
+def _fill_missing(options: Options, sent: dict[str, float]) -> tuple[float, ...]:
     for key in sent:
         if key not in options.by_key:
             raise BadAnswer(f"it gives a probability to {key!r:.80}, which was never offered")
@@ -115,7 +123,7 @@ def check_given(question: Question[Any], given: object) -> Answer:
     """Check an answer that a stage or a test wrote: an answer object, or a shorthand for one."""
     try:
         wire = msgspec.convert(_to_wire(question, given), WireAnswer)
-        return check_answer(question, wire, may_overrule=True)
+        return check_answer(question, wire, allow_unlikely_choice=True)
     except msgspec.ValidationError as error:
         raise BadAnswer(str(error)) from None
 
@@ -143,11 +151,16 @@ def _to_wire(question: Question[Any], given: Any) -> dict[str, Any]:
 
 def _from_weights(kind: str, options: Options, weights: Mapping[Any, float]) -> dict[str, Any]:
     sent = {_wire_key(options, option): weight for option, weight in weights.items()}
-    spread = [sent.get(key, 0.0) for key in options.keys]
-    if not sum(spread) > 0:
+    probabilities = [sent.get(key, 0.0) for key in options.keys]
+    if not sum(probabilities) > 0:
         raise BadAnswer("no option has any probability")
-    pick = options.keys[spread.index(max(spread))]
-    return {"type": kind, "choice": pick, "score": expected_level(spread), "probabilities": sent}
+    pick = options.keys[probabilities.index(max(probabilities))]
+    return {
+        "type": kind,
+        "choice": pick,
+        "score": expected_level(probabilities),
+        "probabilities": sent,
+    }
 
 
 def _wire_key(options: Options, option: object) -> str:

@@ -1,4 +1,4 @@
-"""System One's confidence formulas, for answers that come with a distribution alone."""
+"""System One's confidence formulas, for answers that have probabilities but no confidence."""
 
 from collections.abc import Sequence
 

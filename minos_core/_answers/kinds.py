@@ -1,4 +1,4 @@
-"""Pickled results name their answers' classes by this module."""
+"""Older pickles refer to the answer classes through this module, so it must stay."""
 
 from minos_core._questions.kinds import Box, Choice, Noul, Probabilities, Score
 

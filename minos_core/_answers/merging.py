@@ -16,14 +16,23 @@ from minos_core._usage import NO_USAGE
 def merge_outcomes(
     questions: QuestionSet, parts: Iterable[Outcome], *, failure: DecisionError | None = None
 ) -> Outcome:
-    """One outcome for `questions`, from the outcomes of all the requests that a call made.
+    """Combine the outcomes of all the requests that a call made into one.
 
     Each answer and its source come from the last response that has one. The usage is that of every
     part that this call paid for, failures included. The model and ids are the first response's.
 
-    The result is an error if `failure` is given, or if no response answers some question. It is a
-    copy of `failure`, or of the part's error that affects most calls, with the total usage and the
-    answers that did come. Raises `ValueError` if an answer is missing although no part failed.
+    Args:
+        questions: All the questions of the call.
+        parts: The outcome of each request.
+        failure: An error to return even if every question has an answer.
+
+    Returns:
+        A response, unless `failure` is given or some question has no answer. Then it is a copy of
+        `failure` or of a part's error, with the total usage and the answers that did come. An error
+        that would affect every call is preferred.
+
+    Raises:
+        ValueError: An answer is missing although no part failed.
     """
     parts = list(parts)
     responses = [part for part in parts if isinstance(part, DecisionResponse)]
@@ -33,7 +42,7 @@ def merge_outcomes(
     for response in responses:
         answers |= response
         sources |= response.sources
-    # A cached part was another call's to pay for, so it counts only if nothing was paid.
+    # Another call paid for a cached part. Its usage is reported only if this call paid nothing.
     paid = [error.usage for error in errors if error.usage != NO_USAGE]
     paid += [response.usage for response in responses if not response.is_cached]
     if failure is None and answers.keys() >= questions.keys():

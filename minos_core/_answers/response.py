@@ -10,7 +10,7 @@ from minos_core._errors import DecisionError, Failure, InvalidResponseError
 from minos_core._pydantic import Schema, Serialisable, core_schema
 from minos_core._questions.kinds import KINDS, Answer, answer_shape
 from minos_core._questions.question import Question
-from minos_core._questions.question_set import Declaring, QuestionSet
+from minos_core._questions.question_set import QuestionsClass, QuestionSet
 from minos_core._usage import NO_USAGE, Usage
 
 A = TypeVar("A")
@@ -18,10 +18,16 @@ Reason: TypeAlias = Literal["first", "fallback", "escalated", "not_escalated"]
 
 
 class Source(Struct, frozen=True, gc=False):
-    """Who answered a question, and why. `cause` is the kind of failure behind `reason`.
+    """Who answered a question, and why.
 
-    `method` is how a chat model's probabilities came: `logprobs` or `verbalized`. `depth` is the
-    `pack` of the job, if the answer shared its request with other rows.
+    Attributes:
+        provider: The provider's name.
+        model: The model, as the provider names it.
+        reason: `first` for the first provider's answer, `fallback` or `escalated` for another's,
+            and `not_escalated` for an unsure answer whose escalation failed.
+        cause: The kind of the failure behind `reason`, if there was one.
+        method: How a chat model's probabilities were read: `logprobs` or `verbalized`.
+        depth: The `pack` of the job, if the answer shared its request with other rows. Otherwise 1.
     """
 
     provider: str
@@ -32,7 +38,8 @@ class Source(Struct, frozen=True, gc=False):
     depth: int = 1
 
     def __repr__(self) -> str:
-        return f"Source({', '.join(f'{name}={value!r}' for name, value in _plain(self).items())})"
+        fields = (f"{name}={value!r}" for name, value in _source_fields(self).items())
+        return f"Source({', '.join(fields)})"
 
 
 class Origin(Struct, frozen=True, gc=False, array_like=True):
@@ -49,11 +56,19 @@ class Origin(Struct, frozen=True, gc=False, array_like=True):
 
 
 class DecisionResponse(Mapping[str, Any], Serialisable):
-    """Checked answers, by name or by question.
+    """The checked answers to a call: a read-only mapping, indexed by name or by question.
 
-    The constructor is for providers and stages. Each answer is an answer object or a shorthand: a
-    probability or bool for a noul; an option, or a mapping from option to probability, for a
-    choice or a score. It raises `InvalidResponseError` if they do not fit `questions`.
+    The constructor is for providers and stages. Its keywords set the properties of the same names,
+    and `provider` is the name that `sources` reports.
+
+    Args:
+        questions: A `QuestionSet` or a `Questions` class.
+        answers: For each question's name, an answer object or a shorthand. A noul takes a
+            probability or a bool. A choice or a score takes an option, or a mapping from option to
+            probability.
+
+    Raises:
+        InvalidResponseError: An answer is missing, or does not fit its question.
     """
 
     __slots__ = ("_answers", "_origin", "_questions")
@@ -63,7 +78,7 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
 
     def __init__(
         self,
-        questions: QuestionSet | type[Declaring],
+        questions: QuestionSet | type[QuestionsClass],
         answers: Mapping[str, Any],
         *,
         provider: str = "unknown",
@@ -97,6 +112,7 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
 
     @property
     def usage(self) -> Usage:
+        """The tokens and the cost, as far as they are known."""
         return self._origin.usage
 
     @property
@@ -143,8 +159,9 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
     ) -> "DecisionResponse":
         """A copy with other values, for a stage. `answers` and `sources` may name only some.
 
-        Answers are checked as the constructor checks them. A name that was not asked raises
-        `KeyError`.
+        Raises:
+            InvalidResponseError: An answer does not fit its question.
+            KeyError: A name is not one of the questions.
         """
         for name in (*(answers or ()), *(sources or ())):
             self._questions._position(name)
@@ -173,7 +190,7 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
             "request_id": self.request_id,
             "upstream_provider": self.upstream_provider,
             "is_cached": self.is_cached,
-            "sources": {name: _plain(source) for name, source in self.sources.items()},
+            "sources": {name: _source_fields(source) for name, source in self.sources.items()},
         }
 
     @overload
@@ -213,9 +230,11 @@ def depth_of(origin: Origin) -> int:
     return depth
 
 
-def _plain(source: Source) -> dict[str, Any]:
-    usual = {"method": None, "depth": 1}
-    return {k: v for k, v in structs.asdict(source).items() if k not in usual or v != usual[k]}
+def _source_fields(source: Source) -> dict[str, Any]:
+    defaults = {"method": None, "depth": 1}
+    return {
+        k: v for k, v in structs.asdict(source).items() if k not in defaults or v != defaults[k]
+    }
 
 
 def _cannot_be_read(data: object) -> NoReturn:

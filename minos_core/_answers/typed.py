@@ -12,10 +12,17 @@ from minos_core._questions.question_set import QuestionSet, check_questions
 
 
 class Questions(Serialisable):
-    """Subclass this with questions as attributes. On an instance each one is its answer.
+    """The base class for a set of questions that is declared as a class.
 
-    A subclass inherits its parent's questions, and defining one with a fault raises
-    `InvalidQuestionsError`. An instance's `response` has the model, the usage and the sources.
+    Declare each question as a class attribute. A subclass inherits its parent's questions. A call
+    returns an immutable instance, on which each attribute is that question's answer.
+
+    Args:
+        response: The answers to this class's questions.
+
+    Raises:
+        InvalidQuestionsError: When a subclass is defined with a faulty question.
+        ValueError: `response` answers other questions.
     """
 
     __slots__ = ("_response",)
@@ -62,7 +69,7 @@ class Questions(Serialisable):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Schema:
-        if cls.__question_set__ is None:  # a base class: any result may stand here
+        if cls.__question_set__ is None:  # a base class, so accept an instance of any subclass
             schema = DecisionResponse.__get_pydantic_core_schema__(source, handler)
             schema["python_schema"] = {"type": "is-instance", "cls": cls}
             return schema

@@ -17,9 +17,19 @@ _SIGNATURE = re.compile(
 
 
 class Image(Frozen, fixed="path data format"):
-    """A PNG, JPEG, GIF or WebP image: the bytes of its file, or the path of one.
+    """A PNG, JPEG, GIF or WebP image to send with a state.
 
-    A path is read by the driver, once per call, because the core opens no file.
+    Args:
+        source: The bytes of the file, or its path. A path is read once for each call, and a file
+            that cannot be read gives that call a `ValidationError`.
+
+    Attributes:
+        path: The path, or None if the image was made from bytes.
+        data: The bytes. Empty for a path.
+        format: `png`, `jpeg`, `gif` or `webp`. Empty for a path.
+
+    Raises:
+        ValueError: The bytes are in none of these formats.
     """
 
     def __init__(self, source: bytes | bytearray | memoryview | str | os.PathLike[str]) -> None:
@@ -39,9 +49,10 @@ class Image(Frozen, fixed="path data format"):
 
     @property
     def placeholder(self) -> str:
-        """For an image made from bytes: put this in a state or a question, to say where it goes.
+        """Text that marks the image's position in a state or a question. Only for one from bytes.
 
-        Most System One hosts show it there. Others, and all if it is nowhere, show it last.
+        Most System One hosts show the image at that position. With other providers, or if the
+        placeholder is not used, the image comes after the state.
         """
         return f"<image:{self._digest[:16].hex()}>"
 
@@ -65,7 +76,7 @@ def load_images(images: Iterable[Image]) -> Flow[tuple[Image, ...] | ValidationE
         try:
             loaded.append(Image((yield Invoke(image.path.read_bytes))) if image.path else image)
         except TimeoutError:
-            raise  # the call's deadline, and no fault of the image
+            raise  # the call's deadline passed, which is not the image's fault
         except (OSError, ValueError) as error:
             return ValidationError(f"cannot read {image.path}: {error}", code="invalid_image")
     return tuple(loaded)

@@ -54,7 +54,7 @@ def encode_state(state: object, max_depth: int) -> bytes | ValidationError:
 def to_plain(value: Any, depth: int) -> Any:
     """A copy of `value` that msgspec encodes faithfully, nested at most `depth` deep.
 
-    Left to itself msgspec writes NaN as null, bytes as base64 and sets in hash order.
+    Without this, msgspec would write NaN as null, bytes as base64 and sets in hash order.
     """
     kind = type(value)
     if kind is str:
@@ -98,7 +98,7 @@ def _container(value: Any, depth: int) -> Any:
             fault.path.append(step)
             raise
     if is_object and len(members) != len(value):
-        raise NotJson("has two keys that are the same as text")
+        raise NotJson("has two keys that become equal when converted to text")
     return members if is_object else items
 
 
@@ -117,18 +117,18 @@ def _convert(value: Any, depth: int) -> Any:
             raise NotJson("is a msgspec.Raw that does not hold JSON") from None
     if isinstance(value, msgspec.Struct):
         # A copy keeps the type's own renaming, tag and omitted defaults.
-        twin = copy.copy(value)
+        duplicate = copy.copy(value)
         fields = {k: v for k, v in msgspec.structs.asdict(value).items() if v is not msgspec.UNSET}
         for name, item in _container(fields, depth).items():
-            msgspec.structs.force_setattr(twin, name, item)
-        return twin
+            msgspec.structs.force_setattr(duplicate, name, item)
+        return duplicate
     if isinstance(value, Set):
         return sorted(_container(value, depth), key=encode)
-    return to_plain(_simpler(value), depth)
+    return to_plain(_simplify(value), depth)
 
 
-def _simpler(value: Any) -> Any:
-    """One step from a richer type towards the built-in ones."""
+def _simplify(value: Any) -> Any:
+    """Convert a richer type one step towards the built-in JSON types."""
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, str):

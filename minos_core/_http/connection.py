@@ -12,9 +12,14 @@ from minos_core._http.reader import ReplyReader
 
 
 class HttpConnection:
-    """Write what `start` gives to a socket, then pass `receive` what the socket gives back.
+    """One HTTP/1.1 connection, without its socket.
 
-    `proxy_headers`, if not None, says that the peer is a proxy that forwards plain HTTP.
+    Write what `start` returns to a socket, then pass `receive` what the socket gives back.
+
+    Args:
+        parser: Parses the replies. By default it uses h11.
+        proxy_headers: If not None, the peer is a proxy that forwards plain HTTP. Each request then
+            has its whole URL as the target, and these headers too.
     """
 
     def __init__(
@@ -26,24 +31,33 @@ class HttpConnection:
         self._parser = parser or H11Parser()
         self._proxy_headers = proxy_headers
         self._reader: ReplyReader | None = None
-        self._is_clean = True
-        self._head_for: tuple[str, str, object] | None = None
+        self._is_reusable = True
+        self._head_key: tuple[str, str, object] | None = None
         self._head = b""
 
     @property
     def is_reusable(self) -> bool:
         """Whether another request may follow. If not, close the socket."""
-        return self._is_clean
+        return self._is_reusable
 
     def start(self, send: Send, reader: ReplyReader | None = None) -> bytes:
-        """Begin an exchange, and give the bytes of its request."""
-        if not self._is_clean:
+        """Begin an exchange, and return the bytes of its request.
+
+        Args:
+            send: The request.
+            reader: Collects the reply. By default a new one, on the system's clock.
+
+        Raises:
+            RuntimeError: The connection is not reusable.
+            ValueError: The URL or a header is not valid in HTTP.
+        """
+        if not self._is_reusable:
             raise RuntimeError("this connection cannot carry another request; open a new one")
         # The head is built and checked once, and again only if a value differs.
-        if (send.method, send.url, send.headers) != self._head_for:
+        if (send.method, send.url, send.headers) != self._head_key:
             self._head = self._build_head(send)
-            self._head_for = send.method, send.url, dict(send.headers)
-        self._is_clean = False
+            self._head_key = send.method, send.url, dict(send.headers)
+        self._is_reusable = False
         self._reader = reader or ReplyReader(send)
         self._parser.begin(self._reader)
         if send.method == "GET":
@@ -51,14 +65,21 @@ class HttpConnection:
         return b"%bContent-Length: %d\r\n\r\n%b" % (self._head, len(send.body), send.body)
 
     def receive(self, data: bytes) -> HttpResponse | DecisionError | None:
-        """Take bytes from the socket, or b"" once it closes. Gives None while more are needed."""
+        """Take bytes from the socket, or b"" once it closes.
+
+        Returns:
+            The reply or the error that ends the exchange, or None while more bytes are needed.
+
+        Raises:
+            RuntimeError: No exchange is in progress.
+        """
         if self._reader is None:
             raise RuntimeError("no request is waiting for a reply")
         outcome: HttpResponse | DecisionError
         try:
             if self._parser.feed(data):
                 outcome = self._reader.finish()
-                self._is_clean = self._parser.keep_alive
+                self._is_reusable = self._parser.keep_alive
             elif data:
                 return None
             else:

@@ -5,36 +5,36 @@ from typing import Any
 
 ENCODINGS = ("gzip", "x-gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_GZIP = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Inflater:
-    """`deflate` comes with or without its zlib wrapper, and gzip may have several members."""
+    """Decompresses a body. `deflate` may lack its zlib wrapper; gzip may have several members."""
 
     def __init__(self) -> None:
         self._member: Any = None
-        self._opening = b""
+        self._first_bytes = b""  # held until there are enough to tell the format
 
     @property
-    def is_whole(self) -> bool:
-        return not self._opening and (self._member is None or self._member.eof)
+    def is_complete(self) -> bool:
+        return not self._first_bytes and (self._member is None or self._member.eof)
 
     def inflate(self, data: bytes, most: int) -> bytes:
-        """Up to `most` bytes. Raises `zlib.error` for anything but a compressed body."""
+        """Decompress `data` into at most `most` bytes. Raises `zlib.error` if it is damaged."""
         inflated = bytearray()
         while data and len(inflated) < most:
             if self._member is None or self._member.eof:
-                data, self._opening = self._opening + data, b""
-                if len(data) < len(_GZIP):
-                    self._opening = data
+                data, self._first_bytes = self._first_bytes + data, b""
+                if len(data) < len(_GZIP_MAGIC):
+                    self._first_bytes = data
                     break
-                self._member = self._begin(data)
+                self._member = self._start_member(data)
             inflated += self._member.decompress(data, most - len(inflated))
             data = self._member.unused_data
         return bytes(inflated)
 
-    def _begin(self, data: bytes) -> Any:
-        if data.startswith(_GZIP):
+    def _start_member(self, data: bytes) -> Any:
+        if data.startswith(_GZIP_MAGIC):
             return zlib.decompressobj(_GZIP_OR_ZLIB)
         if self._member is not None:
             raise zlib.error("more follows the compressed body")

@@ -23,16 +23,16 @@ class ResponseParser(Protocol):
         """Expect a reply, and hand its parts to `reader`."""
 
     def feed(self, data: bytes) -> bool:
-        """Take bytes, or b"" at the end. Gives whether the reply is whole.
+        """Take bytes, or b"" at the end. Returns whether the reply is complete.
 
         Raise `ValueError` for bytes that are not HTTP, and let the reader's errors through.
         """
 
 
 class H11Parser:
-    """A new h11 connection for each reply: cheaper than walking one through the request too."""
+    """Uses a new h11 connection for each reply. Reusing one would mean replaying each request."""
 
-    __slots__ = ("_h11", "_opening", "_reader", "keep_alive")
+    __slots__ = ("_first_bytes", "_h11", "_reader", "keep_alive")
 
     def __init__(self) -> None:
         self.keep_alive = False
@@ -40,17 +40,17 @@ class H11Parser:
     def begin(self, reader: ReplyReader) -> None:
         self.keep_alive = False
         self._reader = reader
-        self._opening: bytes | None = b""
+        self._first_bytes: bytes | None = b""  # held until the status code begins
         self._h11 = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
 
     def feed(self, data: bytes) -> bool:
         connection = self._h11
-        if self._opening is not None and data:
-            data = self._opening + data
+        if self._first_bytes is not None and data:
+            data = self._first_bytes + data
             if len(data) <= _STATUS_AT:
-                self._opening = data
+                self._first_bytes = data
                 return False
-            self._opening = None
+            self._first_bytes = None
             if not data.startswith(b"HTTP/"):
                 raise ValueError("no status line")
             if data[_STATUS_AT] == ord("1"):  # h11 takes a 1xx reply only after a request

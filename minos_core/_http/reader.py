@@ -11,10 +11,14 @@ from minos_core._http.inflater import ENCODINGS, Inflater
 
 
 class ReplyReader:
-    """Call `start`, `feed` each chunk as it arrives, then `finish`.
+    """Collects one reply for a transport, and enforces its time and size limits.
 
-    Each of them may raise a `DecisionError`. The transport lets it through and drops the
-    connection. The attempt's time runs from the moment that the reader is made.
+    Call `start`, `feed` each chunk as it arrives, then `finish`. Each of them may raise a
+    `DecisionError`. The transport should let that through and drop the connection.
+
+    Args:
+        send: The request, which has the limits. Its timeout starts when the reader is made.
+        clock: The source of time.
     """
 
     __slots__ = (
@@ -39,7 +43,7 @@ class ReplyReader:
         self.on_abort: Callable[[], object] | None = None
 
     def time_left(self) -> float:
-        """Seconds until the attempt's timeout. Raises once there are none."""
+        """Seconds until the attempt's timeout. Raises `DecisionTimeoutError` if none are left."""
         left = self._ends_at - self._clock.now()
         if left <= 0:
             raise self.timed_out()
@@ -50,13 +54,13 @@ class ReplyReader:
         return DecisionTimeoutError(f"no whole reply within {self._send.timeout:.3g} s")
 
     def abort(self) -> None:
-        """End the attempt's time now. Any thread may call this."""
+        """Make the attempt time out now, and call `on_abort`. Any thread may call this."""
         self._ends_at = 0.0
         if (wake := self.on_abort) is not None:
             wake()
 
     def span(self) -> AbstractContextManager[None]:
-        """Around the exchange: its span, for a stack that has no instrumentation of its own."""
+        """A span to put around the exchange, for an HTTP library that has no instrumentation."""
         if self._send.context is None:
             return nullcontext()
         from minos_core._signals.attempt import attempt_span  # imports OpenTelemetry
@@ -64,7 +68,16 @@ class ReplyReader:
         return attempt_span(self._send, lambda: self._status)
 
     def start(self, status: int, headers: Mapping[str, str], *, decoded: bool = False) -> None:
-        """`headers` must answer to lower-case names. Set `decoded` if the chunks are inflated."""
+        """Take the reply's status and headers.
+
+        Args:
+            status: The HTTP status.
+            headers: A mapping that can be looked up by lower-case names.
+            decoded: Whether the HTTP library decompresses the chunks itself.
+
+        Raises:
+            InvalidResponseError: The content encoding is unknown.
+        """
         self._status = status
         self._headers = headers
         encoding = None if decoded else headers.get("content-encoding")
@@ -74,7 +87,12 @@ class ReplyReader:
             self._inflater = Inflater()
 
     def feed(self, chunk: bytes) -> None:
-        """Take the next part of the body. Raises if it is too late, too large or damaged."""
+        """Take the next part of the body.
+
+        Raises:
+            DecisionTimeoutError: The attempt's time is up.
+            InvalidResponseError: The body is too large, or its compression is damaged.
+        """
         if self._clock.now() >= self._ends_at:
             raise self.timed_out()
         limit = self._send.max_response_bytes
@@ -95,7 +113,7 @@ class ReplyReader:
 
     def finish(self) -> HttpResponse:
         """The whole reply. Raises `NetworkError` if its compression was cut short."""
-        if self._inflater is not None and not self._inflater.is_whole:
+        if self._inflater is not None and not self._inflater.is_complete:
             raise NetworkError("the compressed reply was cut short")
         return LowerCaseResponse(self._status, self._headers, self._body)
 

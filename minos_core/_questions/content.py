@@ -11,7 +11,13 @@ MAX_DEPTH = 60
 
 
 class Criterion(msgspec.Struct, frozen=True):
-    """A description, with examples of what does and does not belong under it."""
+    """A description, with examples of what does and does not belong under it.
+
+    Attributes:
+        description: What the option, level or side means.
+        examples: Texts that belong under it. A single string counts as one example.
+        not_for: Texts that do not, in the same form.
+    """
 
     description: str
     examples: Sequence[str] = ()
@@ -61,9 +67,14 @@ def _criterion_to_wire(criterion: Criterion, what: str, findings: Findings) -> o
 
 
 def as_text(content: Any) -> str:
-    """Instructions or a description in words, for a model that takes only strings.
+    """Instructions or a description as text, for a model that takes only strings.
 
-    None gives "", a `Criterion` a line for each of its parts, and other data its JSON.
+    Args:
+        content: Plain data, as `Question.instructions` and `Question.criteria` give it.
+
+    Returns:
+        A string unchanged, "" for None, a line for each part of what was declared as a `Criterion`,
+        and JSON for other data.
     """
     if content is None or isinstance(content, str):
         return content or ""

@@ -76,16 +76,22 @@ def _reaches(certainty: float | None, threshold: float) -> bool:
 
 
 class Noul(Struct, _Answer, frozen=True, gc=False):
-    """Yes or no. `probability` is that of yes."""
+    """The answer to a yes/no question. Its truth value is `value`.
+
+    Attributes:
+        probability: The probability of yes.
+    """
 
     probability: float
 
     @property
     def value(self) -> bool:
+        """Whether the probability of yes is at least 0.5."""
         return self.probability >= 0.5
 
     @property
     def certainty(self) -> float:
+        """The probability of `value`, from 0.5 to 1."""
         # Rounded, or 1 - 0.07 would miss a threshold of 0.93.
         return max(self.probability, round(1 - self.probability, 15))
 
@@ -97,6 +103,7 @@ class Noul(Struct, _Answer, frozen=True, gc=False):
         return self.value if _reaches(self.certainty, threshold) else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data: `type`, `value`, `certainty` and `probability`."""
         return {
             "type": "noul",
             "value": self.value,
@@ -112,6 +119,7 @@ class _Pick(Struct, _Answer, Generic[T], frozen=True, gc=False):
 
     @property
     def certainty(self) -> float:
+        """The same as `confidence`, under the name that every kind of answer has."""
         return self.confidence
 
     def if_sure(self, threshold: float) -> T | None:
@@ -119,6 +127,7 @@ class _Pick(Struct, _Answer, Generic[T], frozen=True, gc=False):
         return self.value if _reaches(self.confidence, threshold) else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data: `type`, `value`, `certainty`, `confidence` and `probabilities`."""
         return {
             "type": type(self).__name__.lower(),
             "value": key_of(self.value),
@@ -133,27 +142,50 @@ class _Pick(Struct, _Answer, Generic[T], frozen=True, gc=False):
 
 
 class Choice(_Pick[T], frozen=True, gc=False):
-    """One option. `value` is the provider's own pick."""
+    """The answer to a choice.
+
+    Attributes:
+        value: The option that the provider picked.
+        confidence: From 0 to 1: the provider's own figure, or one derived from `probabilities`.
+        probabilities: By option, in declared order. Empty if the provider sent none.
+    """
 
 
 class Score(_Pick[T], frozen=True, gc=False):
-    """A level. `value` is the likeliest, the lower on a tie; `expected` is the zero-based mean."""
+    """The answer to a score.
+
+    Attributes:
+        value: The likeliest level, and the lower one on a tie. If there are no probabilities, the
+            level nearest to `expected`.
+        confidence: From 0 to 1: the provider's own figure, or one derived from `probabilities`.
+        probabilities: By level, lowest first. Empty if the provider sent none.
+        expected: The mean level, where the lowest is 0.
+    """
 
     expected: float
 
     @property
     def normalized(self) -> float:
         """`expected` on a scale from 0 to 1."""
-        spread = self.probabilities
-        levels = len(spread._options.keys if isinstance(spread, Probabilities) else spread)
+        probabilities = self.probabilities
+        levels = len(
+            probabilities._options.keys
+            if isinstance(probabilities, Probabilities)
+            else probabilities
+        )
         return min(1.0, self.expected / (levels - 1)) if levels > 1 else 0.0
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data: the fields of a choice, with `expected` and `normalized`."""
         return {**super().to_dict(), "expected": self.expected, "normalized": self.normalized}
 
 
 class Box(Struct, _Answer, frozen=True, gc=False):
-    """A region, in fractions of the image from its top left. `confidence` may be unreported."""
+    """The answer to a box question: a region of an image.
+
+    Each side is a fraction of the image, measured from its top left. `confidence` is None if the
+    provider did not report one.
+    """
 
     top: float
     bottom: float
@@ -168,6 +200,7 @@ class Box(Struct, _Answer, frozen=True, gc=False):
 
     @property
     def certainty(self) -> float | None:
+        """The same as `confidence`, under the name that every kind of answer has."""
         return self.confidence
 
     def if_sure(self, threshold: float) -> tuple[float, float, float, float] | None:
@@ -175,9 +208,10 @@ class Box(Struct, _Answer, frozen=True, gc=False):
         return self.value if _reaches(self.confidence, threshold) else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data: `type`, `value` (the sides by name), `certainty` and `confidence`."""
         sides = dict(zip(("top", "bottom", "left", "right"), self.value, strict=True))
-        sure = self.confidence
-        return {"type": "box", "value": sides, "certainty": sure, "confidence": sure}
+        confidence = self.confidence
+        return {"type": "box", "value": sides, "certainty": confidence, "confidence": confidence}
 
 
 Answer: TypeAlias = Noul | Choice[Any] | Score[Any] | Box
@@ -186,21 +220,21 @@ KINDS: dict[str, type] = {"noul": Noul, "choice": Choice, "score": Score, "box":
 
 def answer_shape(kind: str, options: Sequence[Any] = ()) -> Schema:
     """What `to_dict` gives for an answer of `kind`, as pydantic describes data."""
-    sure = NUMBER
+    certainty = NUMBER
     if kind == "noul":
-        value, more = {"type": "bool"}, {"probability": NUMBER}
+        value, extra_fields = {"type": "bool"}, {"probability": NUMBER}
     elif kind == "box":
-        sure = {"type": "nullable", "schema": NUMBER}
+        certainty = {"type": "nullable", "schema": NUMBER}
         value = record(dict.fromkeys(("top", "bottom", "left", "right"), NUMBER))
-        more = {"confidence": sure}
+        extra_fields = {"confidence": certainty}
     else:
         any_option: Schema = {"type": "union", "choices": [{"type": "str"}, {"type": "int"}]}
         value = one_of(*map(key_of, options)) if options else any_option
-        spread = {"type": "dict", "keys_schema": {"type": "str"}, "values_schema": NUMBER}
-        more = {"confidence": NUMBER, "probabilities": spread}
+        probabilities = {"type": "dict", "keys_schema": {"type": "str"}, "values_schema": NUMBER}
+        extra_fields = {"confidence": NUMBER, "probabilities": probabilities}
         if kind == "score":
-            more |= {"expected": NUMBER, "normalized": NUMBER}
-    return record({"type": one_of(kind), "value": value, "certainty": sure, **more})
+            extra_fields |= {"expected": NUMBER, "normalized": NUMBER}
+    return record({"type": one_of(kind), "value": value, "certainty": certainty, **extra_fields})
 
 
 def read_answer(options: Sequence[Any], data: Mapping[str, Any]) -> Answer:
@@ -214,7 +248,7 @@ def read_answer(options: Sequence[Any], data: Mapping[str, Any]) -> Answer:
     def option(key: object) -> Any:
         return known.get(str(key), key) if known else type(data["value"])(key)
 
-    spread = {option(key): share for key, share in data["probabilities"].items()}
+    probabilities = {option(key): share for key, share in data["probabilities"].items()}
     if data["type"] == "choice":
-        return Choice(option(data["value"]), data["confidence"], spread)
-    return Score(option(data["value"]), data["confidence"], spread, data["expected"])
+        return Choice(option(data["value"]), data["confidence"], probabilities)
+    return Score(option(data["value"]), data["confidence"], probabilities, data["expected"])

@@ -16,14 +16,14 @@ MAX_LEVELS = 10
 
 
 class Options(Struct, frozen=True):
-    """Outcomes in declared order: as the wire names them, and as the program does."""
+    """Options or levels in declared order. `keys` go on the wire; `values` go in answers."""
 
     keys: tuple[str, ...]
     values: tuple[Any, ...]
     descriptions: tuple[Any, ...]
-    by_key: dict[str, int]
+    by_key: dict[str, int]  # the position of each
     by_value: dict[Any, int]
-    in_order: Any  # for two keys or more: takes a mapping, and gives a tuple of its values
+    in_order: Any  # an itemgetter of all the keys, or None if there are fewer than two
 
 
 def _options(keys: Iterable[str], values: Iterable[Any], descriptions: Iterable[Any]) -> Options:
@@ -38,7 +38,11 @@ NO_OPTIONS = _options((), (), ())
 
 
 def key_of(value: Any) -> Any:
-    """An answer's value as plain data: an Enum member's key, and anything else as it is."""
+    """An answer's value as plain data.
+
+    An Enum member gives its key: its value if it is a string, as in a `StrEnum`, and otherwise its
+    name in lower case. Anything else keeps its value.
+    """
     if type(value) is str:
         return value
     if isinstance(value, Enum):
@@ -120,6 +124,7 @@ def _entries(declared: object, findings: Findings) -> list[tuple[Any, Any]] | No
 
 
 def _own_description(value: object) -> object:
+    """An Enum member's value describes it, unless that value is its key, as in a `StrEnum`."""
     is_plain_member = isinstance(value, Enum) and not isinstance(value, str)
     if is_plain_member and isinstance(text := getattr(value, "value", None), str | Criterion):
         return text
@@ -127,9 +132,9 @@ def _own_description(value: object) -> object:
 
 
 def _keys(entries: list[tuple[Any, Any]], findings: Findings) -> list[str] | None:
-    strangers = [value for value, _ in entries if not isinstance(value, str | Enum)]
-    if strangers:
-        findings.append(("MIN102", f"{strangers[0]!r} is neither a string nor an Enum member"))
+    wrong_types = [value for value, _ in entries if not isinstance(value, str | Enum)]
+    if wrong_types:
+        findings.append(("MIN102", f"{wrong_types[0]!r} is neither a string nor an Enum member"))
         return None
     keys: list[str] = [key_of(value) for value, _ in entries]
     for key in keys:

@@ -18,7 +18,7 @@ E = TypeVar("E", bound=Enum)
 class Question(Generic[A_co]):
     """One question, typed by its answer. Make it with `noul`, `choice`, `score` or `box`.
 
-    Faults are kept, not raised, so that the set can report all of them together.
+    A faulty question does not raise. Its set does, so that all the faults are reported together.
     """
 
     __slots__ = ("_findings", "_kind", "_name", "_options", "_wire")
@@ -44,6 +44,7 @@ class Question(Generic[A_co]):
 
     @property
     def kind(self) -> Kind:
+        """`noul`, `choice`, `score` or `box`."""
         return self._kind
 
     @property
@@ -87,10 +88,15 @@ def noul(
     false: Content | None = None,
     name: str | None = None,
 ) -> Question[Noul]:
-    """A yes/no question. `true` and `false` describe its two sides.
+    """A yes/no question. Its answer is a `Noul`.
 
-    Each is text or JSON data, and one must be given. `name` replaces its name on the wire. The
-    answer is a `Noul`. A fault raises `InvalidQuestionsError` when its set is made.
+    A faulty question raises `InvalidQuestionsError` when its set is made, not here.
+
+    Args:
+        instructions: What is asked, as text or JSON data. Optional if a side is described.
+        true: A description of yes.
+        false: A description of no.
+        name: Its name in requests and responses. By default, its attribute or key in the set.
     """
     findings: Findings = []
     sides = {
@@ -106,10 +112,14 @@ def noul(
 def choice(
     instructions: Content | None, options: Iterable[K], *, name: str | None = None
 ) -> Question[Choice[K]]:
-    """Pick one of `options`: an Enum, a mapping from key to description, or a list of keys.
+    """A question that picks one option. Its answer is a `Choice`, whose value is the member or key.
 
-    The answer is a `Choice`, whose value is the member or the key. `name` replaces its name on the
-    wire. A fault raises `InvalidQuestionsError` when its set is made.
+    A faulty question raises `InvalidQuestionsError` when its set is made, not here.
+
+    Args:
+        instructions: What is asked, as text or JSON data, or None.
+        options: An Enum, a mapping from key to description, or a list of keys.
+        name: Its name in requests and responses. By default, its attribute or key in the set.
     """
     findings: Findings = []
     table = read_options(options, findings)
@@ -132,10 +142,15 @@ def score(
 def score(
     instructions: Content | None, levels: Iterable[Any], *, name: str | None = None
 ) -> Question[Score[Any]]:
-    """Rate on `levels`, lowest first: an Enum, a mapping, or a list of descriptions.
+    """A question that rates on ordered levels. Its answer is a `Score`.
 
-    The answer is a `Score`, whose value is the member, the key, or for a list the index. `name`
-    replaces its name on the wire. A fault raises `InvalidQuestionsError` when its set is made.
+    A faulty question raises `InvalidQuestionsError` when its set is made, not here.
+
+    Args:
+        instructions: What is asked, as text or JSON data, or None.
+        levels: Lowest first: an Enum, a mapping from key to description, or a list of descriptions.
+            The answer's value is then the member, the key or the index.
+        name: Its name in requests and responses. By default, its attribute or key in the set.
     """
     findings: Findings = []
     table = read_levels(levels, findings)
@@ -143,8 +158,12 @@ def score(
 
 
 def box(instructions: Content | None, *, name: str | None = None) -> Question[Box]:
-    """Locate something in an image.
+    """A question that locates something in an image. Its answer is a `Box`.
 
-    The answer is a `Box`. A provider that has no such questions gives `UnsupportedError`.
+    A provider that takes no such questions gives `UnsupportedError`.
+
+    Args:
+        instructions: What to locate, as text or JSON data, or None.
+        name: Its name in requests and responses. By default, its attribute or key in the set.
     """
     return Question("box", instructions, None, NO_OPTIONS, name, [])

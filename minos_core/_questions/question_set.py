@@ -18,16 +18,23 @@ class QuestionWarning(UserWarning):
     """A question that is allowed, but is probably not what was meant."""
 
 
-class Declaring(Protocol):
-    """A `Questions` class, as what lies beneath it can name it."""
+class QuestionsClass(Protocol):
+    """The type of a `Questions` class. Importing `Questions` here would be circular."""
 
     __question_set__: "ClassVar[QuestionSet | None]"
 
 
 class QuestionSet(Mapping[str, Question[Any]]):
-    """Questions by wire name. Raises `InvalidQuestionsError` with every fault that it finds.
+    """A checked, ordered, read-only mapping of questions by the names that are sent.
 
-    Build a set once and reuse it: it keeps its encoded form.
+    Build a set once and reuse it, because it caches its encoded form.
+
+    Args:
+        questions: Questions by name. A question's own `name=` replaces its key.
+
+    Raises:
+        InvalidQuestionsError: With every fault that was found.
+        TypeError: `questions` is not a mapping.
     """
 
     __slots__ = ("_memo", "_names", "_pairs", "_positions", "_questions")
@@ -50,15 +57,21 @@ class QuestionSet(Mapping[str, Question[Any]]):
 
     @classmethod
     def _trusted(cls, named: Mapping[str, Question[Any]]) -> Self:
+        """A set made without checks. Pickles refer to this method by name."""
         questions = cls.__new__(cls)
         questions._fill(named)
         return questions
 
     @classmethod
     def from_wire(cls, questions: Mapping[str, Any], *, warn: bool = True) -> Self:
-        """Read System One's `questions` object: plain data, or `typesafe_sdk`'s own questions.
+        """Make a set from System One's `questions` object.
 
-        Raises `InvalidQuestionsError`. A server of others' questions can turn `warn` off.
+        Args:
+            questions: Plain data, or `typesafe_sdk`'s own questions, by name.
+            warn: Whether to issue `QuestionWarning`s. Turn it off for questions that others wrote.
+
+        Raises:
+            InvalidQuestionsError: With every fault that was found.
         """
         if not isinstance(questions, Mapping):
             problem = f"expected an object of questions by name, not {type(questions).__name__}"
@@ -67,22 +80,27 @@ class QuestionSet(Mapping[str, Question[Any]]):
         return cls._trusted(check_questions(read, warn=warn))
 
     @staticmethod
-    def of(questions: "QuestionSet | type[Declaring]") -> "QuestionSet":
-        """The set behind a `Questions` class. A set is returned as it is."""
+    def of(questions: "QuestionSet | type[QuestionsClass]") -> "QuestionSet":
+        """The set that a `Questions` class declares. A `QuestionSet` is returned as it is.
+
+        Raises:
+            InvalidQuestionsError: The class has no questions.
+            TypeError: `questions` is neither of these.
+        """
         found = getattr(questions, "__question_set__", questions)
         if type(found) is QuestionSet or isinstance(found, QuestionSet):
             return found
         if found is None and questions is not None:
             raise InvalidQuestionsError(failures=[_NO_QUESTIONS])
-        cure = "the questions come first, then the state"
+        hint = "the questions come first, then the state"
         if isinstance(questions, Mapping):
-            cure = "wrap a mapping in QuestionSet(...) or QuestionSet.from_wire(...)"
+            hint = "wrap a mapping in QuestionSet(...) or QuestionSet.from_wire(...)"
         raise TypeError(
-            f"expected a Questions class or a QuestionSet, not {type(questions).__name__}; {cure}"
+            f"expected a Questions class or a QuestionSet, not {type(questions).__name__}; {hint}"
         )
 
     def to_wire(self) -> dict[str, Any]:
-        """System One's `questions` object."""
+        """System One's `questions` object, as a new copy in plain data."""
         return copy.deepcopy(self._wire())
 
     def _wire(self) -> dict[str, Any]:
@@ -132,7 +150,10 @@ def _same(one: Question[Any], other: Question[Any]) -> bool:
 def check_questions(
     declared: Iterable[tuple[Any, Any]], failures: Iterable[Failure] = (), *, warn: bool = True
 ) -> dict[str, Question[Any]]:
-    """The questions by wire name. Warnings point at the caller's caller."""
+    """The questions by wire name, or raises `InvalidQuestionsError` with all their faults.
+
+    Warnings point at the caller's caller, which is the user's code.
+    """
     named: dict[str, Question[Any]] = {}
     errors = list(failures)
     for key, question in declared:
