@@ -17,7 +17,13 @@ from minos_core._settings import Frozen, Limits
 
 
 class Metadata(Struct, frozen=True):
-    """Who answers: the provider's name, the URL that decisions go to, and the default model."""
+    """A provider's description, for logs, spans and stages.
+
+    Attributes:
+        provider: The provider's name.
+        endpoint: The URL that decisions go to, or None.
+        model: The default model, or None.
+    """
 
     provider: str = "unknown"
     endpoint: str | None = None
@@ -25,7 +31,7 @@ class Metadata(Struct, frozen=True):
 
 
 class Model(Struct, frozen=True):
-    """One entry of a provider's listing."""
+    """One entry of a provider's model listing. `name` is what to pass as `model`."""
 
     name: str
     description: str | None = None
@@ -33,7 +39,14 @@ class Model(Struct, frozen=True):
 
 
 class Runtime(Struct, frozen=True):
-    """The settings of the pipeline that a provider is called from."""
+    """The settings of the pipeline that a provider is called from.
+
+    Attributes:
+        timeout: Seconds for one attempt.
+        limits: Bounds on replies, states and connections.
+        clock: The source of time.
+        random: Returns a random number from 0 to 1.
+    """
 
     timeout: float
     limits: Limits
@@ -47,10 +60,11 @@ class Runtime(Struct, frozen=True):
 
 
 class Provider(Frozen, ABC, fixed="metadata"):
-    """The end of a pipeline. Subclass it, set `metadata` and write `evaluate`.
+    """The base class of whatever answers questions. Set `metadata` and write `evaluate`.
 
-    Each method is a flow: it does no IO, but yields effects. It returns or raises a
-    `DecisionError` for an expected failure, and may be called from many threads at once.
+    `evaluate`, `split`, `evaluate_raw` and `list_models` are flows: they do no IO, but yield
+    effects. They return or raise a `DecisionError` for an expected failure, and may be called from
+    many threads at once.
     """
 
     metadata: Metadata = Metadata()
@@ -63,7 +77,10 @@ class Provider(Frozen, ABC, fixed="metadata"):
 
     @abstractmethod
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
-        """Make one attempt. Answers that do not fit the questions become `InvalidResponse`."""
+        """Make one attempt, and return a `DecisionResponse` or a `DecisionError`.
+
+        Answers that do not fit the questions become an `InvalidResponseError`.
+        """
 
     def split(
         self, request: DecisionRequest, ask: Callable[[DecisionRequest], Flow[Outcome]]
@@ -78,14 +95,17 @@ class Provider(Frozen, ABC, fixed="metadata"):
     def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[dict[str, Any] | DecisionError]:
-        """Answer `request.body`, a System One request, with a System One reply as plain data."""
+        """Answer `request.body`, a System One request, with a System One reply as plain data.
+
+        By default it returns `UnsupportedError`.
+        """
         name = self.metadata.provider
         return finished(UnsupportedError(f"{name} does not take raw System One requests"))
 
     def list_models(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[list[Model] | DecisionError]:
-        """Give the models that this provider has."""
+        """Return the provider's models. By default it returns `UnsupportedError`."""
         return finished(UnsupportedError(f"{self.metadata.provider} has no model listing"))
 
     def with_options(
@@ -102,6 +122,6 @@ class Provider(Frozen, ABC, fixed="metadata"):
         raise ValueError(f"{type(self).__name__} takes no api_key, headers or extra_body")
 
     def __repr__(self) -> str:
-        about = self.metadata
-        endpoint = about.endpoint and without_query(about.endpoint)
-        return f"{type(self).__name__}(endpoint={endpoint!r}, model={about.model!r})"
+        metadata = self.metadata
+        endpoint = metadata.endpoint and without_query(metadata.endpoint)
+        return f"{type(self).__name__}(endpoint={endpoint!r}, model={metadata.model!r})"

@@ -17,13 +17,27 @@ IMAGE_FORMATS = frozenset({"png", "jpeg", "gif", "webp"})
 
 
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
-    """A provider's limits. None means no limit.
+    """What a provider can be asked. None means no limit.
 
-    A request past them gives `UnsupportedError`, unsent. A wrong value raises `ValueError`.
+    A request that exceeds these is not sent, and gives `UnsupportedError`. The two token limits are
+    the exception, since only the provider can count tokens. Dry runs and packing use them.
 
-    `max_tokens` is for a whole request, and `max_state_tokens` for the state with its longest
-    question. Only the provider can count tokens, so these two refuse nothing. A dry run uses them,
-    and packs are filled up to them. `packs` says whether several rows may share a request.
+    Attributes:
+        kinds: The kinds of question that it takes: `noul`, `choice`, `score` or `box`.
+        max_questions: The most questions in a call.
+        min_options: The fewest options in a choice.
+        max_options: The most options in a choice.
+        min_levels: The fewest levels in a score.
+        max_levels: The most levels in a score.
+        images: Whether it takes images.
+        image_formats: The formats that it reads: `png`, `jpeg`, `gif` or `webp`.
+        listing: Whether it can list its models.
+        max_tokens: The most tokens in a whole request.
+        max_state_tokens: The most tokens in the state plus the longest question.
+        packs: Whether several rows may share a request.
+
+    Raises:
+        ValueError: A value is wrong.
     """
 
     kinds: Set[str] = TEXT_KINDS
@@ -75,20 +89,20 @@ def override(base: Capabilities, given: Capabilities | Mapping[str, Any] | None)
         raise ValueError(f"capabilities: {error}") from None
 
 
-def question_failures(able: Capabilities, questions: QuestionSet) -> list[Failure]:
+def question_failures(capabilities: Capabilities, questions: QuestionSet) -> list[Failure]:
     failures = []
-    if able.max_questions is not None and len(questions) > able.max_questions:
-        problem = f"{len(questions)} questions, but the provider takes {able.max_questions}"
+    if capabilities.max_questions is not None and len(questions) > capabilities.max_questions:
+        problem = f"{len(questions)} questions, but the provider takes {capabilities.max_questions}"
         failures.append(Failure("MIN202", None, problem))
     for name, question in questions._pairs:
         kind, count = question._kind, len(question._options.keys)
-        if kind not in able.kinds:
+        if kind not in capabilities.kinds:
             failures.append(Failure("MIN201", name, f"the provider takes no {kind} questions"))
         elif count:
             noun, least, most = (
-                ("options", able.min_options, able.max_options)
+                ("options", capabilities.min_options, capabilities.max_options)
                 if kind == "choice"
-                else ("levels", able.min_levels, able.max_levels)
+                else ("levels", capabilities.min_levels, capabilities.max_levels)
             )
             if count < least or (most is not None and count > most):
                 bound = f"at least {least}" if count < least else f"at most {most}"
@@ -99,13 +113,13 @@ def question_failures(able: Capabilities, questions: QuestionSet) -> list[Failur
     return failures
 
 
-def image_failures(able: Capabilities, images: Sequence[Image]) -> list[Failure]:
-    if images and not able.images:
+def image_failures(capabilities: Capabilities, images: Sequence[Image]) -> list[Failure]:
+    if images and not capabilities.images:
         return [Failure("MIN206", None, "the provider takes no images")]
     return [
         Failure("MIN206", None, f"image {number} is {image.format}, which the provider cannot read")
         for number, image in enumerate(images, 1)
-        if image.format not in able.image_formats
+        if image.format not in capabilities.image_formats
     ]
 
 

@@ -17,7 +17,7 @@ from minos_core._providers.system_one import JEV_ON_TEXT, SystemOne
 from minos_core._questions.question_set import QuestionSet
 
 _ACCOUNT_VARIABLE = "CLOUDFLARE_ACCOUNT_ID"
-_MOST_WRAPPERS = 2
+_MAX_WRAPPERS = 2
 
 
 class _Wrapper(Struct):
@@ -25,11 +25,14 @@ class _Wrapper(Struct):
 
 
 class Cloudflare(SystemOne):
-    """Jev on Cloudflare. Reads `CLOUDFLARE_API_TOKEN` and `CLOUDFLARE_ACCOUNT_ID`.
+    """Jev on Cloudflare. The arguments not listed here are those of `SystemOne`.
 
-    `account_id` is the account that pays, and `api_key` its API token. The other arguments are
-    those of `SystemOne`. They beat the variables, which are read from `env` or the process. With no
-    key or no account it raises `ValueError`.
+    Args:
+        account_id: The account that pays. By default `CLOUDFLARE_ACCOUNT_ID`.
+        api_key: The account's API token. By default `CLOUDFLARE_API_TOKEN`.
+
+    Raises:
+        ValueError: There is no key or no account, or a setting is wrong.
     """
 
     _profile = Profile(
@@ -81,9 +84,9 @@ class Cloudflare(SystemOne):
         return super()._read(questions, self._unwrapped(reply))
 
     def _unwrapped(self, reply: HttpResponse) -> HttpResponse:
-        """It has been seen inside two `result`s, inside one, and bare."""
+        """Replies have been seen inside two `result` objects, inside one, and unwrapped."""
         body = json_body(reply)
-        for _ in range(_MOST_WRAPPERS):
+        for _ in range(_MAX_WRAPPERS):
             if (wrapper := decode_or_none(body, _Wrapper)) is not None:
                 body = memoryview(wrapper.result)
         return HttpResponse(reply.status, reply.headers, body)

@@ -15,8 +15,8 @@ from minos_core._faults import MODERATED
 from minos_core._providers.limit_headers import read_reset
 from minos_core._providers.usage import read_usage
 
-MAX_MESSAGE = 300
-MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
+_MAX_MESSAGE = 300
+_MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted
 _TOO_LARGE_CODES = (
     "max_tokens_exceeded",
     "max_length_exceeded",
@@ -28,7 +28,7 @@ _TOO_LARGE = "the request is too large"
 _QUOTED_TOO_LARGE = r'error_type[\\"\s]+:[\\"\s]+max_tokens_exceeded'
 _FILTERED_CODES = ("content_filter", "content_policy_violation")
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
-_ADVICE = {"true": True, "false": False}
+_SHOULD_RETRY_VALUES = {"true": True, "false": False}
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
     400: errors.ValidationError,
     401: errors.UnauthorizedError,
@@ -44,18 +44,18 @@ _BY_STATUS: dict[int, type[errors.DecisionError]] = {
 def read_failure(
     reply: HttpResponse, now: float, sent_headers: Mapping[str, str]
 ) -> errors.DecisionError:
-    """The error for a reply that holds no answers. `now` is the wall time, for dated waits."""
-    text = redact(str(reply.body[:MAX_ERROR_BODY], "utf-8-sig", "replace").strip(), sent_headers)
+    """The error for a reply that holds no answers. `now` is the Unix time."""
+    text = redact(str(reply.body[:_MAX_ERROR_BODY], "utf-8-sig", "replace").strip(), sent_headers)
     detail = _parsed(text)
     is_page = isinstance(detail, str) and detail.startswith("<")
     message = _page_title(text) if is_page else _message(detail)
     code = _code(detail)
     status = reply.status
-    if 200 <= status < 300:
+    if 200 <= status < 300:  # some hosts put the real status in the body
         inner = _field(detail, "error", "code") or _field(detail, "error", "status")
         if not re.fullmatch(r"[45]\d\d", str(inner)):
             is_error = _field(detail, "error") or _field(detail, "errors")
-            return _not_answers(reply, message if is_error else "", code, detail)
+            return _unexpected_body(reply, message if is_error else "", code, detail)
         status = int(inner)
     kind = _BY_STATUS.get(status, errors.ServerError if status >= 500 else errors.HttpError)
     metadata = _field(detail, "error", "metadata")
@@ -71,7 +71,7 @@ def read_failure(
     elif status == 400 and code in _FILTERED_CODES:
         kind = errors.RefusedError
     elif status == 402 and _field(metadata, "limit_source") == _IN_FLIGHT_BUDGET:
-        kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it passes as other calls end
+        kind, code = errors.RateLimitedError, _IN_FLIGHT_BUDGET  # it clears as other calls end
     elif status == 400 and code not in _TOO_LARGE_CODES and re.search(_QUOTED_TOO_LARGE, text):
         code, message = _TOO_LARGE_CODES[0], f"{_TOO_LARGE} for the model"
     elif status == 413 or code in _TOO_LARGE_CODES or "maximum context length" in message:
@@ -81,7 +81,7 @@ def read_failure(
         shorten(message) or "the provider gave no reason",
         status=status,
         code=code,
-        retry_after=read_retry_after(reply, now),
+        retry_after=_read_retry_after(reply, now),
         request_id=request_id(reply),
         detail=detail,
         usage=read_usage(_field(detail, "usage")),
@@ -89,7 +89,7 @@ def read_failure(
     if error.retry_after is None and status == 429:
         error.retry_after = read_reset(reply, now)
     if advice := reply.header("x-should-retry"):
-        error.should_retry = _ADVICE.get(advice.lower())
+        error.should_retry = _SHOULD_RETRY_VALUES.get(advice.lower())
     return error
 
 
@@ -106,13 +106,13 @@ def is_too_large(error: errors.DecisionError) -> bool:
     return error.code in _TOO_LARGE_CODES or error.message.startswith(_TOO_LARGE)
 
 
-def _not_answers(
-    reply: HttpResponse, said: str, code: str | None, detail: object
+def _unexpected_body(
+    reply: HttpResponse, server_message: str, code: str | None, detail: object
 ) -> errors.DecisionError:
     content_type = reply.header("content-type") or "no content type"
     message = f"the reply ({content_type}, {len(reply.body)} bytes) is not the expected JSON"
     return errors.InvalidResponseError(
-        shorten(f"{message}: {said}" if said else message),
+        shorten(f"{message}: {server_message}" if server_message else message),
         status=reply.status,
         code=code,
         request_id=request_id(reply),
@@ -126,9 +126,9 @@ def request_id(reply: HttpResponse) -> str | None:
 
 
 def shorten(message: str) -> str:
-    line = " ".join(message[: MAX_MESSAGE * 10].split())
+    line = " ".join(message[: _MAX_MESSAGE * 10].split())
     line = "".join(character for character in line if character.isprintable())
-    return line if len(line) <= MAX_MESSAGE else line[: MAX_MESSAGE - 3] + "..."
+    return line if len(line) <= _MAX_MESSAGE else line[: _MAX_MESSAGE - 3] + "..."
 
 
 def _page_title(page: str) -> str:
@@ -143,6 +143,7 @@ def _field(data: Any, *path: str) -> Any:
 
 
 def _first_text(data: Any, *paths: str) -> str | None:
+    """The first text found. Each path is keys joined by spaces, and "" is `data` itself."""
     found = (_field(data, *path.split()) for path in paths)
     return next((text for text in found if text and isinstance(text, str)), None)
 
@@ -151,13 +152,15 @@ def _message(data: Any) -> str:
     text = _first_text(data, "", "error", "error message", "message", "detail", "detail message")
     entries = _field(data, "detail")
     if text is None and isinstance(entries, list):
-        return "; ".join(_located(entry) for entry in entries[:20] if _field(entry, "msg"))
+        return "; ".join(
+            _validation_message(entry) for entry in entries[:20] if _field(entry, "msg")
+        )
     if text is None and isinstance(listed := _field(data, "errors"), list):  # Cloudflare's
         return "; ".join(filter(None, (_first_text(entry, "message") for entry in listed[:20])))
     return text or ""
 
 
-def _located(entry: dict[str, Any]) -> str:
+def _validation_message(entry: dict[str, Any]) -> str:
     location = entry.get("loc")
     steps = [str(s) for s in location if s != "body"] if isinstance(location, list) else []
     return f"{'.'.join(steps)}: {entry['msg']}" if steps else str(entry["msg"])
@@ -167,7 +170,7 @@ def _code(data: Any) -> str | None:
     return _first_text(data, "detail error_type", "error code", "error type", "error_type", "code")
 
 
-def read_retry_after(reply: HttpResponse, now: float) -> float | None:
+def _read_retry_after(reply: HttpResponse, now: float) -> float | None:
     """Seconds to wait, or None if the server named no usable time."""
     for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
         value = reply.header(name)

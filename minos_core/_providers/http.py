@@ -11,17 +11,11 @@ import msgspec
 from minos_core._content.plain import NotJson, to_plain
 from minos_core._credentials import is_credential
 from minos_core._effects import Flow, HttpResponse, Send
-from minos_core._errors import (
-    DecisionError,
-    DecisionTimeoutError,
-)
+from minos_core._errors import DecisionError, DecisionTimeoutError
 from minos_core._faults import NOT_SENT
 from minos_core._providers import endpoint
 from minos_core._providers.base import Metadata, Model, Provider, Runtime
-from minos_core._providers.capabilities import (
-    Capabilities,
-    override,
-)
+from minos_core._providers.capabilities import Capabilities, override
 from minos_core._providers.failures import read_failure
 from minos_core._providers.listing import read_listing
 from minos_core._questions.content import MAX_DEPTH
@@ -50,10 +44,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     model_variable: str | None = None
     header_variables: Mapping[str, str] = {}  # by the header's name
     needs_model: bool = False
-    needs_key: bool = True  # if it has a variable for one
+    needs_key: bool = True  # applies only if there is a key_variable
 
 
 class HttpProvider(Provider, fixed="base_url capabilities"):
+    """The base of the built-in providers. A subclass gives its defaults in `_profile`."""
+
     _profile: ClassVar[Profile]
     _state_field: ClassVar[str]
     needs_guard = False
@@ -70,7 +66,7 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         capabilities: Capabilities | Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        """An argument beats the environment (`env`, or the process's), which beats the default."""
+        """Each setting comes from its argument, else the environment, else the profile."""
         profile, variables = self._profile, os.environ if env is None else env
 
         def setting(given: str | None, variable: str | None, default: str | None) -> str | None:
@@ -88,13 +84,13 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         self.metadata = Metadata(profile.name, self._url, model)
         found = {h: setting(None, name, None) for h, name in profile.header_variables.items()}
         account = endpoint.clean_headers({name: value for name, value in found.items() if value})
-        self._base_headers = _BASE_HEADERS | account  # like the key, no part of the identity
+        self._base_headers = _BASE_HEADERS | account  # like the key, not in `identity`
         self._set_headers(setting(api_key, profile.key_variable, None), headers or {})
         self._extra_body = self._check_extra_body(extra_body or {})
-        self._settle()
+        self._precompute()
 
-    def _settle(self) -> None:
-        """Work out what depends on the settings, once they are all there."""
+    def _precompute(self) -> None:
+        """Compute what depends on the settings. It runs again when a view changes the body."""
 
     def with_options(
         self,
@@ -103,20 +99,23 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
     ) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        key, earlier = self._given
+        """A copy with another key, and with `headers` and `extra_body` added to its own.
+
+        Raises:
+            ValueError: A setting is wrong.
+        """
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__)
+        key, earlier = self._key_and_headers
         headers = endpoint.clean_headers(headers or {})
         if api_key is not None or any(name.lower() == "authorization" for name in headers):
-            key, earlier = (
-                api_key,
-                {k: v for k, v in earlier.items() if k.lower() != "authorization"},
-            )
-        twin._set_headers(key, endpoint.merge_headers(earlier, headers))
+            key = api_key
+            earlier = {k: v for k, v in earlier.items() if k.lower() != "authorization"}
+        view._set_headers(key, endpoint.merge_headers(earlier, headers))
         if extra_body:
-            twin._extra_body = self._extra_body | self._check_extra_body(extra_body)
-            twin._settle()
-        return twin
+            view._extra_body = self._extra_body | self._check_extra_body(extra_body)
+            view._precompute()
+        return view
 
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         extra = endpoint.clean_headers(given)
@@ -128,9 +127,9 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
             headers["Authorization"] = f"Bearer {endpoint.clean_key(key)}"
         elif self._profile.key_variable and self._profile.needs_key and not has_own_authorization:
             raise ValueError(f"no API key: set {self._profile.key_variable}, or pass api_key")
-        self._given = key, extra
+        self._key_and_headers = key, extra
         self._headers: Mapping[str, str] = MappingProxyType(headers)
-        self._telling_headers = {
+        self._identity_headers = {
             name.lower(): value for name, value in extra.items() if not is_credential(name)
         }
 
@@ -145,7 +144,8 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
 
     @property
     def identity(self) -> bytes:
-        parts = [self._profile.name, self._url, self._extra_body, self._telling_headers]
+        """For the cache's key: the name, URL, extra body and given headers, without credentials."""
+        parts = [self._profile.name, self._url, self._extra_body, self._identity_headers]
         return msgspec.json.encode(parts, order="deterministic")
 
     def __reduce__(self) -> NoReturn:
@@ -160,6 +160,7 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         request: AnyRequest,
         runtime: Runtime,
     ) -> Send | DecisionError:
+        """Build the effect, with its timeout cut to the deadline. An error if that has passed."""
         timeout = runtime.timeout
         if request.deadline is not None:
             timeout = min(timeout, request.deadline - runtime.clock.now())
@@ -191,12 +192,13 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
         return error
 
     def _advice_on_404(self) -> str:
-        is_elsewhere = self.base_url != self._profile.base_url
-        return "; if this server has a chat API, use the provider chat" * is_elsewhere
+        is_default_url = self.base_url == self._profile.base_url
+        return "" if is_default_url else "; if this server has a chat API, use the provider chat"
 
     def list_models(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[list[Model] | DecisionError]:
+        """Fetch the server's models. Returns `UnsupportedError` if it has no listing."""
         if not self.capabilities.listing:
             return (yield from super().list_models(request, runtime))
         url = endpoint.join_url(self.base_url, self._profile.listing_path)

@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from minos_core._effects import HttpResponse
 
-REQUESTS = ("-requests", "")  # OpenAI's names end in the first, and OpenRouter's in nothing
+# The suffixes of the headers' names. OpenAI's have one, and OpenRouter's have none.
+REQUESTS = ("-requests", "")
 TOKENS = ("-tokens",)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_PART = re.compile(r"([\d.]{1,20})(ms|s|m|h)")
-_AN_EPOCH_TIME = 1e9  # no wait is thirty years long
+_DURATION_PART = re.compile(r"([\d.]{1,20})(ms|s|m|h)")
+_MIN_EPOCH_TIME = 1e9  # a larger number is a Unix time, since no wait is thirty years long
 
 
 class Allowance(Struct, frozen=True, gc=False):
@@ -48,9 +49,9 @@ def read_reset(reply: HttpResponse, wall: float) -> float | None:
 
 def _seconds(reset: str, wall: float) -> float:
     """From a duration such as `6m0s` or `1.5`, or a time in epoch seconds or milliseconds."""
-    if parts := _PART.findall(reset[:100]):
+    if parts := _DURATION_PART.findall(reset[:100]):
         return sum(float(amount) * _UNITS[unit] for amount, unit in parts)
     seconds = float(reset)
-    if seconds > _AN_EPOCH_TIME:
-        seconds = (seconds / 1000 if seconds > _AN_EPOCH_TIME * 1000 else seconds) - wall
+    if seconds > _MIN_EPOCH_TIME:
+        seconds = (seconds / 1000 if seconds > _MIN_EPOCH_TIME * 1000 else seconds) - wall
     return max(seconds, 0.0)

@@ -24,7 +24,7 @@ class _Named(Struct, gc=False):
     name: str | None = None
 
 
-class _Share(Struct, gc=False):
+class _OptionProbability(Struct, gc=False):
     value: str | int
     probability: Unit
 
@@ -35,17 +35,21 @@ class _Answer(Struct, gc=False):
     choice: str | None = None
     score: float | None = None
     confidence: Unit | None = None
-    probabilities: list[_Share] | None = None
+    probabilities: list[_OptionProbability] | None = None
 
 
 _decode_answer = msgspec.json.Decoder(_Answer).decode
-_REPEATED = Raw(b"null")
+_REPEATED = Raw(b"null")  # marks a question that was answered more than once
 
 
 class OpenAI(WholeSetProvider):
     """OpenAI's Decisions API.
 
-    Reads `OPENAI_API_KEY`, `OPENAI_BASE_URL`, `OPENAI_ORG_ID` and `OPENAI_PROJECT_ID`.
+    It takes the arguments of `SystemOne`. Those that are not given come from the environment:
+    `OPENAI_API_KEY` and `OPENAI_BASE_URL`. It also reads `OPENAI_ORG_ID` and `OPENAI_PROJECT_ID`.
+
+    Raises:
+        ValueError: There is no key, or a setting is wrong.
     """
 
     _profile = Profile(
@@ -128,5 +132,5 @@ def _to_system_one(part: Raw) -> WireAnswer:
         choice=answer.choice,
         score=answer.score,
         confidence=answer.confidence,
-        probabilities={str(share.value): share.probability for share in answer.probabilities or ()},
+        probabilities={str(entry.value): entry.probability for entry in answer.probabilities or ()},
     )

@@ -1,7 +1,7 @@
 """Decodes a successful reply from the buffer that it arrived in.
 
-One strict, typed pass reads a sound reply. Only if that fails does a second pass take the answers
-one at a time, to forgive what is harmless and to name the question at fault.
+One strict, typed pass reads a valid reply. Only if that fails does a second pass take the answers
+one at a time, to tolerate harmless faults and to name the question at fault.
 """
 
 from collections.abc import Callable, Mapping
@@ -35,12 +35,12 @@ _KIND_OF_CODE: dict[str, type[errors.DecisionError]] = {
 }
 
 
-class _SoundAnswer(WireAnswer, gc=False):
-    type: Literal["noul", "choice", "score", "box"] | None = None  # decoded with no new string
+class _StrictAnswer(WireAnswer, gc=False):
+    type: Literal["noul", "choice", "score", "box"] | None = None  # allocates no new string
 
 
 class _Reply(Struct, gc=False):
-    answers: dict[str, _SoundAnswer]
+    answers: dict[str, _StrictAnswer]
     model: str | None = None
     usage: Usage = NO_USAGE
     id: str | None = None
@@ -69,7 +69,7 @@ class Envelope(Struct):
         )
 
 
-class Declined(Struct):
+class _FailedAnswer(Struct):
     """The fields of an answer that say why there is none."""
 
     type: Any = None
@@ -147,7 +147,7 @@ def error_for_answers(
     usage: Usage,
 ) -> errors.DecisionError:
     """For a reply in which the questions of `failures` got no answer."""
-    # A failure that a retry cannot cure decides the kind.
+    # The first permanent failure decides the kind, so that the call is not retried in vain.
     decisive = min(failures, key=lambda f: f.rule in ("deadline_exceeded", "unavailable"))
     listed = [str(failure) for failure in failures[:_MAX_LISTED]]
     if len(failures) > _MAX_LISTED:
@@ -164,19 +164,21 @@ def error_for_answers(
 
 
 def _failure(name: str, part: Raw, fault: str) -> errors.Failure:
-    said = decode_or_none(part, Declined) or Declined()
-    if said.type == "refusal":
+    failed = decode_or_none(part, _FailedAnswer) or _FailedAnswer()
+    if failed.type == "refusal":
         return errors.Failure("refusal", name, "the model declined to answer")
-    if isinstance(said.error, str):
-        message = said.message if isinstance(said.message, str) else "the server could not answer"
-        return errors.Failure(shorten(said.error), name, shorten(message))
+    if isinstance(failed.error, str):
+        message = (
+            failed.message if isinstance(failed.message, str) else "the server could not answer"
+        )
+        return errors.Failure(shorten(failed.error), name, shorten(message))
     return errors.Failure("invalid_answer", name, shorten(fault))
 
 
 def raw_origin(data: dict[str, Any]) -> tuple[Origin, list[float]]:
-    """What the signals report about a raw call's reply: its origin, and its confidences."""
-    told = {name: data.get(name) for name in ("model", "usage", "id")}
-    envelope = msgspec.json.decode(msgspec.json.encode(told), type=Envelope)
+    """The origin and the confidences in a raw call's reply, for telemetry and costs."""
+    fields = {name: data.get(name) for name in ("model", "usage", "id")}
+    envelope = msgspec.json.decode(msgspec.json.encode(fields), type=Envelope)
     confidences = [
         answer["confidence"]
         for answer in data.get("answers", {}).values()

@@ -30,20 +30,31 @@ JEV_ON_TEXT = Capabilities(
 
 
 class SystemOne(WholeSetProvider):
-    """Any server that speaks System One. It needs a `base_url` and reads no variable.
+    """Any server that speaks System One. It reads no environment variable.
 
-    `api_key` is sent as a bearer token, `model` is the default one, and `path` replaces the route
-    under `base_url`. `headers` and `extra_body` go with every request. `capabilities` says what the
-    server takes. A wrong setting raises `ValueError`, which never quotes the key.
+    Args:
+        api_key: Sent as a bearer token.
+        base_url: The server's URL. Required, except in a subclass that has a default.
+        model: The default model.
+        path: Replaces the default path under `base_url`.
+        headers: Sent with every request.
+        extra_body: More fields for the body of every decision request.
+        capabilities: What the server takes. A `Capabilities` replaces all the defaults, and a
+            mapping changes only the fields that it names.
+        env: Replaces `os.environ`, for subclasses that read variables.
+
+    Raises:
+        ValueError: A setting is wrong. The message never quotes the key.
     """
 
     _profile = Profile(name="custom", capabilities=Capabilities())
     _state_field = "state"
     needs_guard = False
 
-    def _settle(self) -> None:
-        super()._settle()
-        self._is_cost_in_usage = self.base_url == self._profile.base_url  # so there is no proxy
+    def _precompute(self) -> None:
+        super()._precompute()
+        # At any other URL there may be a proxy, which reports the cost in a header.
+        self._is_cost_in_usage = self.base_url == self._profile.base_url
 
     def _encode_questions(self, questions: QuestionSet) -> bytes:
         return encode(questions._wire())
@@ -62,10 +73,10 @@ class SystemOne(WholeSetProvider):
             for image in images
         }
         placed = [name for name in assets if name.encode() in state or name.encode() in questions]
-        last = [image.placeholder for image in images if image.placeholder not in placed]
-        shown: object = [msgspec.Raw(state), *last] if last else msgspec.Raw(state)
+        unplaced = [image.placeholder for image in images if image.placeholder not in placed]
+        shown: object = [msgspec.Raw(state), *unplaced] if unplaced else msgspec.Raw(state)
         if state.startswith(b'"'):
-            shown = "\n\n".join(filter(None, [msgspec.json.decode(state), *last]))
+            shown = "\n\n".join(filter(None, [msgspec.json.decode(state), *unplaced]))
         return b'%b,"assets":%b' % (encode(shown), encode(assets))
 
     def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None:
@@ -79,25 +90,26 @@ class SystemOne(WholeSetProvider):
         return outcome if usage is outcome.usage else outcome.replace(usage=usage)
 
     def _with_host_cost(self, usage: Usage, reply: HttpResponse) -> Usage:
-        """With the cost that the host reports outside the reply's `usage`, if it does."""
+        """`usage`, with any cost that the host reports elsewhere in the reply."""
         return with_proxy_cost(usage, reply)
 
     def _raw_request(self, body: dict[str, Any]) -> bytes:
         return encode(body)
 
     def _unwrapped(self, reply: HttpResponse) -> HttpResponse:
-        """The reply as System One gives it, for a host that puts that inside another."""
+        """The System One reply itself. A host that wraps it overrides this."""
         return reply
 
     def evaluate_raw(
         self, request: ServiceRequest, runtime: Runtime
     ) -> Flow[dict[str, Any] | DecisionError]:
+        """Send `request.body`. Returns the reply as plain data, unchecked, or a `DecisionError`."""
         body = {**self._extra_body, **request.body}
-        is_visual = "assets" in body or any(
+        needs_image_headers = "assets" in body or any(
             isinstance(question, dict) and question.get("type") == "box"
             for question in body["questions"].values()
         )
-        headers = self._visual_headers() if is_visual else self._headers
+        headers = self._image_headers() if needs_image_headers else self._headers
         send = self._send("POST", self._url, headers, self._raw_request(body), request, runtime)
         reply = yield from self._exchange(send, runtime)
         if isinstance(reply, DecisionError):
@@ -111,8 +123,8 @@ class SystemOne(WholeSetProvider):
             return InvalidResponseError(fault.describe("reply"), status=reply.status)
         usage = read_usage(data.get("usage"))
         if (cost := self._with_host_cost(usage, reply).cost) != usage.cost:
-            told = data.get("usage")
-            data["usage"] = {**(told if isinstance(told, dict) else {}), "cost": cost}
+            reported = data.get("usage")
+            data["usage"] = {**(reported if isinstance(reported, dict) else {}), "cost": cost}
         return data
 
 
@@ -144,10 +156,13 @@ def state_as_string(state: bytes) -> msgspec.Raw:
 
 
 class TypeSafe(SystemOne):
-    """TypeSafe's API. Reads `TYPESAFE_API_KEY`, `TYPESAFE_BASE_URL`, `TYPESAFE_DEFAULT_MODEL`.
+    """TypeSafe's API.
 
-    Its arguments are those of `SystemOne`, and beat the variables, which are read from `env` or
-    the process. With no key it raises `ValueError`.
+    It takes the arguments of `SystemOne`. Those that are not given come from the environment:
+    `TYPESAFE_API_KEY`, `TYPESAFE_BASE_URL` and `TYPESAFE_DEFAULT_MODEL`.
+
+    Raises:
+        ValueError: There is no key, or a setting is wrong.
     """
 
     _profile = Profile(
@@ -164,21 +179,23 @@ class TypeSafe(SystemOne):
 
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         super()._set_headers(key, given)
-        is_long = self._telling_headers.get(_LONG_CONTEXT, "").lower() == "true"
+        is_long = self._identity_headers.get(_LONG_CONTEXT, "").lower() == "true"
         if is_long and self.capabilities.max_tokens == _JEV_TOKENS:
             limits = dict.fromkeys(("max_tokens", "max_state_tokens"), _LONG_CONTEXT_TOKENS)
             vars(self)["capabilities"] = msgspec.structs.replace(self.capabilities, **limits)
 
-    def _visual_headers(self) -> Mapping[str, str]:
+    def _image_headers(self) -> Mapping[str, str]:
         opt_in = {"TypeSafe-Danger-Zone-Images": "true"}
         return MappingProxyType(merge_headers(opt_in, self._headers))
 
 
 class OpenRouter(SystemOne):
-    """OpenRouter's System One endpoint. Reads `OPENROUTER_API_KEY`.
+    """OpenRouter's System One endpoint.
 
-    Its arguments are those of `SystemOne`, and beat the variables, which are read from `env` or
-    the process. With no key it raises `ValueError`.
+    It takes the arguments of `SystemOne`. `api_key` is `OPENROUTER_API_KEY` by default.
+
+    Raises:
+        ValueError: There is no key, or a setting is wrong.
     """
 
     _profile = Profile(
@@ -196,9 +213,10 @@ class OpenRouter(SystemOne):
 
 
 class VllmSemanticRouter(SystemOne):
-    """A vLLM Semantic Router. It needs a `base_url` and a model, and reads no variable.
+    """A vLLM Semantic Router. It reads no environment variable.
 
-    Its arguments are those of `SystemOne`.
+    It takes the arguments of `SystemOne`, and needs a `base_url`. A call gives `ValidationError` if
+    neither it nor the provider names a model.
     """
 
     _profile = Profile(

@@ -25,10 +25,12 @@ class _Reply(Struct):
 
 
 class Vercel(SystemOne):
-    """Jev on Vercel's AI Gateway. Reads `AI_GATEWAY_API_KEY`.
+    """Jev on Vercel's AI Gateway.
 
-    Its arguments are those of `SystemOne`, and beat the variable, which is read from `env` or the
-    process. With no key it raises `ValueError`.
+    It takes the arguments of `SystemOne`. `api_key` is `AI_GATEWAY_API_KEY` by default.
+
+    Raises:
+        ValueError: There is no key, or a setting is wrong.
     """
 
     _profile = Profile(
@@ -39,10 +41,10 @@ class Vercel(SystemOne):
         capabilities=JEV_ON_TEXT,
     )
 
-    def _settle(self) -> None:
-        super()._settle()
+    def _precompute(self) -> None:
+        super()._precompute()
         self._is_cost_in_usage = False
 
     def _with_host_cost(self, usage: Usage, reply: HttpResponse) -> Usage:
-        told = decode_or_none(json_body(reply), _Reply) or _Reply()
-        return with_cost(usage, told.provider_metadata.gateway.cost)
+        decoded = decode_or_none(json_body(reply), _Reply) or _Reply()
+        return with_cost(usage, decoded.provider_metadata.gateway.cost)

@@ -9,22 +9,16 @@ from minos_core._answers.response import Outcome
 from minos_core._content.image import Image
 from minos_core._content.plain import encode
 from minos_core._effects import Flow, HttpResponse, Send
-from minos_core._errors import (
-    DecisionError,
-    Failure,
-    ValidationError,
-)
+from minos_core._errors import DecisionError, Failure, ValidationError
 from minos_core._providers.base import Runtime
-from minos_core._providers.capabilities import (
-    question_failures,
-)
+from minos_core._providers.capabilities import question_failures
 from minos_core._providers.http import HttpProvider, as_error
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest, state_json
 
 
 class _Prepared(msgspec.Struct, frozen=True):
-    """What a question set comes to on one wire format, worked out once."""
+    """A question set, checked and encoded for one wire format. It is cached on the set."""
 
     failures: list[Failure]
     json: bytes
@@ -32,15 +26,17 @@ class _Prepared(msgspec.Struct, frozen=True):
 
 
 class WholeSetProvider(HttpProvider):
+    """Sends all of a call's questions in one request. A subclass gives the wire format."""
+
     needs_guard = False
 
-    def _settle(self) -> None:
+    def _precompute(self) -> None:
         self._head = self._encode_head(self.metadata.model)
-        able = msgspec.json.encode(self.capabilities, order="deterministic").decode()
-        self._memo_key = self._state_field + able
+        capabilities = msgspec.json.encode(self.capabilities, order="deterministic").decode()
+        self._memo_key = self._state_field + capabilities
 
     def _encode_head(self, model: str | None) -> bytes:
-        """The body as far as the state, which is the only part that each call encodes."""
+        """The start of the body, up to the state's value. Each call encodes only the state."""
         fields = {} if model is None else {"model": model}
         return encode({**fields, **self._extra_body, self._state_field: 0})[: -len(b"0}")]
 
@@ -54,11 +50,12 @@ class WholeSetProvider(HttpProvider):
     @abstractmethod
     def _read(self, questions: QuestionSet, reply: HttpResponse) -> Outcome | None: ...
 
-    def _visual_headers(self) -> Mapping[str, str]:
+    def _image_headers(self) -> Mapping[str, str]:
         """The headers of a request with an image or a box."""
         return self._headers
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        """Make one attempt, and return the checked answers or a `DecisionError`."""
         reply: Send | HttpResponse | DecisionError = self._build(request, runtime)
         if isinstance(reply, Send):
             reply = yield reply  # one name for both, so that the body is freed before decoding
@@ -70,8 +67,8 @@ class WholeSetProvider(HttpProvider):
     def _build(self, request: DecisionRequest, runtime: Runtime) -> Send | DecisionError:
         questions, images = request.questions, request.images
         prepared = questions._memo.get(self._memo_key) or self._prepare(questions)
-        if (prepared.failures or images) and (refusal := self.capabilities.check(request)):
-            return refusal
+        if (prepared.failures or images) and (unsupported := self.capabilities.check(request)):
+            return unsupported
         state = state_json(request, runtime.limits.max_depth)
         if not isinstance(state, bytes):
             return state
@@ -80,7 +77,7 @@ class WholeSetProvider(HttpProvider):
             return ValidationError(f"{self._profile.name} needs a model", code="model_required")
         head = self._head if model in (self.metadata.model, None) else self._encode_head(model)
         body = b"".join((head, self._encode_state(state, images, prepared.json), prepared.json))
-        headers = self._visual_headers() if images or prepared.has_box else self._headers
+        headers = self._image_headers() if images or prepared.has_box else self._headers
         return self._send("POST", self._url, headers, body, request, runtime)
 
     def _prepare(self, questions: QuestionSet) -> _Prepared:

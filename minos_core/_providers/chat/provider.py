@@ -1,4 +1,4 @@
-"""The provider, and its one attempt at one question."""
+"""The `Chat` provider. Each attempt asks one question."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -19,29 +19,34 @@ from minos_core._providers.base import Runtime
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat import prompt
 from minos_core._providers.chat.dialect import LIMIT_FIELDS, Dialect
-from minos_core._providers.chat.reading import Completion, NoAnswer, from_logprobs, from_words
+from minos_core._providers.chat.reading import Completion, NoAnswer, from_logprobs, from_verbalized
 from minos_core._providers.chat.steps import ADAPTED, Ask, ask_each
 from minos_core._providers.failures import is_too_large, request_id
 from minos_core._providers.http import HttpProvider, Profile
 from minos_core._providers.replies import decode_or_none, json_body
-from minos_core._providers.usage import with_proxy_cost
+from minos_core._providers.usage import read_usage, with_proxy_cost
 from minos_core._request import DecisionRequest
 from minos_core._usage import NO_USAGE, Usage
 
 _MODES = ("auto", "logprobs", "verbalized")
-_COMPLAINTS = (400, 403, 422)
+_BAD_REQUEST_STATUSES = (400, 403, 422)
 
 
 class Chat(HttpProvider, fixed="mode"):
     """Any chat model behind an OpenAI-compatible API. Its probabilities are uncalibrated.
 
-    `base_url` includes its `/v1`. The key is `api_key` or `MINOS_API_KEY`, if the server needs one.
-    Each question is a request of its own. `mode` says where probabilities come from: the
-    answer's `logprobs`, numbers that the model writes (`verbalized`), or with `auto` the first of
-    those that the server has. Pass `capabilities={"images": True}` for a model that can see.
+    Each question is a request of its own. The arguments not listed here are those of `SystemOne`.
 
-    The other arguments are those of any provider. In `extra_body`, None leaves out one of Minos's
-    own fields. A wrong setting raises `ValueError`.
+    Args:
+        base_url: The server's URL, including its `/v1`. Required.
+        api_key: The key, if the server needs one. By default `MINOS_API_KEY`.
+        mode: Where probabilities come from. `logprobs` reads those of the answer's first token,
+            and `verbalized` has the model write numbers. `auto` uses logprobs if there are any.
+        extra_body: More fields for each request. None as a value removes one of Minos's own.
+        capabilities: Pass `{"images": True}` for a model that takes images.
+
+    Raises:
+        ValueError: A setting is wrong.
     """
 
     _profile = Profile(
@@ -72,7 +77,7 @@ class Chat(HttpProvider, fixed="mode"):
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
         self.mode = mode
         self._dialects: dict[str | None, Dialect] = {}  # by model
-        self._proven: dict[str | None, Dialect] = {}  # the last that the server took
+        self._accepted_dialects: dict[str | None, Dialect] = {}  # the last that worked
         super().__init__(
             api_key=api_key,
             base_url=base_url,
@@ -86,13 +91,16 @@ class Chat(HttpProvider, fixed="mode"):
 
     @property
     def identity(self) -> bytes:
+        """The settings that can change an answer, including the mode and the prompt's version."""
         return super().identity + f" {self.mode} {prompt.VERSION}".encode()
 
     def split(self, request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
-        refusal = self.capabilities.check(request)
-        return finished(refusal) if refusal else ask_each(request, ask)
+        """Ask each question in a request of its own, and merge the answers."""
+        unsupported = self.capabilities.check(request)
+        return finished(unsupported) if unsupported else ask_each(request, ask)
 
     def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
+        """Make one attempt at a request that has exactly one question."""
         state = runtime.state_json(request)
         if not isinstance(state, bytes):
             return state
@@ -100,71 +108,75 @@ class Chat(HttpProvider, fixed="mode"):
         [question] = request.questions.values()
         letters = prompt.LETTERS[: len(question.options) or 2]
         text = msgspec.json.decode(state) if state.startswith(b'"') else state.decode()
-        said = prompt.messages(
-            question, text, request.images, wants_shares=not dialect.has_logprobs
+        messages = prompt.messages(
+            question, text, request.images, verbalized=not dialect.has_logprobs
         )
         body = {
             "model": request.model,
             **dialect.fields(letters),
             **self._extra_body,
-            "messages": said,
+            "messages": messages,
         }
         sent = encode({name: value for name, value in body.items() if value is not None})
         send = self._send("POST", self._url, self._headers, sent, request, runtime)
         reply = yield from self._exchange(send, runtime)
-        is_proven = self._proven.get(request.model) == dialect
+        was_accepted = self._accepted_dialects.get(request.model) == dialect
         limit = max((body[name] for name in LIMIT_FIELDS if body.get(name)), default=None)
         if isinstance(reply, DecisionError):
-            better = _after_error(dialect, reply, is_proven, limit, encode(said).decode())
+            better = _after_error(dialect, reply, was_accepted, limit, encode(messages).decode())
             return reply if better == dialect else self._adapt(request, dialect, better, NO_USAGE)
         completion = decode_or_none(json_body(reply), Completion)
         if completion is None:
             return self._failure(reply, runtime)
-        usage = with_proxy_cost(completion.used, reply)
+        usage = with_proxy_cost(read_usage(completion.usage), reply)
         if completion.ran_out_while_thinking and not completion.is_refusal:
             better = dialect.with_more_thinking()
             if better == dialect or self._extra_body.keys() & LIMIT_FIELDS:
                 return _out_of_tokens(limit, usage)
             return self._adapt(request, dialect, better, usage)
-        says_nothing = completion.is_refusal or (is_proven and not completion.text)
-        if dialect.has_logprobs and not completion.has_logprobs and not says_nothing:
+        has_no_answer = completion.is_refusal or (was_accepted and not completion.text)
+        if dialect.has_logprobs and not completion.has_logprobs and not has_no_answer:
             without = msgspec.structs.replace(dialect, has_logprobs=False)
             return self._adapt(request, dialect, without, usage)
-        self._proven[request.model] = dialect
+        self._accepted_dialects[request.model] = dialect
         return _read(request, letters, dialect, completion, reply, usage)
 
     def _adapt(
         self, request: DecisionRequest, tried: Dialect, better: Dialect, usage: Usage
     ) -> DecisionError:
+        """Switch to the `better` dialect. The `ADAPTED` error makes `ask_each` ask again."""
         if self.mode == "logprobs" and not better.has_logprobs:
             problem = "this server gives no logprobs for the model; use the mode auto or verbalized"
             return UnsupportedError(problem, usage=usage)
-        if self._dialects[request.model] == tried:  # or another request has learned it already
+        if self._dialects[request.model] == tried:  # another request may have changed it already
             self._dialects[request.model] = better
-        return ValidationError("the server refuses each way of asking", code=ADAPTED, usage=usage)
+        return ValidationError(
+            "the server rejects every form of the request", code=ADAPTED, usage=usage
+        )
 
     def _advice_on_404(self) -> str:
         return "" if self.base_url.endswith("/v1") else "; base_url usually ends in /v1"
 
 
 def _after_error(
-    dialect: Dialect, error: DecisionError, is_proven: bool, limit: int | None, prompt_sent: str
+    dialect: Dialect, error: DecisionError, was_accepted: bool, limit: int | None, prompt_sent: str
 ) -> Dialect:
-    """The dialect to try next. It is the same one if the error has nothing to teach."""
-    if error.status not in _COMPLAINTS or isinstance(error, RefusedError):
+    """The dialect to try next. It is unchanged if the error is not about the dialect."""
+    if error.status not in _BAD_REQUEST_STATUSES or isinstance(error, RefusedError):
         return dialect
-    if dialect.thinking_tokens and not is_proven and str(limit) in error.message:
+    if dialect.thinking_tokens and not was_accepted and str(limit) in error.message:
         return dialect.with_less_thinking()
-    # An error may quote the row, and a row may speak of logprobs.
-    may_be_an_echo = is_proven and dialect.after(prompt_sent) != dialect
-    return dialect if may_be_an_echo or is_too_large(error) else dialect.after(error.message)
+    # An error may quote the prompt. If the state mentions a field such as logprobs, that would look
+    # like a rejection of the field.
+    may_be_an_echo = was_accepted and dialect.after_error(prompt_sent) != dialect
+    return dialect if may_be_an_echo or is_too_large(error) else dialect.after_error(error.message)
 
 
 def _out_of_tokens(limit: int | None, usage: Usage) -> UnsupportedError:
-    """Other rows would most likely meet it too, so it is a kind that stops a batch."""
+    """Other rows would probably run out too, so use a kind of error that stops a batch."""
     which = "the server's token limit" if limit is None else f"its limit of {limit} tokens"
     return UnsupportedError(
-        f"the model reached {which} before it answered, as one does that cannot stop thinking; "
+        f"the model reached {which} before it answered, probably because it kept thinking; "
         "set a higher max_tokens in extra_body, or choose another model",
         code="token_limit",
         usage=usage,
@@ -180,19 +192,30 @@ def _read(
     usage: Usage,
 ) -> Outcome:
     [(name, question)] = request.questions.items()
-    about: dict[str, Any] = {"usage": usage, "request_id": request_id(reply)}
+    reported: dict[str, Any] = {"usage": usage, "request_id": request_id(reply)}
     if completion.is_refusal:
-        return RefusedError(f"the model declined to answer {name!r}", status=reply.status, **about)
+        return RefusedError(
+            f"the model declined to answer {name!r}", status=reply.status, **reported
+        )
     try:
         if dialect.has_logprobs:
-            method, shares = "logprobs", from_logprobs(completion.alternatives(), letters)
+            method, probabilities = "logprobs", from_logprobs(completion.alternatives(), letters)
         else:
-            method, shares = "verbalized", from_words(completion.text, letters)
+            method, probabilities = "verbalized", from_verbalized(completion.text, letters)
     except NoAnswer as fault:
-        return InvalidResponseError(f"{name!r}: {fault}", status=reply.status, **about)
-    answer = dict(zip(question.options, shares, strict=True)) if question.options else shares[0]
+        return InvalidResponseError(f"{name!r}: {fault}", status=reply.status, **reported)
+    answer = (
+        dict(zip(question.options, probabilities, strict=True))
+        if question.options
+        else probabilities[0]
+    )
     model = completion.model or request.model
     response = DecisionResponse(
-        request.questions, {name: answer}, provider="chat", model=model, id=completion.id, **about
+        request.questions,
+        {name: answer},
+        provider="chat",
+        model=model,
+        id=completion.id,
+        **reported,
     )
     return response.replace(sources={name: Source("chat", model, method=method)})

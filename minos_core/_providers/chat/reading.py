@@ -9,18 +9,16 @@ from msgspec import Meta, Struct, field
 
 from minos_core._providers.chat.thinking import first_token_of, without_thinking
 from minos_core._providers.replies import decode_or_none
-from minos_core._providers.usage import read_usage
-from minos_core._usage import Usage
 
-# If the letters hold less than this together, the model was saying something else.
-_LEAST_MASS = 0.2
+# If the letters' total probability is below this, the model was saying something else.
+_MIN_LETTER_PROBABILITY = 0.2
 # Two letters are also words, as in "A customer" and "I think".
 _STARTS_A_SENTENCE = re.compile(r"\s*(?:[Aa] +(?!is\b|because\b|seems\b)[a-z]|I(?: +[a-z]|'))")
 _TEXT_PARTS = ("text", "output_text")
 
 
 class NoAnswer(Exception):
-    """Holds the reason, which never quotes the reply."""
+    """The reply has no usable answer. The message never quotes the reply."""
 
 
 class _Alternative(Struct):
@@ -68,10 +66,6 @@ class Completion(Struct):
     usage: Any = None
 
     @property
-    def used(self) -> Usage:
-        return read_usage(self.usage)
-
-    @property
     def is_refusal(self) -> bool:
         first = self.choices[0]
         has_refusal = first.message.refusal or any(p.type == "refusal" for p in self._parts())
@@ -84,10 +78,15 @@ class Completion(Struct):
 
     @property
     def has_thought(self) -> bool:
-        said = self.choices[0].message
-        apart = said.reasoning, said.reasoning_content, said.reasoning_details, said.thinking
+        message = self.choices[0].message
+        thoughts = (
+            message.reasoning,
+            message.reasoning_content,
+            message.reasoning_details,
+            message.thinking,
+        )
         has_other_parts = any(part.type not in _TEXT_PARTS for part in self._parts())
-        return any(apart) or has_other_parts or self.text != self._content()
+        return any(thoughts) or has_other_parts or self.text != self._content()
 
     @property
     def ran_out_while_thinking(self) -> bool:
@@ -101,7 +100,7 @@ class Completion(Struct):
         return any(token.top_logprobs for token in self._tokens())
 
     def alternatives(self) -> list[tuple[str, float]]:
-        """Those of the answer's first token, each with its probability. Raises `NoAnswer`."""
+        """The candidates for the answer's first token, with probabilities. Raises `NoAnswer`."""
         if not self.text.strip():
             raise NoAnswer("the model gave no answer")
         if _STARTS_A_SENTENCE.match(self.text):
@@ -138,23 +137,23 @@ def from_logprobs(alternatives: list[tuple[str, float]], letters: str) -> list[f
     for token, probability in alternatives:
         if (letter := token.strip().upper()) in tuple(letters):
             seen[letter] = seen.get(letter, 0.0) + probability
-    if (mass := sum(seen.values())) < _LEAST_MASS:
-        raise NoAnswer(f"the model did not answer with a letter (they had {mass:.0%} together)")
+    if (mass := sum(seen.values())) < _MIN_LETTER_PROBABILITY:
+        raise NoAnswer(f"the model did not answer with a letter (all the letters had {mass:.0%})")
+    # Letters that are not listed share what is left, but none gets more than any listed token.
     left = max(0.0, 1 - sum(probability for _, probability in alternatives))
     least = min(probability for _, probability in alternatives)
     unseen = min(least, left / max(1, len(letters) - len(seen)))
     return _normalised([seen.get(letter, unseen) for letter in letters])
 
 
-def from_words(text: str, letters: str) -> list[float]:
-    """The last flat JSON object, so that a fence or a remark around it does no harm."""
+def from_verbalized(text: str, letters: str) -> list[float]:
+    """Read the last flat JSON object in `text`, ignoring any code fence or remark around it."""
     objects = re.findall(r"\{[^{}]*\}", text)
-    said = decode_or_none(objects[-1].encode(), dict[str, Any]) if objects else None
-    shares = {key.strip().upper(): value for key, value in (said or {}).items()}
-    given = [shares.get(letter, 0) for letter in letters]
-    if not all(type(share) in (int, float) and 0 <= share <= 1e6 for share in given) or not any(
-        given
-    ):
+    written = decode_or_none(objects[-1].encode(), dict[str, Any]) if objects else None
+    by_letter = {key.strip().upper(): value for key, value in (written or {}).items()}
+    given = [by_letter.get(letter, 0) for letter in letters]
+    are_numbers = all(type(weight) in (int, float) and 0 <= weight <= 1e6 for weight in given)
+    if not are_numbers or not any(given):
         raise NoAnswer("the model did not give a probability for each letter")
     return _normalised(given)
 

@@ -17,39 +17,38 @@ from minos_core._tasks import gather
 from minos_core._usage import NO_USAGE
 
 Ask = Callable[[DecisionRequest], Flow[Outcome]]
-ADAPTED = "adapted"  # the code of a failure that taught the provider how to ask
-_MOST_ADAPTATIONS = 12
+ADAPTED = "adapted"  # an error code: the provider has changed its dialect, so ask again
+_MAX_ADAPTATIONS = 12
 _QUESTIONS_AT_ONCE = 32  # under a blocking client each takes a thread
 
 
 def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
-    paid: list[Outcome] = []
+    all_outcomes: list[Outcome] = []
 
-    def part(name: str, question: Question[Any]) -> Flow[Outcome]:
+    def ask_one(name: str, question: Question[Any]) -> Flow[Outcome]:
         asked = request.replace(questions=QuestionSet._trusted({name: question}))
-        for _ in range(_MOST_ADAPTATIONS):
-            paid.append(outcome := (yield from ask(asked)))
+        for _ in range(_MAX_ADAPTATIONS):
+            all_outcomes.append(outcome := (yield from ask(asked)))
             if not isinstance(outcome, DecisionError) or outcome.code != ADAPTED:
                 break
         return outcome
 
-    def whole(name: str) -> Flow[Outcome]:
+    def answer(name: str) -> Flow[Outcome]:
         question = request.questions[name]
         is_wide = len(question.options) > len(LETTERS)
-        return _in_two_steps(part, name, question) if is_wide else part(name, question)
+        return _in_two_steps(ask_one, name, question) if is_wide else ask_one(name, question)
 
     names = list(request.questions)
-    outcomes = dict(
-        zip(names, (yield from gather(map(whole, names), _QUESTIONS_AT_ONCE)), strict=True)
-    )
-    barred = [name for name in names if getattr(outcomes[name], "code", None) == CIRCUIT_OPEN]
-    if barred and any(isinstance(each, DecisionResponse) for each in outcomes.values()):
-        # One question was a breaker's probe, and has opened the way for the rest.
-        again = yield from gather(map(whole, barred), _QUESTIONS_AT_ONCE)
-        outcomes.update(zip(barred, again, strict=True))
+    results = yield from gather(map(answer, names), _QUESTIONS_AT_ONCE)
+    outcomes = dict(zip(names, results, strict=True))
+    blocked = [name for name in names if getattr(outcomes[name], "code", None) == CIRCUIT_OPEN]
+    if blocked and any(isinstance(each, DecisionResponse) for each in outcomes.values()):
+        # A half-open circuit let one question through as its probe. It worked, so ask the rest.
+        again = yield from gather(map(answer, blocked), _QUESTIONS_AT_ONCE)
+        outcomes.update(zip(blocked, again, strict=True))
     merged = merge_outcomes(request.questions, outcomes.values())
-    # It includes the requests that only taught the provider how to ask, or chose a group.
-    usage = sum((outcome.usage for outcome in paid), NO_USAGE)
+    # Also count the requests that only changed the dialect or chose a group of options.
+    usage = sum((outcome.usage for outcome in all_outcomes), NO_USAGE)
     if isinstance(merged, DecisionResponse):
         return merged.replace(usage=usage)
     merged.usage = usage
@@ -61,31 +60,34 @@ def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
     return merged
 
 
-def _like(
-    model: DecisionResponse, questions: QuestionSet, answers: dict[str, Any]
+def _with_answers(
+    response: DecisionResponse, questions: QuestionSet, answers: dict[str, Any]
 ) -> DecisionResponse:
-    provider = next(iter(model.sources.values())).provider
+    provider = next(iter(response.sources.values())).provider
     return DecisionResponse(
         questions,
         answers,
         provider=provider,
-        model=model.model,
-        id=model.id,
-        request_id=model.request_id,
+        model=response.model,
+        id=response.id,
+        request_id=response.request_id,
     )
 
 
 def _in_two_steps(
-    part: Callable[[str, Question[Any]], Flow[Outcome]], name: str, question: Question[Any]
+    ask_one: Callable[[str, Question[Any]], Flow[Outcome]], name: str, question: Question[Any]
 ) -> Flow[Outcome]:
-    """First the group, then the member. A group is opened only while it could hold the winner."""
+    """Ask a choice with more options than letters: first which group, then which option in it.
+
+    A group gets the second question only if it could still hold the likeliest option.
+    """
     texts, size = option_texts(question), math.ceil(math.sqrt(len(question.options)))
     groups = [range(start, min(start + size, len(texts))) for start in range(0, len(texts), size)]
     criteria = question.criteria
 
     def pick(options: dict[str, Any]) -> Flow[Outcome]:
         wire = {"type": "choice", "instructions": question.instructions, "criteria": options}
-        return part(name, QuestionSet.from_wire({name: wire}, warn=False)[name])
+        return ask_one(name, QuestionSet.from_wire({name: wire}, warn=False)[name])
 
     first = yield from pick(
         {
@@ -95,19 +97,19 @@ def _in_two_steps(
     )
     if isinstance(first, DecisionError):
         return first
-    weighed = list(zip(first[name].probabilities.values(), groups, strict=True))
-    shares = [weight / len(group) for weight, group in weighed for _ in group]
+    weighted = list(zip(first[name].probabilities.values(), groups, strict=True))
+    probabilities = [weight / len(group) for weight, group in weighted for _ in group]
     best, keys = 0.0, list(criteria)
-    for weight, group in sorted(weighed, key=lambda pair: -pair[0]):
+    for weight, group in sorted(weighted, key=lambda pair: -pair[0]):
         if weight > best and len(group) > 1:
             second = yield from pick({keys[at]: criteria[keys[at]] for at in group})
             if isinstance(second, DecisionError):
                 return second
-            shares[group.start : group.stop] = [
+            probabilities[group.start : group.stop] = [
                 weight * p for p in second[name].probabilities.values()
             ]
-        best = max(best, *shares[group.start : group.stop])
-    answer = {name: dict(zip(question.options, shares, strict=True))}
-    return _like(first, QuestionSet._trusted({name: question}), answer).replace(
+        best = max(best, *probabilities[group.start : group.stop])
+    answer = {name: dict(zip(question.options, probabilities, strict=True))}
+    return _with_answers(first, QuestionSet._trusted({name: question}), answer).replace(
         sources=first.sources
     )

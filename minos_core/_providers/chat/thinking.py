@@ -18,7 +18,7 @@ _END_OF_TURN = re.compile(r"\s*(?:<[^<>]+>|\[/?[A-Z_]{2,}\])?\s*")  # such as <|
 def without_thinking(content: str) -> str:
     """What follows the last thought. It is empty if the model never finished thinking.
 
-    A chat template may open the thought itself, so an end needs no start.
+    A chat template may write the opening tag itself, so a closing tag counts without one.
     """
     rest = _THOUGHT_END.split(content)[-1]
     return "" if _THOUGHT_START.match(rest) else rest
