@@ -73,7 +73,7 @@ def test_a_base_class_without_questions_cannot_be_asked():
     assert call(pipeline(), questions=Base)[0].kind == "InvalidQuestions"
 
 
-def test_a_fake_refuses_what_a_provider_would():
+def test_a_fake_rejects_what_a_provider_would():
     assert call(pipeline(FakeProvider(**FAKE_ANSWERS)), state=b"")[0].kind == "Validation"
 
 

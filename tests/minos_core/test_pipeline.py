@@ -69,7 +69,7 @@ def test_a_stage_can_answer_by_itself():
     assert (ticket.team.value, effects) == (Team.BILLING, [])
 
 
-def test_a_stage_that_forgets_to_return_is_told():
+def test_a_stage_that_forgets_to_return_raises():
     def forgetful(request, inner):
         yield from inner(request)
 
@@ -101,7 +101,7 @@ def test_find_require_and_metadata():
         ({"provider": "typesafe"}, "provider must be"),
     ],
 )
-def test_a_wrong_setting_is_refused_at_construction(options, words):
+def test_a_wrong_setting_is_rejected_at_construction(options, words):
     with pytest.raises(ValueError, match=words):
         Pipeline(**{"provider": FakeProvider(), **options})
 
@@ -124,7 +124,7 @@ def test_retries_around_retries_gets_a_warning():
         pipeline(stages=[Retries(), *standard_stages()])
 
 
-def test_a_plain_mapping_of_questions_is_told_its_cure():
+def test_a_plain_mapping_of_questions_gets_a_hint():
     with pytest.raises(TypeError, match="QuestionSet"):
         next(pipeline().evaluate({"q": Ticket.team}, TEXT))
 

@@ -46,7 +46,7 @@ def test_an_image_that_cannot_be_read_is_the_calls_error(tmp_path):
     assert error.code == "invalid_image"
 
 
-def test_routes_that_are_no_list_are_ignored():
+def test_routes_that_are_not_a_list_are_ignored():
     def stage(request, inner):
         return inner(request)
 
@@ -67,14 +67,14 @@ def test_a_budget_estimates_a_request_without_sending_it():
 
 
 def test_a_dry_run_takes_an_error_that_a_provider_raises():
-    class Refusing(Provider):
+    class Raising(Provider):
         capabilities = Capabilities()
 
         def evaluate(self, request, runtime):
             raise ValidationError("no")
 
     dry_run = DryRun([])
-    assert call(pipeline(Refusing(), stages=dry_run.stages))[0].message == "no"
+    assert call(pipeline(Raising(), stages=dry_run.stages))[0].message == "no"
     assert dry_run.requests == 0
 
 

@@ -68,8 +68,8 @@ def test_one_option_or_level_is_certain():
 
 
 def test_odd_probabilities():
-    stranger = body_with("team", probabilities={"billing": 0.8, "sales": 0.1, "legal": 0.1})
-    assert "'legal', which was never offered" in read(stranger).message
+    unknown_option = body_with("team", probabilities={"billing": 0.8, "sales": 0.1, "legal": 0.1})
+    assert "'legal', which was never offered" in read(unknown_option).message
     none = read(body_with("team", probabilities={"billing": 0})).team.probabilities
     assert (len(none), none.get(Team.BILLING)) == (0, None)
 
@@ -85,21 +85,17 @@ def test_boxes(otel):
     assert read({"answers": [{"type": "box"}]}, WHERE, lenient).kind == "InvalidResponse"
 
 
-def test_how_things_show_and_compare():
+def test_reprs_equality_and_hashes():
     questions = QuestionSet({"q": noul("Ok?")})
     response = DecisionResponse(questions, {"q": 1.0})
     assert repr(questions) == "QuestionSet({'q': noul('Ok?')})"
     assert repr(response) == "DecisionResponse({'q': Noul(probability=1.0)}, model=None)"
-    assert (repr(core.Image(PNG)), repr(core.Invoke(print, ("secret",)))) == (
-        "Image(png, 24 bytes)",
-        "Invoke(print)",
-    )
+    assert repr(core.Image(PNG)) == "Image(png, 24 bytes)"
+    assert repr(core.Invoke(print, ("secret",))) == "Invoke(print)"
     assert repr(core.Retries()).startswith("Retries(max_retries=2, ")
     assert 1 not in (questions, response, Ticket(DecisionResponse(Ticket, FAKE_ANSWERS)))
-    assert (
-        len({questions, QuestionSet({"q": noul("Ok?")}), Context({"a": []}), Context({"a": []})})
-        == 2
-    )
+    assert len({questions, QuestionSet({"q": noul("Ok?")})}) == 1
+    assert len({Context({"a": []}), Context({"a": []})}) == 1
     assert len(Context({"a": 1})) == 1
     described = choice("?", {"a": Criterion("Cats", not_for=["dogs"])}).criteria["a"]
     assert as_text(described) == "Cats\nNot for: dogs"
@@ -149,7 +145,7 @@ def test_only_one_kind_of_signal_is_installed(otel, monkeypatch, module, name):
     assert (bool(otel.spans()), bool(otel.metrics())) == (module is not trace, module is trace)
 
 
-def test_two_telemetry_stages_book_an_attempt_once(otel):
+def test_two_telemetry_stages_count_an_attempt_once(otel):
     stages = [core.Telemetry(), core.Telemetry(), core.CircuitBreaker()]
     call(pipeline(FakeProvider(**FAKE_ANSWERS), stages=stages))
     assert [point.value for point in otel.points("minos.attempts")] == [1]
@@ -167,11 +163,11 @@ def test_at_the_level_error_nothing_is_logged(caplog):
 def test_a_state_that_changed_meanwhile_reaches_a_stage_as_it_was():
     state, seen = {"n": 1}, []
 
-    def meddles(request, inner):
+    def watch(request, inner):
         seen.append(copy.copy(request.state))
         return inner(request)
 
-    flow = pipeline(stages=[core.Retries(), meddles]).evaluate(Ticket, state)
+    flow = pipeline(stages=[core.Retries(), watch]).evaluate(Ticket, state)
     next(flow)
     state["n"] = 2
     flow.send(reply({}, 500))

@@ -96,11 +96,9 @@ def test_permits_that_were_reserved_and_left_do_not_pile_up():
 def test_a_store_that_has_fallen_behind_and_fails_fails_no_call(monkeypatch, events):
     monkeypatch.setattr(store, "MAX_PENDING_WRITES", 0)
     broken = type("Broken", (), {"get": lambda *a: None, "set": lambda *a: 1 / 0})()
-    assert (
-        bool(call(pipeline(cache=Cache(store=broken)), reply())[0].is_urgent),
-        len(events(1008)),
-    ) == (True, 1)
-    Invoke(print).report(None)  # with nobody to tell
+    assert call(pipeline(cache=Cache(store=broken)), reply())[0].is_urgent
+    assert len(events(1008)) == 1
+    Invoke(print).report(None)  # it has no on_done
     assert events(1006) == []
 
 
@@ -123,7 +121,7 @@ def test_a_rows_waits_in_a_batch():
     assert "deadline" in call(held, deadline=5)[0].message
 
 
-def test_a_refusal_that_the_headers_explain_does_not_cut_the_rate():
+def test_a_429_that_the_headers_explain_does_not_cut_the_rate():
     spent = {"x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "2s"}
     unused = {"x-ratelimit-remaining-tokens": "500", "x-ratelimit-reset-tokens": "1s"}
     server = Unlimited()
@@ -133,11 +131,9 @@ def test_a_refusal_that_the_headers_explain_does_not_cut_the_rate():
     pipe = world.pipeline(limiter=Adaptive())
     calls = [world.start(pipe.evaluate(Ticket, TEXT)) for _ in range(16)]
     world.run()
-    assert (all(each.result().is_urgent for each in calls), len(world.sent), world.time < 3) == (
-        True,
-        32,
-        True,
-    )
+    assert all(each.result().is_urgent for each in calls)
+    assert len(world.sent) == 32
+    assert world.time < 3
 
 
 class Own(Provider):

@@ -87,7 +87,7 @@ def test_a_model_reads_back_what_it_wrote():
     assert Saved.model_validate(saved.model_dump()) == saved
 
 
-def test_data_that_is_no_answer_is_refused():
+def test_data_that_is_not_an_answer_is_rejected():
     wrong = {**ANSWERS, "is_urgent": {**ANSWERS["is_urgent"], "probability": 7}}
     with pytest.raises(ValidationError, match="is_urgent"):
         TypeAdapter(Ticket).validate_python(wrong)
@@ -137,7 +137,7 @@ def test_a_threshold_in_percent_gets_a_warning(answer):
         assert answer.if_sure(70) is None
 
 
-def test_a_local_life_above_the_shared_one_is_honoured():
+def test_a_local_ttl_above_the_shared_one_is_honoured():
     pipe = pipeline(cache=Cache(ttl=10, local_ttl=100))
     call(pipe, reply())
     pipe.clock.advance(99)

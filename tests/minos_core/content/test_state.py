@@ -100,6 +100,6 @@ def test_nesting_is_a_setting():
     assert json.loads(next(pipe.evaluate(Ticket, [[1]])).body)["state"] == [[1]]
 
 
-def test_bytes_that_are_no_image_are_refused():
+def test_bytes_that_are_not_an_image_are_rejected():
     with pytest.raises(ValueError, match="not a PNG"):
         Image(b"%PDF-1.7")

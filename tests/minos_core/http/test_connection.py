@@ -15,11 +15,11 @@ from tests.support.server import chunked, http
 from tests.support.tickets import BODY, KEY, as_bytes
 
 SEND = request_of()
-SOUND = as_bytes(BODY)
+VALID_BODY = as_bytes(BODY)
 REPLIES = [
     http(),
-    chunked(SOUND),
-    chunked(gzip.compress(SOUND), 20, {"Content-Encoding": "gzip"}),
+    chunked(VALID_BODY),
+    chunked(gzip.compress(VALID_BODY), 20, {"Content-Encoding": "gzip"}),
     b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + http(),
     http(headers={"Content-Length": None}),
     http(b"", 204, {"Content-Length": None}),
@@ -78,7 +78,7 @@ def test_any_bytes_give_an_outcome(parser, reply, at, noise, dropped):
     ("reply", "is_reusable"),
     [
         (http(), True),
-        (chunked(SOUND), True),
+        (chunked(VALID_BODY), True),
         (http(headers={"Connection": "close"}), False),
         (http().replace(b"HTTP/1.1", b"HTTP/1.0"), False),
         (http() + http(), False),
@@ -88,7 +88,7 @@ def test_any_bytes_give_an_outcome(parser, reply, at, noise, dropped):
 )
 def test_only_a_clean_connection_is_reused(parser, reply, is_reusable):
     connection = HttpConnection(parser())
-    assert receive(connection, [reply]).body == SOUND
+    assert receive(connection, [reply]).body == VALID_BODY
     assert connection.is_reusable is is_reusable
     if is_reusable:
         assert receive(connection, [http(b"next")]).body == b"next"
@@ -103,7 +103,7 @@ def test_endless_headers_are_cut_off(parser):
     assert next(filter(None, outcomes)).kind == "Network"
 
 
-def test_the_reader_holds_the_attempts_time():
+def test_the_reader_enforces_the_attempts_timeout():
     clock, connection = FakeClock(), HttpConnection()
     connection.start(SEND, ReplyReader(SEND, clock))
     assert connection.receive(http()[:-20]) is None
@@ -114,4 +114,5 @@ def test_the_reader_holds_the_attempts_time():
 def test_a_header_that_http_cannot_carry_is_not_quoted():
     with pytest.raises(ValueError, match="cannot carry") as caught:
         HttpConnection().start(Send("POST", SEND.url, {"X-Key": f"{KEY}\n1"}, b"", 1))
-    assert (KEY in str(caught.value), caught.value.__context__) == (False, None)
+    assert KEY not in str(caught.value)
+    assert caught.value.__context__ is None

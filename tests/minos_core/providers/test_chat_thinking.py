@@ -16,7 +16,7 @@ MANDATORY = "Reasoning is mandatory for this endpoint and cannot be disabled."
 
 
 def reply(message, tokens, finish_reason="stop"):
-    """A token is its text, and then A is likely there, or a pair of it and its alternatives."""
+    """Each token is a (text, alternatives) pair, or only its text, which makes A the likeliest."""
     pairs = [(t, {"A": 0.86, "B": 0.14}) if isinstance(t, str) else t for t in tokens]
     content = [
         {"token": t, "top_logprobs": [{"token": k, "logprob": math.log(p)} for k, p in top.items()]}
@@ -129,8 +129,8 @@ def test_if_it_never_answers_the_limit_is_named_and_a_batch_stops(server, step, 
 )
 def test_the_reason_inside_openrouters_error_is_used(server, raw):
     error = {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}
-    refusal = http({"error": error}, 400)
-    assert ask(server, lambda r: refusal if r.json["top_logprobs"] > 5 else chat(r))["q"].value
+    rejection = http({"error": error}, 400)
+    assert ask(server, lambda r: rejection if r.json["top_logprobs"] > 5 else chat(r))["q"].value
 
 
 def test_azures_content_filter_is_a_refusal(server):

@@ -91,7 +91,7 @@ def test_each_status_has_its_kind(status, kind):
     )
 
 
-def test_openai_refuses_an_answer_given_twice():
+def test_an_openai_answer_given_twice_is_rejected():
     questions = QuestionSet.from_wire({"q": {"type": "noul", "instructions": "?"}})
     answer = {"type": "predicate", "name": "q", "probability": 0.5}
     assert read({"answers": [answer]}, questions, PROVIDERS[1])["q"].probability == 0.5

@@ -119,8 +119,8 @@ def test_extra_fields_and_headers_are_sent():
     ],
 )
 def test_who_takes_images_and_boxes(kind, images, boxes):
-    able = kind(api_key=KEY, base_url=URL).capabilities
-    assert (able.images, "box" in able.kinds) == (images, boxes)
+    capabilities = kind(api_key=KEY, base_url=URL).capabilities
+    assert (capabilities.images, "box" in capabilities.kinds) == (images, boxes)
 
 
 def test_capabilities_can_be_overridden_for_one_provider_alone():

@@ -137,7 +137,7 @@ def test_a_warning_points_at_the_definition(question, rule):
     assert caught[0].filename == __file__
 
 
-def test_an_empty_set_is_refused():
+def test_an_empty_set_is_rejected():
     for attempt in (lambda: QuestionSet({}), lambda: QuestionSet.of(Questions)):
         with pytest.raises(InvalidQuestionsError, match="at least one"):
             attempt()
@@ -155,7 +155,7 @@ def test_inheritance_adds_replaces_and_removes():
     assert (answer.team.value, answer.wants_reply.value) == ("b", False)
 
 
-def test_a_class_refuses_the_response_of_another_set():
+def test_a_class_rejects_the_response_of_another_set():
     with pytest.raises(ValueError, match="does not answer Ticket"):
         Ticket(DecisionResponse(QuestionSet({"q": noul("?")}), {"q": 1}))
 
