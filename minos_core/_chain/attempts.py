@@ -16,18 +16,18 @@ from minos_core._providers.base import Metadata, Runtime
 
 
 class Attempt(Struct):
-    """One attempt at a provider, as a watcher is told of it. See `DecisionRequest.watched_by`.
+    """One attempt at a provider, as it is reported to a watcher. See `DecisionRequest.watched_by`.
 
     Attributes:
         request: What was asked: a `DecisionRequest`, or a `ServiceRequest` for a raw call.
-        metadata: Who was asked.
+        metadata: The metadata of the provider that was asked.
         started: When it began, on the client's clock.
         timeout: The seconds that it was allowed.
-        outcome: What the provider gave, or the exception that ended it, such as a cancellation.
+        outcome: What the provider returned, or the exception that ended it, such as a cancellation.
         reply: The last HTTP reply, if one came.
         was_sent: Whether the request may have reached the provider.
-        cost: What it cost in US dollars, or None if there is no telling.
-        is_estimated: Whether `cost` was worked out, and not reported by the provider.
+        cost: What it cost in US dollars, or None if that is unknown.
+        is_estimated: Whether Minos calculated `cost`, because the provider did not report it.
     """
 
     request: Any
@@ -45,7 +45,7 @@ class Attempt(Struct):
 
 
 def last_reply(attempts: list[Attempt]) -> HttpResponse | None:
-    """Of several attempts, such as a hedge and its rival, the last reply that came."""
+    """The reply of the last attempt that got one. A hedged request has several attempts."""
     return next((each.reply for each in reversed(attempts) if each.reply is not None), None)
 
 
@@ -62,8 +62,8 @@ def _within_budgets(
     reservations: list[Reservation] = []
     try:
         try:
-            refusal = yield from reserve(reservations, request, metadata, runtime)
-            return refusal or (
+            rejection = yield from reserve(reservations, request, metadata, runtime)
+            return rejection or (
                 yield from _attempt(evaluate, metadata, request, runtime, reservations)
             )
         finally:
@@ -89,7 +89,7 @@ def _attempt(
     if request.deadline is not None:
         attempt.timeout = min(attempt.timeout, request.deadline - attempt.started)
     try:
-        return (yield from _noting_replies(evaluate, attempt, runtime))
+        return (yield from _run_and_record(evaluate, attempt, runtime))
     finally:
         _report(attempt, reservations, runtime)
 
@@ -97,7 +97,7 @@ def _attempt(
 def _report(attempt: Attempt, reservations: Sequence[Reservation], runtime: Runtime) -> None:
     count_cost(attempt, reservations, runtime)
     watchers = attempt.request.call.watchers
-    # A plain call's one watcher is a function that keeps nothing, so it is spared the copy.
+    # Skip the copy for a single plain function, such as the metrics' watcher: it keeps nothing.
     if len(watchers) > 1 or (watchers and type(watchers[0]) is not FunctionType):
         attempt.request = unwatched(attempt.request)
     for watcher in watchers:
@@ -105,12 +105,13 @@ def _report(attempt: Attempt, reservations: Sequence[Reservation], runtime: Runt
 
 
 def unwatched(request: Any) -> Any:
-    """A watcher may keep an attempt, which would form a cycle if that led back to the watcher."""
+    """`request` without its watchers, so that a watcher can keep it without a reference cycle."""
     return structs.replace(request, call=structs.replace(request.call, watchers=()))
 
 
-def _noting_replies(evaluate: Step, attempt: Attempt, runtime: Runtime) -> Flow[Any]:
-    # Stepped by hand, because `relay` would cost every row of a batch more generators.
+def _run_and_record(evaluate: Step, attempt: Attempt, runtime: Runtime) -> Flow[Any]:
+    """Run the provider's flow, and fill in the attempt's `reply`, `outcome` and `was_sent`."""
+    # Stepped by hand, because `relay` would add generators to every row of a batch.
     flow = None
     try:
         flow = evaluate(attempt.request, runtime)

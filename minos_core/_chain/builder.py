@@ -2,8 +2,8 @@
 
     call stages → [split or pack] → request stages → [gate, limit] → attempt stages → [report]
 
-The steps in brackets are the chain's own, as is one before each stage that falls back. They act on
-what `request.call` says, so a plain call skips all but a provider's split.
+The builder adds the steps in brackets, and one before each stage that falls back. These steps act
+only on what `request.call` says, so a plain call skips all of them but a provider's split.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from minos_core._request import DecisionRequest
 
 
 def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -> Inner:
-    requests_begin, attempts_begin = _boundaries(stages)
+    requests_begin, attempts_begin = _scope_boundaries(stages)
     joined: list[Stage | ChainStep] = []
     for stage in stages[:requests_begin]:
         if (routes := routes_of(stage)) and traits_of(stage).falls_back:
@@ -36,8 +36,8 @@ def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -
     return Inner(joined, provider, runtime)
 
 
-def _boundaries(stages: Sequence[Stage]) -> tuple[int, int]:
-    """The places of the first stage about a request, and of the first about an attempt."""
+def _scope_boundaries(stages: Sequence[Stage]) -> tuple[int, int]:
+    """The indexes at which the request-scoped stages and the attempt-scoped stages begin."""
     requests_begin, attempts_begin = len(stages), None
     for place, stage in reversed(list(enumerate(stages))):
         scope = "call" if hasattr(stage, "routes") else traits_of(stage).scope
@@ -68,7 +68,7 @@ class _Split:
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         call = request.call
-        # The provider may build its parts anew.
+        # The provider may build new requests for the parts, so put the call's record back on them.
         return self._split(
             request, lambda part: inner(part if part.call is call else part.replace(call=call))
         )
@@ -77,9 +77,9 @@ class _Split:
 def _gate(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     """Decides whether and when an attempt may go on to the stages that are about attempts."""
     call = request.call
-    # Before any permit is taken, so that a spent budget uses up no limit that others share.
-    if call.budgets and (refusal := refusal_if_spent(call.budgets, request, inner.metadata)):
-        return finished(refusal)
+    # Checked before any permit is taken, so that a spent budget wastes none of a shared limit.
+    if call.budgets and (rejection := refusal_if_spent(call.budgets, request, inner.metadata)):
+        return finished(rejection)
     flow: Flow[Outcome]
     if call.batch is not None:
         flow = call.batch.attempt(request, inner)
@@ -124,9 +124,10 @@ def with_limiting_stage(stages: Sequence[Stage], limiting: Stage | None) -> list
 def route_chain(
     route: object, stages: Sequence[Stage], provider: Provider, runtime: Runtime, beside: Inner
 ) -> Inner:
-    """The chain to a route's provider, for the routing stage whose `inner` is `beside`.
+    """The chain to a route's provider. `beside` is the `inner` of the stage that has the route.
 
-    It has the route's own `stages`, and the observers and budgets that stand in `beside`.
+    The chain has the route's own `stages` and the observers in `beside`. It also has the budgets in
+    `beside`, unless the route has a budget of its own.
     """
     observers, budgets = [], []
     for stage, inner in stages_with_inners(beside):
@@ -137,11 +138,12 @@ def route_chain(
             budgets.append(stage)
     if "routes" not in beside._memo:
         beside._memo["routes"] = WeakKeyDictionary()
-    # A budget inside a bare function shows itself only once a call has passed through it.
+    # Keyed by the number of budgets, because that can grow: a budget that is applied inside a plain
+    # function is discovered only when a call first passes through it.
     chains: dict[int, Inner] = beside._memo["routes"].setdefault(route, {})
     if len(budgets) not in chains:
         shared = [] if budgets_of(stages) else budgets
-        _, place = _boundaries(stages)
+        _, place = _scope_boundaries(stages)
         joined = [*observers, *stages[:place], *shared, *stages[place:]]
         chains[len(budgets)] = build_chain(joined, provider, runtime)
     return chains[len(budgets)]

@@ -7,7 +7,7 @@ from minos_core._effects import Flow, Invoke
 
 
 def close_each(parts: Iterable[object]) -> Flow[None]:
-    """Close each part once. If one fails the rest are still closed, and then it raises."""
+    """Close each part once. If any fails, close the rest and then raise the first error."""
     failure = None
     for part in {id(unwrapped(part)): part for part in _with_routed(parts)}.values():
         close = getattr(part, "close", None) or getattr(part, "aclose", None)

@@ -1,4 +1,4 @@
-"""Holds a stage or a provider to the contracts of a flow, unless it declares that it keeps them.
+"""Enforces the contracts of a flow on a stage or provider, unless it sets `needs_guard = False`.
 
 The contracts: no effect outlasts the deadline, a failure is returned and not raised, the caller's
 state is not changed, and a provider answers the questions that it was asked.
@@ -20,35 +20,36 @@ from minos_core._request import DecisionRequest, with_own_state
 
 T = TypeVar("T")
 Step = Callable[[Any, Any], Flow[Any]]
-# A wait for work that ends at the deadline by itself gets this long to hear of it.
+# Seconds that an effect may run past the deadline. Work that stops at the deadline by itself then
+# has time to report its own error.
 _GRACE = 0.05
 
 
 def guard_stage(step: Step, runtime: Runtime, for_call: Callable[[Any, Call], Any]) -> Step:
-    """`for_call` makes the stage's `inner` for a call that is not plain."""
+    """Guard a stage. `for_call` makes the stage's `inner` for a call that is not plain."""
 
     def guarded(request: Any, inner: Any) -> Flow[Any]:
         if request.call is not PLAIN_CALL:
             inner = for_call(inner, request.call)
         flow = _start(step, request, inner, runtime)
         last_flow: object = inner.last_flow
-        if flow is last_flow:  # the stage only handed on
+        if flow is last_flow:  # the stage returned `inner(request)` as it is
             inner.last_flow = None
             return flow
-        return _outcome(_in_time(flow, request, runtime), None)
+        return _checked_outcome(_apply_deadline(flow, request, runtime), None)
 
     return guarded
 
 
 def guard_provider(provider: Provider, step: Step, runtime: Runtime) -> Step:
-    """`step` is one of the provider's methods."""
+    """Guard `step`, which is one of the provider's methods, if it needs that."""
     name = getattr(step, "__name__", "")
     if hasattr(type(provider), name) and not needs_guard(provider, name):
         return step
 
     def guarded(request: Any, onward: object) -> Flow[Any]:
-        flow = _in_time(_start(step, request, onward, runtime), request, runtime)
-        return _outcome(flow, request if type(request) is DecisionRequest else None)
+        flow = _apply_deadline(_start(step, request, onward, runtime), request, runtime)
+        return _checked_outcome(flow, request if type(request) is DecisionRequest else None)
 
     return guarded
 
@@ -62,12 +63,13 @@ def _start(step: Step, request: Any, onward: object, runtime: Runtime) -> Flow[A
         return finished(error)
 
 
-def _in_time(flow: Flow[Any], request: Any, runtime: Runtime) -> Flow[Any]:
+def _apply_deadline(flow: Flow[Any], request: Any, runtime: Runtime) -> Flow[Any]:
     deadline = request.deadline
     return flow if deadline is None else within_deadline(flow, deadline, runtime.clock)
 
 
-def _outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any]:
+def _checked_outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any]:
+    """Return a raised `DecisionError` as a value, and fit a response to the questions `asked`."""
     try:
         outcome = yield from flow
         if asked is None or isinstance(outcome, DecisionError):
@@ -86,23 +88,23 @@ def _outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any]:
 
 def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | DecisionError]:
     """Run `flow` with none of its effects, nor its children's, lasting past `deadline`."""
-    was_cut = False
+    timeout_was_shortened = False
 
     def perform(effect: Effect) -> Flow[Any]:
-        nonlocal was_cut
+        nonlocal timeout_was_shortened
         left = max(0.0, deadline - clock.now())
         if isinstance(effect, Invoke) and effect.on_done is None:
-            if was_cut := effect.timeout is None or effect.timeout > left:
+            if timeout_was_shortened := effect.timeout is None or effect.timeout > left:
                 effect = structs.replace(effect, timeout=left)
         elif isinstance(effect, Send) and effect.timeout > left + _GRACE:
             effect = structs.replace(effect, timeout=left)
         elif isinstance(effect, Sleep) and effect.seconds > left:
-            return (yield Sleep(left)) or _too_late()
+            return (yield Sleep(left)) or _deadline_error()
         elif isinstance(effect, Wait) and (
             effect.timeout is None or effect.timeout > left + _GRACE
         ):
             interruption = yield Wait(effect.signal, left + _GRACE)
-            return interruption or (None if effect.signal.is_set else _too_late())
+            return interruption or (None if effect.signal.is_set else _deadline_error())
         elif isinstance(effect, Spawn) and not effect.detached:
             effect = Spawn(within_deadline(effect.flow, deadline, clock))
         return (yield effect)
@@ -110,10 +112,10 @@ def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | De
     try:
         return (yield from relay(flow, perform))
     except TimeoutError:
-        if not was_cut:
+        if not timeout_was_shortened:
             raise
-    return _too_late()
+    return _deadline_error()
 
 
-def _too_late() -> DecisionTimeoutError:
+def _deadline_error() -> DecisionTimeoutError:
     return DecisionTimeoutError("the deadline passed")

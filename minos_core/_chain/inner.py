@@ -1,4 +1,4 @@
-"""One link of the chain: a stage, and the way on to the next."""
+"""One link of the chain: a stage, and a reference to the next link."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +25,13 @@ class ChainStep:
 class Inner:
     """The rest of the pipeline, as a stage sees it. Call it with a request to get a flow.
 
-    `provider` is who answers at its end, and `metadata` is that provider's. `clock` is the one
-    that deadlines are on, and `runtime` has the client's timeout, limits and source of randomness.
+    Minos makes these, and passes one to each stage.
+
+    Attributes:
+        provider: The provider at the end of the chain.
+        metadata: That provider's metadata.
+        clock: The clock that deadlines are measured on.
+        runtime: The client's timeout, limits and source of randomness.
     """
 
     __slots__ = (
@@ -89,7 +94,7 @@ class Inner:
 
     @property
     def identity(self) -> bytes:
-        """A digest of what can change an answer from here inwards."""
+        """A digest of what can change an answer: the provider's and inner stages' `identity`."""
         identity: bytes | None = self._memo.get("identity")
         if identity is None:
             identity = self._memo["identity"] = identity_of(self.provider, self.stages)
@@ -97,7 +102,10 @@ class Inner:
 
     @property
     def admission(self) -> tuple[int, ...]:
-        """Equal for two chains if the same limiters and budgets stand before their providers."""
+        """Identifies the limiters and budgets from here inwards.
+
+        Two chains have equal values if their requests must pass the same ones.
+        """
         if "admission" not in self._memo:
             gates = (each for t in map(traits_of, self.stages) for each in (t.limiter, t.budget))
             self._memo["admission"] = tuple(id(gate) for gate in gates if gate is not None)
@@ -105,9 +113,9 @@ class Inner:
         return admission
 
     def with_budget(self, budget: Any, request: DecisionRequest) -> Flow[Outcome]:
-        """Go on with `request`, and count its attempts towards `budget` as well.
+        """Like `inner(request)`, but the request's attempts also count towards `budget`.
 
-        From now on the stage that calls this also stands on every route that has no budget.
+        From then on, the calling stage is also added to each route that has no budget of its own.
         """
         self._memo["has_budget"] = True
         budgets = request.call.budgets
@@ -120,8 +128,8 @@ class Inner:
 class _GuardedInner(Inner):
     """What a guarded stage is given as `inner`.
 
-    It puts the call's record on a request that the stage built anew. It also remembers the last
-    flow that it gave, so that the guard can tell when the stage only handed on.
+    If the stage builds a new request, this puts the call's record back on it. It also remembers the
+    last flow that it returned, so the guard can tell when the stage returned that flow unchanged.
     """
 
     __slots__ = ("_call", "last_flow")

@@ -13,16 +13,17 @@ class Traits(Struct, frozen=True, kw_only=True):
     """What the chain's builder needs to know of a stage. Declare it as the attribute `traits`.
 
     Attributes:
-        scope: What the stage is about. `call`: a whole call or row, as a cache is. `request`: one
-            request to a provider with all its attempts, as `Retries` is. `attempt`: one attempt,
-            as a limiter is. A provider splits a call, and a batch packs rows, outside the last
-            two. A batch paces attempts outside the last one. A stage with `routes` has `call`.
+        scope: What the stage handles. `call`: a whole call or row, like `Cache`. `request`: one
+            request to a provider with all its attempts, like `Retries`. `attempt`: one attempt,
+            like `RateLimit`. Calls are split, and rows are packed, before the `request` stages. A
+            batch paces attempts before the `attempt` stages. A stage with `routes` is always
+            treated as `call`.
         falls_back: Whether the stage asks its `routes` when the provider fails. If so, a batch
             hands rows to it early in an outage, and does not wait for the provider.
-        is_observer: Whether it only observes. One that stands inside a routing stage observes
-            that stage's routes too.
+        is_observer: Whether it only observes. An observer inside a routing stage also observes
+            that stage's routes.
         limiter: The limiter that it makes attempts wait for. A view's `limiter` replaces the
-            stage, and calls under different limiters are not merged.
+            stage, and the cache does not merge calls that have different limiters.
         budget: The budget that it applies. That covers raw calls too, and every route that has no
             budget of its own.
     """
@@ -51,10 +52,10 @@ def routes_of(stage: object) -> tuple[Any, ...]:
 
 
 def needs_guard(owner: object, method: str) -> bool:
-    """Whether `owner.method` has not declared that it keeps the contracts of a flow by itself.
+    """Whether to guard `owner.method`: true unless `owner` declares `needs_guard = False`.
 
-    The declaration counts only in the class that defines the method. So a subclass that
-    overrides the method is guarded again.
+    A class's declaration counts only if that class defines the method. So a subclass that overrides
+    the method is guarded again.
     """
     if "needs_guard" in getattr(owner, "__dict__", ()):
         return bool(vars(owner)["needs_guard"])
@@ -75,9 +76,13 @@ class _Wrapper:
 
 
 def wraps_stage(stage: object) -> Callable[[S], S]:
-    """Decorate a stage function that calls `stage`, so that it declares all that `stage` does.
+    """Make a decorator for a stage function that calls `stage`, like `functools.wraps`.
 
-    The result behaves in a chain as `stage` would, and `client.find` sees `stage` through it.
+    The decorated function gets the `traits`, `identity`, `routes`, `close` and `aclose` of `stage`,
+    so the chain treats it as it would treat `stage`. `client.find` still finds `stage`.
+
+    Args:
+        stage: The stage that is wrapped.
     """
 
     def decorate(function: Any) -> Any:

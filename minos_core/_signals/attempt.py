@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from opentelemetry import trace
 
 from minos_core._effects import Send, without_query
-from minos_core._errors import DecisionError
-from minos_core._signals.attributes import exception_type, server_attributes
+from minos_core._signals.attributes import error_type, server_attributes
 from minos_core._signals.instruments import current_tracer
 
 SCOPE = "Minos.Http"
@@ -30,7 +29,7 @@ def attempt_span(send: Send, status: Callable[[], int]) -> Iterator[None]:
         span.set_attribute("http.response.status_code", status())
         failure = str(status()) if status() >= 400 else None
     except BaseException as error:
-        failure = str(error.kind) if isinstance(error, DecisionError) else exception_type(error)
+        failure = error_type(error)
         raise
     finally:
         if failure is not None:

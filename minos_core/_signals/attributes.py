@@ -1,9 +1,10 @@
-"""The attributes that spans and metrics share, so that one filter fits both."""
+"""The attributes that spans and metrics share, so that the same filter works on both."""
 
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
+from minos_core._errors import DecisionError
 from minos_core._providers.base import Metadata
 from minos_core._request import LISTING
 
@@ -11,7 +12,7 @@ Attributes = dict[str, Any]
 
 
 class CallAttributes:
-    """What is known before a call starts."""
+    """The sets of attributes that are known before a call starts. They are cached: do not edit."""
 
     def __init__(
         self, metadata: Metadata, operation: str, model: str | None, is_hit: bool = False
@@ -29,16 +30,16 @@ class CallAttributes:
             self.common["minos.cache.hit"] = True
         self.span_name = name
         self.server = server_attributes(metadata.endpoint) if metadata.endpoint else {}
-        self.served: Attributes = {**self.common, **self.server}
+        self.with_server: Attributes = {**self.common, **self.server}
         self.by_estimate = {it: {**self.common, "minos.cost.estimated": it} for it in (False, True)}
-        self.span: Attributes = {**self.served, "minos.operation": operation}
+        self.span: Attributes = {**self.with_server, "minos.operation": operation}
         # Providers do not say how many of a call's tokens were an image's.
         self.with_images = {**self.common, "gen_ai.token.modality": "unknown"}
         self.with_text = {**self.common, "gen_ai.token.modality": "text"}
-        self.by_operation = {**self.common, "minos.operation": operation}
+        self.with_operation = {**self.common, "minos.operation": operation}
 
     @cached_property
-    def as_hit(self) -> "CallAttributes":
+    def for_cache_hit(self) -> "CallAttributes":
         return CallAttributes(*self._given, is_hit=True)
 
 
@@ -53,7 +54,12 @@ def server_attributes(url: str) -> Attributes:
     return {"server.address": parts.hostname, "server.port": port}
 
 
-def exception_type(error: BaseException) -> str:
-    kind = type(error)
+def error_type(result: object) -> str | None:
+    """The `error.type` attribute for a result, or None if the result is not an exception."""
+    if not isinstance(result, BaseException):
+        return None
+    if isinstance(result, DecisionError):
+        return str(result.kind)
+    kind = type(result)
     module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
     return module + kind.__qualname__

@@ -1,4 +1,4 @@
-"""What stages add to a call's signals. OpenTelemetry is imported only once somebody listens."""
+"""Metrics and span attributes that stages add. OpenTelemetry is imported only if it is in use."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def add_plain(counter: str, amount: int, attributes: Attributes) -> None:
         _instruments().counters[counter].add(amount, attributes)
 
 
-def waited(seconds: float, request: AnyRequest, inner: Inner) -> None:
+def record_limiter_wait(seconds: float, request: AnyRequest, inner: Inner) -> None:
     if meter_token() is not None:
         known = call_attributes(inner.metadata, request.operation, request.model)
         _instruments().limiter_wait.record(seconds, known.common)

@@ -9,7 +9,7 @@ from minos_core._log import emit, is_logged
 from minos_core._request import LISTING, AnyRequest
 from minos_core._signals import counts
 
-# The server's and the transport's own words can quote the request, so these stand in for them.
+# A server's or a transport's message may quote the request, so the log gets these instead.
 _FIXED_MESSAGES = {
     ErrorKind.Unauthorized: "The key was not accepted",
     ErrorKind.Validation: "The request was not valid",

@@ -1,8 +1,9 @@
-"""Whether the app has installed OpenTelemetry providers, asked without allocating.
+"""Checks, without allocating, whether the app has installed OpenTelemetry providers.
 
 The public getters cost microseconds and hundreds of bytes, so this module, and no other, reads
 the private variables behind them. If the app has not imported OpenTelemetry, it has installed
-nothing. Should a variable be renamed, its absence reads as "installed": slower, never silent.
+nothing. If OpenTelemetry renames a variable, Minos assumes that a provider is installed. That is
+slower, but no signal is lost.
 """
 
 import sys

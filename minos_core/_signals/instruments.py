@@ -17,7 +17,7 @@ SCOPE = "Minos"
 _SECONDS = [0.01 * 2**step for step in range(14)]
 _TOKENS = [4**step for step in range(14)]
 _CONFIDENCES = [*(step / 10 for step in range(1, 10)), 0.95, 0.99]
-_MOST_NAMES, _LONGEST_NAME = 100, 64
+_MAX_QUESTION_NAMES, _MAX_NAME_LENGTH = 100, 64
 _STATES = ("closed", "half-open", "open")
 _COUNTERS = {
     "attempts": ("{attempt}", "attempts that reached a provider"),
@@ -72,9 +72,9 @@ class Instruments:
         self._names: set[str] = set()
 
     def question_name(self, name: str) -> str:
-        """Sets may be built from data, so the names that get a series of their own are bounded."""
+        """`name`, or `_OTHER` past the limits: names may come from data, and each is a series."""
         if name not in self._names and (
-            len(self._names) >= _MOST_NAMES or len(name) > _LONGEST_NAME
+            len(self._names) >= _MAX_QUESTION_NAMES or len(name) > _MAX_NAME_LENGTH
         ):
             return "_OTHER"
         self._names.add(name)
@@ -100,7 +100,7 @@ def _tracer(token: object, scope: str) -> trace.Tracer:
     return trace.get_tracer(scope, __version__)
 
 
-class _Maker:
+class _InstrumentFactory:
     """Lets one thread make the instruments while the rest wait: a race can crash an older SDK."""
 
     def __init__(self) -> None:
@@ -117,7 +117,7 @@ class _Maker:
             return self._made[token]
 
 
-_instruments = lru_cache(maxsize=1)(_Maker().make)  # later calls take no lock
+_instruments = lru_cache(maxsize=1)(_InstrumentFactory().make)  # later calls take no lock
 
 
 def current_tracer(scope: str = SCOPE) -> trace.Tracer | None:

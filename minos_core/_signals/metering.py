@@ -1,4 +1,4 @@
-"""Books attempts, tokens and cost to the provider and the model that used them."""
+"""Records attempts, tokens and cost under the provider and the model that used them."""
 
 from msgspec import structs
 
@@ -8,37 +8,39 @@ from minos_core._chain.attempts import Attempt
 from minos_core._errors import DecisionError
 from minos_core._providers.replies import raw_origin
 from minos_core._request import DecisionRequest
-from minos_core._signals.attributes import CallAttributes, call_attributes, exception_type
+from minos_core._signals.attributes import CallAttributes, call_attributes, error_type
 from minos_core._signals.instruments import Instruments, current_instruments
 from minos_core._usage import NO_USAGE, Usage
 
 
 def metered(request: DecisionRequest) -> DecisionRequest:
-    """`request`, with each of its attempts booked once, on any route."""
+    """`request`, with a watcher that records each of its attempts once, on any route."""
     if request.call is PLAIN_CALL:
         return structs.replace(request, call=_METERED_CALL)
-    return request if _book in request.call.watchers else request.watched_by(_book)
+    return (
+        request if _record_attempt in request.call.watchers else request.watched_by(_record_attempt)
+    )
 
 
-def _book(attempt: Attempt) -> None:
+def _record_attempt(attempt: Attempt) -> None:
     if (instruments := current_instruments()) is None:  # pragma: no cover (reset mid-call)
         return
     request, result = attempt.request, attempt.outcome
     known = call_attributes(attempt.metadata, request.operation, request.model)
-    about, usage, model = known.served, NO_USAGE, None
+    attributes, usage, model = known.with_server, NO_USAGE, None
     if failure := error_type(result):
-        about = {**about, "error.type": failure}
+        attributes = {**attributes, "error.type": failure}
         usage = result.usage if isinstance(result, DecisionError) else usage
     elif (origin := origin_of(result)) and not origin.is_cached:
         usage, model = origin.usage, origin.model
-    instruments.counters["attempts"].add(1, about)
+    instruments.counters["attempts"].add(1, attributes)
     if usage != NO_USAGE:
-        book_tokens(instruments, usage, model, known, request)
+        record_tokens(instruments, usage, model, known, request)
     if attempt.cost is not None and (attempt.cost or usage != NO_USAGE):
         instruments.cost.add(attempt.cost, known.by_estimate[attempt.is_estimated])
 
 
-_METERED_CALL = Call(watchers=(_book,))
+_METERED_CALL = Call(watchers=(_record_attempt,))
 
 
 def origin_of(result: object) -> Origin | None:
@@ -47,13 +49,7 @@ def origin_of(result: object) -> Origin | None:
     return raw_origin(result)[0] if isinstance(result, dict) else None
 
 
-def error_type(result: object) -> str | None:
-    if not isinstance(result, BaseException):
-        return None
-    return str(result.kind) if isinstance(result, DecisionError) else exception_type(result)
-
-
-def book_tokens(
+def record_tokens(
     instruments: Instruments,
     usage: Usage,
     model: str | None,
@@ -66,11 +62,11 @@ def book_tokens(
         (instruments.input_tokens, usage.input_tokens),
         (instruments.output_tokens, usage.output_tokens),
     )
-    about = known.common if model is None else {**known.common, "gen_ai.response.model": model}
+    attributes = known.common if model is None else {**known.common, "gen_ai.response.model": model}
     for (histogram, _), tokens in sides:
         if tokens is not None:
-            histogram.record(tokens, about)
-    about = known.with_images if has_images else known.with_text
+            histogram.record(tokens, attributes)
+    attributes = known.with_images if has_images else known.with_text
     for (_, counter), tokens in sides:
         if tokens is not None:
-            counter.add(tokens, about)
+            counter.add(tokens, attributes)

@@ -18,9 +18,10 @@ from minos_core._signals.attributes import (
     Attributes,
     CallAttributes,
     call_attributes,
+    error_type,
 )
 from minos_core._signals.instruments import Instruments, current_instruments, current_tracer
-from minos_core._signals.metering import book_tokens, error_type, metered, origin_of
+from minos_core._signals.metering import metered, origin_of, record_tokens
 
 _FAILED = trace.Status(trace.StatusCode.ERROR)
 
@@ -34,16 +35,18 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         request = metered(request)
     result: Any = None
     try:
-        result = yield from inner(request) if context is None else _within(context, inner, request)
+        result = (
+            yield from inner(request) if context is None else _with_context(context, inner, request)
+        )
     except BaseException as error:
         result = error
         raise
     finally:
         seconds = inner.clock.now() - started
         if instruments is not None:
-            _measure(instruments, known, seconds, request, result, context)
+            _record_call(instruments, known, seconds, request, result, context)
         if span is not None:
-            _end(span, result)
+            _end_span(span, result)
     outcome: Outcome = result
     return outcome
 
@@ -57,7 +60,7 @@ def _start_span(known: CallAttributes, request: DecisionRequest) -> trace.Span |
     return tracer.start_span(known.span_name, kind=trace.SpanKind.CLIENT, attributes=attributes)
 
 
-def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) -> Flow[Any]:
+def _with_context(context: Context, start: Callable[[Any], Flow[Any]], given: object) -> Flow[Any]:
     """Run `start(given)` with `context` attached during each step and never across a yield.
 
     Flows that take turns on one thread would otherwise adopt each other's spans.
@@ -78,7 +81,7 @@ def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) 
             if isinstance(effect, Send | Invoke) and effect.context is None:
                 effect = structs.replace(effect, context=context)
             elif isinstance(effect, Spawn):
-                effect = Spawn(_within(context, _itself, effect.flow), effect.detached)
+                effect = Spawn(_with_context(context, _identity, effect.flow), effect.detached)
             try:
                 reply, thrown = (yield effect), None
             except BaseException as error:
@@ -88,11 +91,11 @@ def _within(context: Context, start: Callable[[Any], Flow[Any]], given: object) 
             flow.close()
 
 
-def _itself(flow: Flow[Any]) -> Flow[Any]:
+def _identity(flow: Flow[Any]) -> Flow[Any]:
     return flow
 
 
-def _end(span: trace.Span, result: object) -> None:
+def _end_span(span: trace.Span, result: object) -> None:
     found: Attributes = {}
     if failure := error_type(result):
         span.set_status(_FAILED)
@@ -111,7 +114,7 @@ def _end(span: trace.Span, result: object) -> None:
     span.end()
 
 
-def _measure(
+def _record_call(
     instruments: Instruments,
     known: CallAttributes,
     seconds: float,
@@ -122,21 +125,21 @@ def _measure(
     origin = origin_of(result)
     if origin is None:
         failure = {"error.type": kind} if (kind := error_type(result)) else {}
-        instruments.duration.record(seconds, known.served | failure, context)
+        instruments.duration.record(seconds, known.with_server | failure, context)
         return
-    if origin.is_cached:  # no attempt has booked its tokens
-        known = known.as_hit
-        book_tokens(instruments, origin.usage, origin.model, known, request)
-    common, by_operation = known.common, known.by_operation
+    if origin.is_cached:  # a cache hit has no attempt to record its tokens
+        known = known.for_cache_hit
+        record_tokens(instruments, origin.usage, origin.model, known, request)
+    common, with_operation = known.common, known.with_operation
     answered = common if origin.model is None else {**common, "gen_ai.response.model": origin.model}
     instruments.duration.record(seconds, answered | known.server, context)
     if not isinstance(result, DecisionResponse):
         for confidence in raw_origin(cast(dict[str, Any], result))[1]:
-            instruments.confidence.record(confidence, by_operation, context)
+            instruments.confidence.record(confidence, with_operation, context)
         return
     for name, answer in zip(result._questions._names, result._answers, strict=True):
         if isinstance(answer, Choice | Score):
-            instruments.confidence.record(answer.confidence, by_operation, context)
+            instruments.confidence.record(answer.confidence, with_operation, context)
         if answer.certainty is not None:
             by_name = {**common, "minos.question.name": instruments.question_name(name)}
             instruments.certainty.record(answer.certainty, by_name, context)

@@ -12,14 +12,22 @@ from minos_core._stages.circuit import Circuit
 
 
 class CircuitBreaker(Frozen, fixed="failures cooldown"):
-    """Opens after `failures` attempts in a row meet a 5xx, a network fault or a timeout.
+    """A stage that fails calls at once while their provider is down.
 
-    For `cooldown` seconds calls then fail at once, with an `OverloadedError` whose `code` is
-    `circuit_open` and whose `retry_after` is the time left. After that one call is let through, and
-    its success closes the circuit. Give each provider its own. A wrong setting raises `ValueError`.
+    While the circuit is open, calls get an `OverloadedError` whose `code` is `circuit_open` and
+    whose `retry_after` is the time left. After the cooldown the circuit is half-open: one call is
+    let through as a probe, and its success closes the circuit.
 
-    A timeout does not count if the attempt had less time than recent successes needed. Each tenant
-    has a circuit of its own.
+    Give each provider its own breaker. Each tenant has a circuit of its own. A timeout does not
+    count as a failure if the attempt had less time than recent successes needed.
+
+    Args:
+        failures: How many attempts in a row must fail, with a 5xx, a network error or a timeout,
+            to open the circuit.
+        cooldown: Seconds that the circuit stays open.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     traits = Traits(scope="attempt")
@@ -32,7 +40,10 @@ class CircuitBreaker(Frozen, fixed="failures cooldown"):
 
     @property
     def state(self) -> Literal["closed", "open", "half-open"]:
-        """For calls with no tenant. `half-open` from the cooldown's end until a probe has ended."""
+        """The state of the circuit for calls that have no tenant.
+
+        It is `half-open` from the end of the cooldown until a probe succeeds or fails.
+        """
         return self._circuit.state
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:

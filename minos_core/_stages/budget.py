@@ -23,19 +23,24 @@ from minos_core._usage import Usage
 
 
 class Budget(Frozen, fixed="max_cost period price store name"):
-    """Refuses attempts once `max_cost` US dollars are spent, in all or in each `period`.
+    """A stage that rejects attempts once `max_cost` US dollars are spent.
+
+    A rejected attempt gets a `RateLimitedError`. Its `code` is `budget_exceeded`, `no_price` (the
+    cost of calls cannot be known), `ledger_unreachable` or `ledger_damaged`. Clients, views and
+    routed providers may share a budget.
 
     Args:
-        max_cost: The cap. `math.inf` only counts.
-        period: `"day"` or `"month"` of the UTC calendar, or a number of seconds.
+        max_cost: The cap. With `math.inf`, the budget only counts.
+        period: How often the cap renews: `"day"` or `"month"` of the UTC calendar, or a number of
+            seconds. With None it never renews.
         price: For a provider that reports no cost: one `Price`, or a mapping from a model's or a
-            provider's name. Left out, it is the published one.
-        store: A ledger, such as `minos_client.SqliteLedger`. Budgets with the same store, `name`
+            provider's name to a `Price`. The default is the published price.
+        store: A ledger, such as `minos_client.SqliteLedger`. Budgets with the same `store`, `name`
             and `period` share one total, across processes and restarts.
+        name: The name of the total in `store`.
 
-    A refusal is a `RateLimitedError`. Its `code` is `budget_exceeded`, `no_price` if the cost of
-    calls cannot be known, `ledger_unreachable` or `ledger_damaged`. Clients, views and routed
-    providers may share a budget. A wrong setting raises `ValueError`.
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     needs_guard = False
@@ -51,11 +56,8 @@ class Budget(Frozen, fixed="max_cost period price store name"):
     ) -> None:
         self.max_cost = positive("max_cost", max_cost, math.inf)
         self.period = check_period(period)
-        each = price.values() if isinstance(price, Mapping) else [price or FREE]
-        names = price if isinstance(price, Mapping) else ()
-        if not all(isinstance(one, Price) for one in each) or not all(
-            type(n) is str for n in names
-        ):
+        prices = price if isinstance(price, Mapping) else {"": price or FREE}
+        if not all(type(key) is str and isinstance(each, Price) for key, each in prices.items()):
             raise ValueError(f"price must be a Price(...), or a mapping to them, not {price!r}")
         self.price = MappingProxyType(dict(price)) if isinstance(price, Mapping) else price
         check_ledger(store, name)
@@ -68,40 +70,48 @@ class Budget(Frozen, fixed="max_cost period price store name"):
 
     @property
     def traits(self) -> Traits:
+        """Declares this budget to the chain. See `minos_core.authoring.Traits`."""
         return Traits(scope="attempt", budget=self)
 
     @property
     def spent(self) -> float:
-        """US dollars so far, in this period.
+        """US dollars spent so far in this period.
 
-        With a store it includes other processes' shares, as they were at this one's last lease.
+        With a store, it includes other processes' shares as of this process's last lease.
         """
         return self._account.spent
 
     @property
     def is_estimated(self) -> bool:
-        """Whether any of `spent` was worked out, and not reported by the provider."""
+        """Whether Minos calculated part of `spent`, because the provider did not report a cost."""
         return self._account.is_estimated
 
     @property
     def unpriced(self) -> int:
-        """How many attempts had no cost that could be known, and are missing from `spent`."""
+        """How many attempts are missing from `spent`, because their cost is unknown."""
         return self._account.unpriced
 
     def estimate(self, request: DecisionRequest, runtime: Runtime, provider: Metadata) -> Usage:
-        """A rough guess at a request's tokens, and their cost if there is a price. Sends nothing.
+        """Roughly estimate a request's input tokens and cost, without sending it.
 
-        A stage has `runtime` as `inner.runtime`, and `provider` as `inner.metadata`.
+        Args:
+            request: The request to estimate.
+            runtime: In a stage, `inner.runtime`.
+            provider: In a stage, `inner.metadata`.
+
+        Returns:
+            The estimate. Its `cost` is None if there is no price.
         """
         tokens = round(Size(request, runtime.limits.max_depth).tokens)
         price = price_for([self], provider.provider, provider.model)
         return Usage(tokens, None, cost_of(Usage(tokens), price))
 
     def close(self) -> object:
-        """Give back the unused lease. The client calls this, and the budget can still be used."""
+        """Return the unused lease to the store. The client calls this. The budget stays usable."""
         return self._account.close()
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        # The provider's end of the chain does the counting. This only spares a wait for a permit.
-        refusal = refusal_if_spent([self], request, inner.metadata)
-        return inner.with_budget(self, request) if refusal is None else finished(refusal)
+        # Costs are counted at the provider's end of the chain. Checking here as well saves a
+        # rejected attempt from waiting for a permit first.
+        rejection = refusal_if_spent([self], request, inner.metadata)
+        return inner.with_budget(self, request) if rejection is None else finished(rejection)

@@ -19,16 +19,16 @@ from minos_core._request import DecisionRequest
 from minos_core._signals.circuits import CIRCUITS
 
 State = Literal["closed", "open", "half-open"]
-# The time that the provider needs is this quantile of the times of its last few successes.
+# The time that the provider needs is estimated as this quantile of its recent successes' times.
 _SUCCESSES_REMEMBERED, _NEEDED_QUANTILE = 20, 0.9
-# Before any success, a timeout is excused if a queue of ours took this share of its time.
+# Before any success, a timeout is ignored if Minos's own queues took over this share of its time.
 _QUEUED_SHARE = 0.1
-_MOST_TENANTS = 10_000
+_MAX_TENANTS = 10_000
 
 
 class Circuit:
     def __init__(self, failures: int, cooldown: float) -> None:
-        self._most_failures = failures
+        self._failure_threshold = failures
         self._cooldown = cooldown
         self._failures = 0
         self._open_until: float | None = None  # None while it is closed
@@ -43,13 +43,15 @@ class Circuit:
         self._probe: object = None
 
     def for_call(self, call: Call) -> "Circuit":
-        """Each tenant has its own, or one's bad texts would open the circuit for all."""
+        """The circuit of the call's tenant, so that one tenant's failures do not block the rest."""
         if (name := call.tenant_name) is None:
             return self
         with self._lock:
-            own = self._by_tenant.pop(name, None) or Circuit(self._most_failures, self._cooldown)
-            self._by_tenant[name] = own  # so the first is the one that was used longest ago
-            if len(self._by_tenant) > _MOST_TENANTS:
+            own = self._by_tenant.pop(name, None) or Circuit(
+                self._failure_threshold, self._cooldown
+            )
+            self._by_tenant[name] = own  # reinserted, to keep the dict in LRU order
+            if len(self._by_tenant) > _MAX_TENANTS:
                 del self._by_tenant[next(iter(self._by_tenant))]
         return own
 
@@ -59,23 +61,30 @@ class Circuit:
         return "closed" if until is None else "open" if self._clock.now() < until else "half-open"
 
     def run(
-        self, request: DecisionRequest, inner: Inner, was_overtaken: Callable[[], bool] = bool
+        self,
+        request: DecisionRequest,
+        inner: Inner,
+        was_overtaken: Callable[[], bool] = lambda: False,
     ) -> Flow[Outcome]:
-        """A stage. If it is cancelled and `was_overtaken()`, that counts as a timeout."""
+        """Run one attempt through the circuit, as a stage would.
+
+        `was_overtaken` says whether a later provider has answered first. If the attempt is
+        cancelled for that reason, and was slower than usual, it counts as a failure.
+        """
         if self not in CIRCUITS:
             self._clock, CIRCUITS[self] = inner.clock, inner.metadata
         ticket, admitted_at, attempts = object(), inner.clock.now(), list[Attempt]()
         try:
             try:
-                if refusal := self._admit(ticket, request, admitted_at):
-                    return refusal
+                if rejection := self._admit(ticket, request, admitted_at):
+                    return rejection
                 outcome = yield from inner(request.watched_by(attempts.append))
             except BaseException:
                 if was_overtaken() and self._was_too_slow(attempts, inner.clock.now()):
                     self._record(False, ticket, inner)
                 raise
             else:
-                self._learn(outcome, attempts, admitted_at, ticket, inner)
+                self._record_outcome(outcome, attempts, admitted_at, ticket, inner)
                 return outcome
             finally:
                 self._end_probe(ticket)
@@ -95,14 +104,14 @@ class Circuit:
                 left = self._open_until - now
                 if left > 0 or self._probe is not None:
                     return OverloadedError(
-                        f"the circuit is open, after {self._most_failures} faults in a row",
+                        f"the circuit is open, after {self._failure_threshold} faults in a row",
                         code=CIRCUIT_OPEN,
                         retry_after=left if left > 0 else min(1.0, self._cooldown),
                     )
                 self._probe = ticket
             return None
 
-    def _learn(
+    def _record_outcome(
         self,
         outcome: Outcome,
         attempts: list[Attempt],
@@ -126,7 +135,7 @@ class Circuit:
         return times[int(len(times) * _NEEDED_QUANTILE)] if times else None
 
     def _had_enough_time(self, attempt: Attempt, admitted_at: float) -> bool:
-        """A caller's own short timeout says nothing of the provider."""
+        """Whether a timeout is the provider's fault, and not caused by too short a time limit."""
         if (needed := self._needed_time()) is not None:
             return attempt.timeout >= needed
         queued = attempt.started - admitted_at
@@ -144,7 +153,7 @@ class Circuit:
                 self._failures, self._open_until = 0, None
             else:
                 self._failures, self.tried_at = self._failures + 1, inner.clock.now()
-                has_tripped = not was_open and self._failures >= self._most_failures
+                has_tripped = not was_open and self._failures >= self._failure_threshold
                 if has_tripped or self._probe is ticket:
                     self._open_until = inner.clock.now() + self._cooldown
             is_open = self._open_until is not None

@@ -16,20 +16,28 @@ from minos_core._settings import Frozen, positive
 from minos_core._signals import counts
 from minos_core._tasks import Task, cancel_newest_first, wait_for_any
 
-_REMEMBERED = 500
-_RECOMPUTE_EVERY = 20  # calls, which is also the fewest that have a 95th percentile
-_PAUSE = 5.0  # seconds without hedges after a 429 or 503 that names no wait
-# Each call earns `max_share` of a hedge, and this many can be saved up. With fewer than _PLENTY
-# saved, a call must be twice as slow, so that the last go to the calls that need them most.
-_MOST_SAVED, _PLENTY = 10.0, 3.0
+_LATENCY_SAMPLES = 500
+_RECOMPUTE_EVERY = 20  # calls; a 95th percentile needs at least this many
+_MIN_COOLDOWN = 5.0  # seconds without hedges after a 429 or 503
+# Hedges are limited by a token bucket: each call adds `max_share` tokens, and a hedge costs one.
+_MAX_TOKENS = 10.0
+# Below this, the learned delay doubles, so that the last tokens go to the slowest calls.
+_LOW_TOKENS = 3.0
 
 
 class Hedge(Frozen, fixed="after max_share"):
-    """Starts a second attempt after `after` seconds. The first success cancels the other.
+    """A stage that starts a second attempt when the first is slow. The first success wins.
 
-    With `after=None` that is the 95th percentile of the times seen. At most `max_share` of calls
-    are hedged, and none while the provider is throttling. A provider may charge for both attempts.
-    A wrong setting raises `ValueError`.
+    The other attempt is cancelled, but the provider may charge for both. No call is hedged while
+    the provider is throttling.
+
+    Args:
+        after: Seconds to wait before the second attempt. With None, the 95th percentile of the
+            latencies seen so far.
+        max_share: The largest share of calls to hedge, above 0 and up to 1.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     traits = Traits(scope="attempt")
@@ -38,11 +46,11 @@ class Hedge(Frozen, fixed="after max_share"):
     def __init__(self, after: float | None = None, max_share: float = 0.05) -> None:
         self.after = None if after is None else positive("after", after)
         self.max_share = positive("max_share", max_share, 1)
-        self._times: deque[float] = deque(maxlen=_REMEMBERED)
+        self._latencies: deque[float] = deque(maxlen=_LATENCY_SAMPLES)
         self._delay = self.after
         self._calls = 0
-        self._saved = 0.0
-        self._has_hedged = False  # the first hedge may be had on credit
+        self._tokens = 0.0
+        self._has_hedged = False  # the first hedge is allowed even without a token
         self._paused_until = -math.inf
         now_and_after_fork(self._reset)
 
@@ -51,21 +59,21 @@ class Hedge(Frozen, fixed="after max_share"):
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         with self._lock:
-            self._saved = min(self._saved + self.max_share, _MOST_SAVED)
+            self._tokens = min(self._tokens + self.max_share, _MAX_TOKENS)
         started, delay = inner.clock.now(), self._delay
         if delay is None or started < self._paused_until:
             outcome = yield from self._attempt(request, inner)
         else:
-            is_short = self.after is None and self._saved < _PLENTY
-            outcome = yield from self._race(request, inner, delay * 2 if is_short else delay)
+            is_low = self.after is None and self._tokens < _LOW_TOKENS
+            outcome = yield from self._race(request, inner, delay * 2 if is_low else delay)
         if self.after is None and not isinstance(outcome, DecisionError):
-            self._remember(inner.clock.now() - started)
+            self._record_latency(inner.clock.now() - started)
         return outcome
 
     def _attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         outcome = yield from inner(request)
         if isinstance(outcome, DecisionError) and fault_of(outcome).should_slow_down:
-            self._paused_until = inner.clock.now() + max(outcome.retry_after or 0.0, _PAUSE)
+            self._paused_until = inner.clock.now() + max(outcome.retry_after or 0.0, _MIN_COOLDOWN)
         return outcome
 
     def _race(self, request: DecisionRequest, inner: Inner, delay: float) -> Flow[Outcome]:
@@ -94,19 +102,19 @@ class Hedge(Frozen, fixed="after max_share"):
         if now < self._paused_until or (request.deadline is not None and now >= request.deadline):
             return False
         with self._lock:
-            if self._has_hedged and self._saved < 1 - 1e-9:
+            if self._has_hedged and self._tokens < 1 - 1e-9:
                 return False
-            self._saved, self._has_hedged = self._saved - 1, True
+            self._tokens, self._has_hedged = self._tokens - 1, True
             return True
 
-    def _remember(self, seconds: float) -> None:
+    def _record_latency(self, seconds: float) -> None:
         with self._lock:
-            self._times.append(seconds)
+            self._latencies.append(seconds)
             self._calls += 1
             if self._calls % _RECOMPUTE_EVERY == 0:
-                self._delay = sorted(self._times)[int(len(self._times) * 0.95) - 1]
+                self._delay = sorted(self._latencies)[int(len(self._latencies) * 0.95) - 1]
 
 
 def _has_answered(task: Task[Outcome]) -> bool:
-    """Raises what the attempt raised."""
+    """Whether the attempt has succeeded. If it raised an exception, this raises it again."""
     return task.done.is_set and not isinstance(task.result(), DecisionError)

@@ -13,7 +13,7 @@ from minos_core._signals import events
 
 
 class Logging:
-    """Writes one record per call to the `minos` logger.
+    """A stage that writes one record per call to the `minos` logger.
 
     A success is DEBUG, a failure WARNING, and an exception ERROR. No record holds a state, an
     answer or a key.

@@ -17,9 +17,14 @@ from minos_core._signals import counts
 
 
 class RateLimit(Frozen, fixed="limiter"):
-    """Holds what passes through it to `limiter`, which stays the user's to share and close.
+    """A stage that makes each attempt wait for a permit from a limiter.
 
-    Raises `ValueError` for anything but a `Limiter`.
+    Args:
+        limiter: The limiter, such as `TokenBucket(rate=10)`. It may be shared, and this stage
+            never closes it.
+
+    Raises:
+        ValueError: `limiter` is not a `Limiter`.
     """
 
     needs_guard = False
@@ -43,18 +48,18 @@ class RateLimit(Frozen, fixed="limiter"):
         asking = self.limiter.acquire(inner.clock, deadline)
         if deadline is not None:
             asking = within_deadline(asking, deadline, inner.clock)
-        refusal = yield from asking
-        if isinstance(refusal, DecisionTimeoutError):
-            refusal.code = NOT_SENT
-        if refusal is not None:
-            return refusal
+        rejection = yield from asking
+        if isinstance(rejection, DecisionTimeoutError):
+            rejection.code = NOT_SENT
+        if rejection is not None:
+            return rejection
         try:
             return (yield from attempt)
         finally:
             self.limiter.release()
 
     def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
-        counts.waited(inner.clock.now() - asked_at, request, inner)
+        counts.record_limiter_wait(inner.clock.now() - asked_at, request, inner)
         if self._watch is None:
             return (yield from inner(request))
         report, attempts = self._watch(request, inner.clock), list[Attempt]()

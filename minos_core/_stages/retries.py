@@ -16,13 +16,20 @@ MAX_RETRIES = 10
 
 
 class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should_retry"):
-    """Retries with a backoff that doubles, or after the time that the server names.
+    """A stage that retries failed attempts, with exponential backoff.
 
-    Jitter adds up to half of a backoff. No wait is longer than `max_delay`, and one that would
-    pass the call's deadline is not started. `should_retry` is given each error, and by default
-    says yes to the passing ones. A wrong setting raises `ValueError`.
+    If the server names a wait, that replaces the backoff. A wait that would pass the call's
+    deadline is not started. In a batch, the batch decides when to retry, within these settings.
 
-    In a batch, the batch decides when to try again, within these settings.
+    Args:
+        max_retries: The most retries after the first attempt, from 0 to 10.
+        initial_backoff: Seconds before the first retry. It doubles with each retry.
+        max_delay: The longest wait in seconds, even if the server names a longer one.
+        jitter: Whether to add up to 50% to each backoff, at random.
+        should_retry: Given an error, says whether to retry it. The default is `is_transient`.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     traits = Traits(scope="request")
@@ -56,7 +63,7 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
                 return outcome
             policy = policy or _policy_for(self, request, inner)
             delay = policy.next_delay(outcome)
-            if delay is None or not _fits(delay, outcome, request.deadline, inner):
+            if delay is None or not _has_time_to_retry(delay, outcome, request.deadline, inner):
                 return outcome
             request = request.replace(attempt=request.attempt + 1)
             events.attempt_retrying(request, inner, outcome)
@@ -117,8 +124,10 @@ def _policy_for(settings: Retries, request: DecisionRequest, inner: Inner) -> Re
     return policy
 
 
-def _fits(delay: float, error: DecisionError, deadline: float | None, inner: Inner) -> bool:
-    """Whether there is time to wait and try again."""
+def _has_time_to_retry(
+    delay: float, error: DecisionError, deadline: float | None, inner: Inner
+) -> bool:
+    """Whether the wait ends before the deadline. If not, set `error.retry_at` to when it would."""
     at = inner.clock.now() + delay
     if deadline is None or at < deadline:
         return True

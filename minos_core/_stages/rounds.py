@@ -20,19 +20,22 @@ from minos_core._tasks import gather
 
 _MAX_OPTIONS = 10_000
 _GROUPS_AT_ONCE = 8
-# Each group sends on this many options: the larger number if the next round has room for them.
-_FEWEST_KEPT, _MOST_KEPT = 3, 5
+# How many options of each group go on to the next round: as many as fit there, within these bounds.
+_MIN_KEPT, _MAX_KEPT = 3, 5
 
 
 class Rounds:
-    """Splits a choice that is too large into groups, and then asks among each group's best few.
+    """A stage that answers a choice with more options than the provider takes.
 
-    Give it in `routing=`. The groups fit every provider inside it, so put it before a `Fallback`
-    or an `Escalate` to cover their providers too. Other questions go with the final round.
+    It splits the options into groups, asks about each group, and then asks among the best few of
+    each. The request's other questions are sent with the final round.
+
+    Give it in `routing=`. The groups are sized to fit every provider inside this stage, so put it
+    before a `Fallback` or an `Escalate` to cover their providers too.
 
     The answer's probabilities and certainty are those of the final round, and an option that did
-    not reach it has 0. The usage covers every request. Past 10,000 options the call gets an
-    `UnsupportedError`, unsent.
+    not reach it has 0. The usage covers every request. With more than 10,000 options, nothing is
+    sent and the call gets an `UnsupportedError`.
     """
 
     __slots__ = ()
@@ -47,18 +50,18 @@ class Rounds:
             if count > _MAX_OPTIONS
         ]:
             return finished(UnsupportedError(failures=failures))
-        limit = _most_options(inner) if counts else _MAX_OPTIONS
+        limit = _option_limit(inner) if counts else _MAX_OPTIONS
         large = [name for name, count in counts.items() if count > limit]
         if not large or limit < 2:
             return inner(request)
-        # A pack repeats the options for each row, so it would save next to nothing.
+        # A pack repeats the options for each row, so packing would save almost nothing.
         return _in_rounds(request.with_call(depth=1, min_depth=1), inner, large, limit)
 
 
-def _most_options(inner: Inner) -> int:
+def _option_limit(inner: Inner) -> int:
     routed = (route.provider for stage in inner.stages for route in routes_of(stage))
     declared = filter(None, map(capabilities_of, (inner.provider, *routed)))
-    return min((able.max_options or _MAX_OPTIONS for able in declared), default=_MAX_OPTIONS)
+    return min((each.max_options or _MAX_OPTIONS for each in declared), default=_MAX_OPTIONS)
 
 
 def _in_rounds(
@@ -77,20 +80,22 @@ def _in_rounds(
         for (name, group), outcome in zip(contests, outcomes, strict=True):
             assert isinstance(outcome, DecisionResponse)
             room = limit // math.ceil(len(questions[name].options) / limit)
-            out = set(group) - set(_best(outcome[name], max(_FEWEST_KEPT, min(room, _MOST_KEPT))))
-            left[name] = tuple(option for option in left[name] if option not in out)
-    final = {name: _among(questions[name], options) for name, options in left.items()}
+            losers = set(group) - set(_best(outcome[name], max(_MIN_KEPT, min(room, _MAX_KEPT))))
+            left[name] = tuple(option for option in left[name] if option not in losers)
+    final = {name: _narrowed(questions[name], options) for name, options in left.items()}
     last = yield from inner(request.replace(questions=QuestionSet._trusted({**questions, **final})))
     if isinstance(last, DecisionError):
         others = {name: answer for name, answer in last.answers.items() if name not in left}
         return _failed(questions, [*parts, last], last, others)
-    whole = DecisionResponse(questions, {**last, **{name: _widened(last[name]) for name in left}})
+    whole = DecisionResponse(
+        questions, {**last, **{name: _as_plain_choice(last[name]) for name in left}}
+    )
     whole._origin = last._origin
     return merge_outcomes(questions, [*parts, whole])
 
 
 def _groups(options: Sequence[Any], limit: int) -> list[Sequence[Any]]:
-    """As few as will fit, and of nearly one size. None if all the options fit one question."""
+    """The fewest groups of nearly equal size that fit `limit`. Empty if no split is needed."""
     count = math.ceil(len(options) / limit)
     edges = [len(options) * place // count for place in range(count + 1)]
     return [options[start:end] for start, end in pairwise(edges)] if count > 1 else []
@@ -99,25 +104,27 @@ def _groups(options: Sequence[Any], limit: int) -> list[Sequence[Any]]:
 def _ask_among(
     request: DecisionRequest, inner: Inner, name: str, options: Sequence[Any]
 ) -> Flow[Outcome]:
-    questions = QuestionSet._trusted({name: _among(request.questions[name], options)})
+    questions = QuestionSet._trusted({name: _narrowed(request.questions[name], options)})
     return (yield from inner(request.replace(questions=questions)))
 
 
-def _among(question: Question[Any], options: Sequence[Any]) -> Question[Any]:
+def _narrowed(question: Question[Any], options: Sequence[Any]) -> Question[Any]:
     table = question._options
     described = {option: table.descriptions[table.by_value[option]] for option in options}
     return choice(question.instructions, described)
 
 
 def _best(answer: Choice[Any], most: int) -> list[Any]:
-    """Never more than half of a group, so that each round makes the list shorter."""
-    spread = answer.probabilities
-    others = sorted((each for each in spread if each != answer.value), key=lambda o: -spread[o])
-    return [answer.value, *others][: max(1, min(most, len(spread) // 2))]
+    """The best options of a group: at most half of it, so that each round shortens the list."""
+    probabilities = answer.probabilities
+    others = sorted(
+        (each for each in probabilities if each != answer.value), key=lambda o: -probabilities[o]
+    )
+    return [answer.value, *others][: max(1, min(most, len(probabilities) // 2))]
 
 
-def _widened(answer: Choice[Any]) -> Choice[Any]:
-    """As plain data, which a response fits to all of its question's options."""
+def _as_plain_choice(answer: Choice[Any]) -> Choice[Any]:
+    """The answer with a plain dict of probabilities, which a response extends to all options."""
     return Choice(answer.value, answer.confidence, dict(answer.probabilities))
 
 
@@ -126,5 +133,5 @@ def _failed(
 ) -> Outcome:
     error = merge_outcomes(questions, parts, failure=failure)
     assert isinstance(error, DecisionError)
-    error.answers = answers  # a group's winner is no answer
+    error.answers = answers  # leaves out the groups' winners, which are not final answers
     return error

@@ -27,11 +27,24 @@ def standard_stages(
     budget: Budget | None = None,
     record: Stage | None = None,
 ) -> list[Stage]:
-    """The stages in their usual order, outermost first. One that is not given costs nothing.
+    """Build the list of stages in their usual order, outermost first.
 
-    That is Telemetry, Logging, `record`, `routing` (such as `Fallback`), `cache`, `retries`,
-    `breaker`, `hedge`, `budget` and `limiter`. So a cache hit is traced but takes no permit, and
-    every retry and hedge takes one. Raises `ValueError` for an argument of the wrong type.
+    The order is `Telemetry`, `Logging`, `record`, `routing`, `cache`, `retries`, `breaker`,
+    `hedge`, `budget` and `limiter`. So a cache hit is traced but takes no permit, and every retry
+    and hedge takes one. An argument that is None adds no stage.
+
+    Args:
+        retries: The retry settings. The default is `Retries()`.
+        cache: A `Cache`.
+        limiter: A limiter, which is wrapped in a `RateLimit` stage.
+        routing: Stages such as `Fallback`, `Escalate` and `Rounds`, outermost first.
+        breaker: A `CircuitBreaker`.
+        hedge: A `Hedge`.
+        budget: A `Budget`.
+        record: A stage that records decisions, such as `Record`.
+
+    Raises:
+        ValueError: An argument has the wrong type.
     """
     stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [record]), *routing]
     for name, stage, kind in (

@@ -12,10 +12,10 @@ from minos_core._signals.installed import is_listening
 
 
 class Telemetry:
-    """Gives each call one span and its metrics.
+    """A stage that gives each call one span and its metrics.
 
-    It follows whichever OpenTelemetry providers are installed, and costs nothing with none. No
-    signal holds a state, an answer or a key.
+    It uses whichever OpenTelemetry providers are installed, and does nothing if there are none. No
+    span or metric holds a state, an answer or a key.
     """
 
     __slots__ = ()
@@ -28,7 +28,7 @@ class Telemetry:
 
 @cache
 def _observer() -> Callable[[DecisionRequest, Inner], Flow[Outcome]]:
-    # OpenTelemetry takes longer to import than Minos, so it waits until somebody listens.
+    # OpenTelemetry takes longer to import than Minos, so import it only once it is in use.
     from minos_core._signals.observe import observe
 
     return observe

@@ -20,7 +20,7 @@ _SHAPES: dict[str, Any] = {
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Options are held by position, so an entry fits any set with the same JSON."""
+    """A cached response. Options are stored by index, so it fits any set with the same JSON."""
 
     version: Literal[1]
     expires_at: float
@@ -83,19 +83,31 @@ def _bind(question: Question[Any], plain: tuple[Any, ...]) -> Answer:
     if kind == "box":
         return Box(*plain)
     options = question._options
-    spread: Probabilities[Any]
-    value, spread = options.values[plain[0]], Probabilities(options, plain[2])
+    probabilities: Probabilities[Any]
+    value, probabilities = options.values[plain[0]], Probabilities(options, plain[2])
     if kind == "choice":
-        return Choice(value, plain[1], spread)
-    return Score(value, plain[1], spread, plain[3])
+        return Choice(value, plain[1], probabilities)
+    return Score(value, plain[1], probabilities, plain[3])
 
 
 def dump_response(response: DecisionResponse) -> bytes:
-    """`response` in the cache's stored format, for a stage that keeps answers its own way."""
+    """Encode `response` in the cache's stored format, for a stage that stores answers itself.
+
+    `load_response` reads the bytes back. They hold no expiry time.
+    """
     return encode_entry(to_entry(response, 0.0))
 
 
 def load_response(data: bytes | None, questions: QuestionSet) -> DecisionResponse | None:
-    """What `dump_response` wrote, marked as cached. None if it is damaged or does not fit."""
+    """Decode what `dump_response` wrote.
+
+    Args:
+        data: The stored bytes, or None.
+        questions: The questions that the response answers.
+
+    Returns:
+        The response, marked as cached. None if `data` is None, is damaged, has another format
+        version, or does not fit `questions`.
+    """
     entry = decode_entry(data, questions)
     return None if entry is None else to_response(entry, questions)

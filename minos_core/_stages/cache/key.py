@@ -9,9 +9,12 @@ from minos_core._request import DecisionRequest, state_json
 
 
 def cache_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError:
-    """The 32 bytes under which `Cache` keeps the answer that `inner` gives to `request`.
+    """The key under which `Cache` keeps the answer that `inner` gives to `request`.
 
-    It gives an error instead if the state is not JSON.
+    It covers `inner.identity`, the questions, the model, the state, the images and the tenant.
+
+    Returns:
+        32 bytes, or a `ValidationError` if the state cannot be encoded as JSON.
     """
     state = state_json(request, inner.runtime.limits.max_depth)
     if not isinstance(state, bytes):
@@ -20,7 +23,7 @@ def cache_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError
     questions = memo.get("digest")
     if questions is None:
         questions = memo["digest"] = sha256(encode(request.questions._wire())).digest()
-    # Two digests, then two JSON values, then digests: no two requests can share these bytes.
+    # No separators are needed: digests have a fixed length, and JSON values delimit themselves.
     digest = sha256(inner.identity + questions + encode(request.model or inner.metadata.model))
     digest.update(state)
     for image in request.images:

@@ -6,10 +6,10 @@ from minos_core._stages.cache.entry import Entry
 
 
 class Memory:
-    """At most `size` entries. Its owner holds a lock around each use.
+    """An LRU cache of at most `size` entries. The caller must hold a lock around each use.
 
-    When it is full, a tenant with more than its share loses the one that it used longest ago. So a
-    busy tenant cannot push out a quiet one's entries.
+    When it is full, it evicts the least recently used entry of a tenant that has at least an equal
+    share. So a busy tenant cannot push out a quiet one's entries.
     """
 
     def __init__(self, size: int) -> None:
@@ -17,27 +17,27 @@ class Memory:
         self._count = 0
         self._by_tenant: dict[str | None, OrderedDict[bytes, tuple[float, Entry]]] = {}
 
-    def recall(self, tenant: str | None, key: bytes, now: float) -> Entry | None:
+    def get(self, tenant: str | None, key: bytes, now: float) -> Entry | None:
         entries = self._by_tenant.get(tenant)
         if entries is None or (found := entries.get(key)) is None:
             return None
         if found[0] <= now:
-            self._forget(tenant, key)
+            self._remove(tenant, key)
             return None
         entries.move_to_end(key)
         return found[1]
 
-    def remember(self, tenant: str | None, key: bytes, entry: Entry, until: float) -> None:
+    def put(self, tenant: str | None, key: bytes, entry: Entry, until: float) -> None:
         if (entries := self._by_tenant.get(tenant)) is None:
             entries = self._by_tenant[tenant] = OrderedDict()
-        self._count += key not in entries
+        self._count += 0 if key in entries else 1
         entries[key] = until, entry
         if self._count > self._size:
-            if len(entries) * len(self._by_tenant) < self._count:  # it has less than its share
+            if len(entries) * len(self._by_tenant) < self._count:  # below an equal share
                 tenant = max(self._by_tenant, key=lambda each: len(self._by_tenant[each]))
-            self._forget(tenant, next(iter(self._by_tenant[tenant])))
+            self._remove(tenant, next(iter(self._by_tenant[tenant])))
 
-    def _forget(self, tenant: str | None, key: bytes) -> None:
+    def _remove(self, tenant: str | None, key: bytes) -> None:
         entries = self._by_tenant[tenant]
         del entries[key]
         self._count -= 1

@@ -1,4 +1,4 @@
-"""The second level of the cache, used so that its trouble never becomes the call's."""
+"""The second level of the cache. A store's failures and delays never fail a call."""
 
 from collections.abc import Awaitable
 from functools import partial
@@ -12,13 +12,17 @@ from minos_core._log import emit
 from minos_core._service_pause import ServicePause, TimedService
 
 MAX_PENDING_WRITES = 1024
-# Reads take turns here, so that a burst of calls is not mistaken for a slow store.
-_READS_AT_ONCE = 32
+# Further reads queue here, so that a burst of calls is not mistaken for a slow store.
+_MAX_CONCURRENT_READS = 32
 
 
 @runtime_checkable
 class Store(Protocol):
-    """Shared storage for cache entries. Its methods are blocking and thread-safe, or async."""
+    """Shared storage for cache entries. Give it to `Cache` as `store`.
+
+    Its methods may be blocking and thread-safe, or async. If one raises, the cache logs the error
+    and skips the store for a while. The call does not fail.
+    """
 
     def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None:
         """The bytes last set for `key`, or None."""
@@ -31,23 +35,23 @@ class GuardedStore:
     def __init__(self, store: Store, timeout: float, pause: float) -> None:
         self._store = store
         self._timeout = timeout
-        # Apart, because a store that is full or read-only still has entries to give.
+        # Paused separately, because a store that is full or read-only can still be read.
         self._reading = TimedService(timeout, pause)
         self._writing = ServicePause(pause)
-        self._turns = ConcurrencyLimit(_READS_AT_ONCE)
+        self._read_slots = ConcurrencyLimit(_MAX_CONCURRENT_READS)
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._pending: set[object] = set()
 
     def read(self, key: str, inner: Inner, deadline: float | None) -> Flow[object]:
-        """What the store holds. It is not bytes if that takes too long, queueing included."""
+        """The stored bytes. A miss, a failure or a timeout gives something that is not bytes."""
         now = inner.clock.now()
         allowed = self._reading.time_for(deadline, now)
         if self._reading.is_paused(now, allowed):
             return None
         asking = self._ask(key, inner, allowed, now + allowed)
-        return (yield from self._turns.holding(asking, inner.clock, now + allowed))
+        return (yield from self._read_slots.holding(asking, inner.clock, now + allowed))
 
     def _ask(self, key: str, inner: Inner, allowed: float, until: float) -> Flow[object]:
         read = Invoke(self._store.get, (key,), until - inner.clock.now())

@@ -98,7 +98,7 @@ def test_a_broken_spare_does_not_cost_the_rows_that_waiting_would_save(spare_sta
     assert run(first_is_down(20, spare_status), 600, stages=stages).lost == []
 
 
-def test_nor_does_a_stage_with_routes_that_never_falls_back():
+def test_a_batch_waits_out_an_outage_if_the_routing_stage_never_falls_back():
     stages = standard_stages(routing=[with_only_routes(Escalate(SPARE, 0))])
     assert run(first_is_down(20), 600, stages=stages).lost == []
 

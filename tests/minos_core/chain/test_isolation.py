@@ -42,7 +42,7 @@ def test_a_views_short_timeout_is_not_held_against_the_provider():
     assert breaker.state == "closed"
 
 
-def test_a_timeout_that_was_long_enough_still_is():
+def test_a_timeout_that_was_long_enough_counts_against_the_provider():
     world, breaker = (
         World(lambda state, now, url: Verdict(200, 9 if now else 0.2)),
         CircuitBreaker(),
@@ -53,7 +53,7 @@ def test_a_timeout_that_was_long_enough_still_is():
     assert breaker.state == "open"
 
 
-def test_nor_does_a_short_timeout_shrink_a_shared_window():
+def test_a_views_short_timeout_does_not_shrink_a_shared_adaptive_limit():
     world = World.of(Unlimited(latency=(0.2, 0.2)))
     pipe = world.pipeline(limiter=Adaptive())
     for view in [pipe] * 5 + [pipe.with_options(timeout=0.01)] * 3:
@@ -126,7 +126,7 @@ def test_a_cancelled_call_gives_back_its_place_in_the_shadow():
     assert shadow.skipped == 0
 
 
-def test_and_its_place_among_the_pending_writes():
+def test_a_cancelled_call_gives_back_its_place_among_the_pending_writes():
     cache = Cache(store=type("Void", (), {"get": print, "set": print})())
     flow = Pipeline(FakeProvider(**FAKE_ANSWERS), stages=[cache]).evaluate(Ticket, TEXT)
     next(flow)

@@ -26,7 +26,7 @@ def by(otel, metric, *names):
     return {tuple(map(p.attributes.get, names)): p.value for p in otel.points(metric)}
 
 
-def test_an_escalation_is_booked_to_the_stronger_model(otel):
+def test_an_escalation_is_recorded_under_the_stronger_model(otel):
     stages = standard_stages(routing=[Escalate(STRONG, 0.75)], budget=Budget(9, price=Price(1)))
     call(pipeline(stages=stages), reply(), reply({**BODY, "usage": {"input_tokens": 7, "cost": 2}}))
     tokens = by(

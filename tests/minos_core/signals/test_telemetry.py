@@ -36,7 +36,8 @@ def test_the_span_of_a_success(otel):
     call(pipeline(), reply({}, 503), reply(body))
     [span] = otel.spans()
     assert (span.name, span.kind) == ("evaluate jev-latest", trace.SpanKind.CLIENT)
-    assert (span.instrumentation_scope.version, span.status.is_unset) == (__version__, True)
+    assert span.instrumentation_scope.version == __version__
+    assert span.status.is_unset is True
     assert dict(span.attributes) == {
         **AT_CREATION,
         **MODEL,
@@ -64,7 +65,9 @@ def test_the_signals_of_a_failure(otel):
     call(pipeline(), reply({"message": "their words"}, 401, {"x-typesafe-request-id": "r-1"}))
     [span], failure = otel.spans(), {"error.type": "Unauthorized"}
     assert dict(span.attributes) == {**AT_CREATION, **failure, "minos.request_id": "r-1"}
-    assert (span.status.is_ok, span.status.description, span.events) == (False, None, ())
+    assert span.status.is_ok is False
+    assert span.status.description is None
+    assert span.events == ()
     assert otel.metrics().keys() - LATER == {DURATION}
     assert otel.points(DURATION)[0].attributes == {**COMMON, **SERVER, **failure}
 

@@ -36,17 +36,16 @@ def test_it_opens_fails_at_once_and_recovers_through_one_probe(fault, events):
     call(pipe, fault, fault, fault)
     pipe.clock.advance(5)
     error, effects = call(pipe)
-    assert (breaker.state, error.code, error.retry_after, effects) == (
-        "open",
-        "circuit_open",
-        15,
-        [],
-    )
+    assert breaker.state == "open"
+    assert error.code == "circuit_open"
+    assert error.retry_after == 15
+    assert effects == []
     pipe.clock.advance(15)
     probe = pipe.evaluate(Ticket, TEXT)
     next(probe)
     assert (breaker.state, call(pipe)[0].code) == ("half-open", "circuit_open")
-    assert (finish(probe, reply()).is_urgent.value, breaker.state) == (True, "closed")
+    assert finish(probe, reply()).is_urgent.value is True
+    assert breaker.state == "closed"
     assert (len(events(1104)), len(events(1105))) == (1, 1)
 
 
@@ -74,7 +73,7 @@ def test_only_faults_in_a_row_count():
     assert breaker.state == "open"
 
 
-def test_fallback_remembers_serves_hits_and_comes_home():
+def test_during_a_fallbacks_cooldown_hits_are_served_and_then_the_first_is_retried():
     pipe = pipeline(stages=standard_stages(routing=[Fallback(spare())], cache=Cache()))
     call(pipe, reply(), state="known")
     call(pipe, DOWN, DOWN, DOWN, reply())
@@ -92,7 +91,7 @@ def test_without_a_cooldown_the_first_is_always_tried():
     assert all(len(hosts(call(pipe, DOWN, reply())[1])) == 2 for _ in range(10))
 
 
-def test_if_all_are_out_each_is_tried_in_turn():
+def test_if_every_circuit_is_open_each_provider_is_tried_in_turn():
     pipe = pipeline(stages=[Fallback(pipeline(spare(), retries=None))])
     for _ in range(5):
         call(pipe, DOWN, DOWN)
@@ -114,7 +113,8 @@ def test_a_batch_waits_for_a_circuit_within_its_patience(ends_at, lost):
         ["-", *map(str, range(300))], stages=standard_stages(breaker=CircuitBreaker())
     )
     world.run()
-    assert (len(batch.lost), batch.ended_at < 130) == (lost, True)
+    assert len(batch.lost) == lost
+    assert batch.ended_at < 130
 
 
 @pytest.mark.parametrize(
@@ -128,16 +128,17 @@ def test_a_timeout_after_our_own_long_wait_is_no_fault(ours):
     assert (len(world.sent), calls[1].result().kind, breaker.state) == (2, "Timeout", "closed")
 
 
-def test_if_all_are_out_one_is_tried_past_the_users_own_breakers():
+def test_if_every_circuit_is_open_one_is_tried_despite_the_users_own_breakers():
     second = pipeline(spare(), stages=[CircuitBreaker(1)])
     pipe = pipeline(stages=[Fallback(second), CircuitBreaker(1)])
     call(pipe, DOWN, DOWN)
     ticket, effects = call(pipe, reply())
-    assert (ticket.is_urgent.value, len(hosts(effects))) == (True, 1)
+    assert ticket.is_urgent.value is True
+    assert len(hosts(effects)) == 1
 
 
 def test_it_keeps_a_bounded_number_of_tenants_circuits(monkeypatch):
-    monkeypatch.setattr("minos_core._stages.circuit._MOST_TENANTS", 2)
+    monkeypatch.setattr("minos_core._stages.circuit._MAX_TENANTS", 2)
     pipe = pipeline(stages=[CircuitBreaker(failures=1)])
     for tenant in "abc":
         call(pipe.with_options(tenant=tenant), reply({}, 500))

@@ -56,20 +56,19 @@ def test_64_at_once_pass_the_cap_by_one_call_at_most(seed):
     batch = world.batch(states, 64, provider=provider, stages=standard_stages(budget=budget))
     world.run()
     assert budget.max_cost * 0.9 <= sum(provider.costs) <= budget.max_cost + max(provider.costs)
-    assert (batch.raised.code, budget.spent) == (
-        "budget_exceeded",
-        pytest.approx(sum(provider.costs)),
-    )
+    assert batch.raised.code == "budget_exceeded"
+    assert budget.spent == pytest.approx(sum(provider.costs))
     assert len(batch.outcomes) - len(batch.lost) == len(provider.costs)
 
 
-def test_under_a_small_cap_one_goes_alone_and_then_all_go_together():
+def test_under_a_small_cap_calls_wait_until_the_first_reports_its_cost():
     world = World.of(Unlimited(latency=(1, 1)))
     pipe = world.pipeline(stages=[budget := Budget(0.001)])
     calls = [world.start(pipe.evaluate(Ticket, TEXT, deadline=d)) for d in [None] * 9 + [0.5]]
     world.run()
     assert [at for at, _, _ in world.sent] == [0] + [1] * 8
-    assert (budget.spent, budget.is_estimated) == (pytest.approx(9 * 283 * 0.042e-6), True)
+    assert budget.spent == pytest.approx(9 * 283 * 0.042e-6)
+    assert budget.is_estimated is True
     assert calls[-1].result().kind == "RateLimited"
 
 
@@ -111,7 +110,9 @@ def test_an_unknown_cost_is_never_zero(events):
     call(pipe, reply({}, 422))
     assert call(pipe, reply())[0].is_urgent
     error, effects = call(pipe)
-    assert (error.code, "has no price" in error.message, effects) == ("no_price", True, [])
+    assert error.code == "no_price"
+    assert "has no price" in error.message
+    assert effects == []
     assert (budget.unpriced, len(events(1106))) == (1, 1)
 
 
@@ -131,10 +132,11 @@ def test_a_spent_budget_is_not_retried_nor_fallen_back_from_and_renews():
     error, effects = call(pipe)
     assert (error.code, error.retry_after, effects) == ("budget_exceeded", 40, [])
     pipe.clock.advance(40)
-    assert (budget.spent, call(pipe, costing(cost=0.1))[0].is_urgent.value) == (0, True)
+    assert budget.spent == 0
+    assert call(pipe, costing(cost=0.1))[0].is_urgent.value is True
 
 
-def test_a_bare_routed_provider_comes_under_it_and_a_free_one_goes_on():
+def test_a_budget_covers_a_routed_provider_but_never_stops_a_free_one():
     free = SystemOne(base_url="http://own")
     free.__dict__["metadata"] = Metadata("local", "http://own", None)
     budget = Budget(1, price=Price(5))
@@ -158,14 +160,17 @@ def test_behind_a_provider_that_hangs_calls_wait_for_one_timeout():
     pipe = world.pipeline(stages=[Budget(0.001)], timeout=5)
     calls = [world.start(pipe.evaluate(Ticket, TEXT)) for _ in range(20)]
     world.run()
-    assert ({each.result().kind for each in calls}, world.time <= 10) == ({"Timeout"}, True)
+    assert {each.result().kind for each in calls} == {"Timeout"}
+    assert world.time <= 10
 
 
 def test_a_reply_with_no_usage_costs_what_others_did():
     pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(9)])
     call(pipe, costing(cost=1))
     call(pipe, costing())
-    assert (budget.spent, budget.is_estimated, budget.unpriced) == (pytest.approx(2), True, 0)
+    assert budget.spent == pytest.approx(2)
+    assert budget.is_estimated is True
+    assert budget.unpriced == 0
 
 
 def test_one_server_with_no_price_bars_no_other_and_is_tried_in_the_next_period():
@@ -173,6 +178,7 @@ def test_one_server_with_no_price_bars_no_other_and_is_tried_in_the_next_period(
     silent = pipeline(SystemOne(base_url="http://silent"), stages=stages)
     telling = pipeline(SystemOne(base_url="http://telling"), stages=stages, clock=silent.clock)
     call(silent, costing())
-    assert (call(silent)[0].code, bool(call(telling, costing(cost=1))[0])) == ("no_price", True)
+    assert call(silent)[0].code == "no_price"
+    assert call(telling, costing(cost=1))[0]
     silent.clock.advance(60)
     assert call(silent, costing(cost=1))[0].is_urgent

@@ -37,7 +37,8 @@ def test_a_memory_hit_yields_no_effect_and_takes_no_permit():
     first, _ = call(pipe, reply())
     second, effects = call(pipe)
     assert (second, effects) == (first, [])
-    assert (first.response.is_cached, second.response.is_cached) == (False, True)
+    assert first.response.is_cached is False
+    assert second.response.is_cached is True
     assert (second.response.model, second.response.usage) == ("jev-1.14.0", Usage(283, 23))
 
 
@@ -198,7 +199,7 @@ def test_a_waiter_keeps_its_own_deadline():
     assert finish(hurried).kind == "Timeout"
 
 
-def test_a_failing_store_rests_and_is_logged_once(events):
+def test_a_failing_store_is_paused_and_logged_once(events):
     class Broken:
         calls = 0
 
@@ -266,4 +267,5 @@ def test_calls_that_cannot_outlast_a_retry_after_fail_together():
     world.run(until=0.15)
     assert [call.result().retry_after for call in calls[:200]] == [9] * 200
     world.run()
-    assert (calls[200].result().is_urgent.value, len(world.sent)) == (True, 3)
+    assert calls[200].result().is_urgent.value is True
+    assert len(world.sent) == 3

@@ -23,7 +23,7 @@ def scripted(*verdicts):
     return World(lambda state, now, url: next(left))
 
 
-def test_the_tail_falls_fivefold_for_a_twentieth_more():
+def test_p99_latency_falls_fivefold_for_5_percent_more_requests():
     plain, world = times(World.of(SERVERS["tail"]()), 2000), World.of(SERVERS["tail"]())
     assert times(world, 2000, hedge=Hedge())[1980] < plain[1980] / 5
     assert 2000 < len(world.sent) <= 2100
@@ -54,7 +54,7 @@ def test_the_first_success_wins(first, second, seconds, status):
     assert getattr(task.result(), "status", None) == status
 
 
-def test_it_pauses_while_the_provider_refuses():
+def test_it_pauses_while_the_provider_throttles():
     world = scripted(Verdict(429, 0.1), *[Verdict(200, 3)] * 4)
     hedge = Hedge(after=1, max_share=1)
     times(world, 3, hedge=hedge)
@@ -67,7 +67,8 @@ def test_closing_ends_the_race():
     flow = pipeline(stages=[Hedge(after=1)]).evaluate(Ticket, TEXT)
     assert isinstance(next(flow), Spawn)
     flow.send(task := Task())
-    assert (finish(flow, DisposedError()).kind, task.cancelled.is_set) == ("Disposed", True)
+    assert finish(flow, DisposedError()).kind == "Disposed"
+    assert task.cancelled.is_set is True
 
 
 @pytest.mark.stacks(DRIVERS)

@@ -76,12 +76,12 @@ def test_what_is_retried(failure, retries):
     assert len(sleeps(failure, reply())) == retries
 
 
-def test_a_rule_of_ones_own_never_covers_disposed():
+def test_a_custom_should_retry_never_retries_a_disposed_error():
     assert sleeps(reply({}, 400), reply(), should_retry=lambda error: True) == [0.5]
     assert sleeps(DisposedError(), should_retry=lambda error: True) == []
 
 
-def test_a_deadline_shortens_each_attempt_and_refuses_a_backoff_that_cannot_fit():
+def test_a_deadline_shortens_each_attempt_and_skips_a_backoff_that_cannot_fit():
     error, effects = call(pipeline(random=lambda: 0), BUSY, BUSY, deadline=1.25)
     assert error.kind == "Overloaded"
     assert [effect.timeout for effect in effects if isinstance(effect, Send)] == [1.25, 0.75]

@@ -50,11 +50,9 @@ def test_a_choice_among_900_takes_five_requests_and_has_the_usual_answer():
     world = weighing({"o700": 500})
     response = ask(world, among(900, odd=noul("Odd?")))
     answer = response["tool"]
-    assert (answer.value, response["odd"].value, sizes(world)) == (
-        "o700",
-        True,
-        [225] * 4 + [20, 0],
-    )
+    assert answer.value == "o700"
+    assert response["odd"].value is True
+    assert sizes(world) == [225] * 4 + [20, 0]
     assert (len(answer.probabilities), answer.probabilities["o100"]) == (900, 0)
     assert answer.certainty == answer.probabilities["o700"] == 500 / 519
     assert response.usage.cost == pytest.approx(0.05)
@@ -83,7 +81,8 @@ def test_an_enum_keeps_its_members_and_a_cache_keeps_the_whole_answer():
     world, stages = weighing({"sales": 9}), [Cache(), Rounds()]
     first, again = (ask(world, Ticket, 2, stages) for _ in range(2))
     assert (first.team.value, list(first.team.probabilities)) == (Team.SALES, list(Team))
-    assert (again.team, again.response.is_cached) == (first.team, True)
+    assert again.team == first.team
+    assert again.response.is_cached is True
 
 
 def test_a_choice_that_fits_goes_as_it_is():
@@ -93,7 +92,7 @@ def test_a_choice_that_fits_goes_as_it_is():
     assert sizes(world) == [255, 0]
 
 
-def test_past_10_000_options_it_refuses_at_once_and_without_it_the_error_names_it():
+def test_too_many_options_give_an_error_that_names_the_limit_or_rounds():
     world = weighing({})
     assert "at most 10,000" in ask(world, among(10_001)).message
     assert "the Rounds stage" in ask(world, among(256), stages=[Retries()]).message

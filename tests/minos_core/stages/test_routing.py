@@ -160,7 +160,8 @@ def test_the_cache_never_serves_a_fallback_as_the_first_providers(cache_is_outsi
     pipe = pipeline(stages=stages[::-1] if cache_is_outside else stages)
     call(pipe, reply({}, 500), reply())
     response = call(pipe, reply())[0].response
-    assert (response.is_cached, response.sources["team"].provider) == (False, "typesafe")
+    assert response.is_cached is False
+    assert response.sources["team"].provider == "typesafe"
 
 
 def test_a_second_provider_has_its_own_limiter_and_may_share_the_cache():
@@ -169,11 +170,9 @@ def test_a_second_provider_has_its_own_limiter_and_may_share_the_cache():
     pipe = routed(Fallback(second), cache=cache)
     call(pipe, reply({}, 500), reply(), state="a")
     hit = call(pipe, reply({}, 500), state="a")[0].response
-    assert (hit.is_cached, hit.sources["team"].provider, pipe.clock.now()) == (
-        True,
-        "openrouter",
-        0,
-    )
+    assert hit.is_cached is True
+    assert hit.sources["team"].provider == "openrouter"
+    assert pipe.clock.now() == 0
     call(pipe, reply({}, 500), reply(), state="b")
     assert pipe.clock.now() == 10
 
@@ -188,10 +187,8 @@ def test_only_unsure_questions_are_escalated(threshold, otel):
     assert ticket.response.sources["team"] == Source("typesafe", "jev-1.14.0", "first")
     assert ticket.response.sources["mood"] == Source("openrouter", "strong-1", "escalated")
     attributes = otel.spans()[0].attributes
-    assert (attributes["minos.escalation.escalated"], attributes["minos.escalation.skipped"]) == (
-        1,
-        0,
-    )
+    assert attributes["minos.escalation.escalated"] == 1
+    assert attributes["minos.escalation.skipped"] == 0
     assert otel.points("minos.escalations")[0].value == 1
 
 
@@ -219,7 +216,8 @@ def test_a_cached_first_half_is_not_paid_for_again():
     pipe = routed(Escalate(SECOND, 0.75), cache=Cache())
     call(pipe, reply(), reply(STRONG))
     response = call(pipe, reply(STRONG))[0].response
-    assert (response.is_cached, response.usage) == (False, Usage(100, 1, 0.5))
+    assert response.is_cached is False
+    assert response.usage == Usage(100, 1, 0.5)
 
 
 def test_a_cache_outside_keeps_the_sources_and_tells_thresholds_apart():
@@ -249,18 +247,19 @@ def test_a_client_with_no_fallback_does_not_wait_for_one_that_has():
     assert isinstance(next(pipeline(stages=[cache]).evaluate(Ticket, TEXT)), Send)
 
 
-def test_a_stand_in_for_the_stronger_provider_is_not_cached():
+def test_an_answer_from_the_stronger_providers_fallback_is_not_cached():
     strong = Pipeline(SECOND, stages=[Fallback(THIRD)])
     pipe = pipeline(stages=[Cache(), Escalate(strong, {"mood": 0.9})])
     for _ in range(2):
         ticket, _ = call(pipe, reply(), reply({}, 503), reply(STRONG))
-        assert (ticket.mood.value, ticket.response.is_cached) == (list(Mood)[2], False)
+        assert ticket.mood.value == list(Mood)[2]
+        assert ticket.response.is_cached is False
 
 
 def test_thresholds_that_name_no_question_are_pointed_out():
     with pytest.warns(UserWarning, match="teem, but none"):
         call(routed(Escalate(SECOND, {"teem": 0.99})), reply())
-    with pytest.raises(ValueError, match="question's name"):
+    with pytest.raises(ValueError, match=r"question.* name"):
         Escalate(SECOND, {Ticket.team: 0.7})
 
 
@@ -291,14 +290,14 @@ def test_the_rest_is_sent_on_and_only_what_fits_is_asked_first():
         (UnsupportedError("cannot load", code="model_unavailable"), False),
     ],
 )
-def test_what_the_first_cannot_take_at_all(error, goes_on):
+def test_a_request_that_the_first_provider_cannot_take_is_escalated(error, goes_on):
     outcome = in_tiers(FakeProvider(error), FakeProvider(**FAKE_ANSWERS), 0.5, send_on_rest=True)
     assert isinstance(outcome, Ticket) is goes_on
     failed = in_tiers(FakeProvider(error), FakeProvider(ServerError()), 0.5, send_on_rest=True)
     assert (failed.kind == "Server", failed.answers) == (goes_on, {})
 
 
-def test_an_unsure_answer_may_not_stand():
+def test_require_sure_fails_if_the_stronger_provider_does():
     error = in_tiers(
         FakeProvider(**FAKE_ANSWERS), FakeProvider(ServerError()), 0.95, require_sure=True
     )
