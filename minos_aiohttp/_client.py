@@ -13,13 +13,20 @@ with needs_extra("aiohttp"):
     from aiohttp.helpers import netrc_from_env
     from aiohttp.http_exceptions import HttpProcessingError
 
-_NO_TIMEOUT = aiohttp.ClientTimeout()  # aiohttp's own would round a long one up
+_NO_TIMEOUT = aiohttp.ClientTimeout()  # Minos times requests, as aiohttp rounds timeouts up
 
 
 class AsyncClient(minos_client.AsyncClient):
-    """`minos_client.AsyncClient` over aiohttp. `http` lends it the app's own session.
+    """A `minos_client.AsyncClient` that sends its requests with aiohttp.
 
-    That is never closed or altered. One of another type raises `ValueError`.
+    Args:
+        provider: The provider to ask.
+        http: The app's own `aiohttp.ClientSession`, which Minos never closes or changes. By
+            default the client makes its own.
+        **options: The other arguments of `minos_client.Client`.
+
+    Raises:
+        ValueError: `http` has the wrong type, or a setting is invalid.
     """
 
     def __init__(
@@ -34,6 +41,7 @@ class AsyncClient(minos_client.AsyncClient):
         super().__init__(provider, http=http, **options)
 
     def make_transport(self, http: Any) -> "AiohttpTransport":
+        """Make the aiohttp transport, on the session `http` if that is not None."""
         return AiohttpTransport(http)
 
 
@@ -85,14 +93,15 @@ class AiohttpTransport:
 
 
 def _make_session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, ssl=tls_context())  # the driver bounds it
+    connector = aiohttp.TCPConnector(limit=0, ssl=tls_context())  # the driver limits connections
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 def _token_as_auth(send: Send) -> dict[str, Any]:
-    """aiohttp refuses an Authorization header beside a session's auth or a .netrc entry.
+    """Request options that pass the Authorization header as the request's `auth`.
 
-    A request's own auth replaces both, so on such a session the header goes in as that.
+    aiohttp rejects that header if the session has its own auth or a .netrc entry. A request's
+    `auth` overrides both.
     """
     headers = {name: value for name, value in send.headers.items() if name != "Authorization"}
     if "Authorization" not in send.headers:

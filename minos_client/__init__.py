@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from minos_data import QuestionReport, Report, evaluate_frame, measure
 else:
     # Imported on first use, so that a program pays only for what it uses. The names from
-    # minos_data were released here.
+    # minos_data are aliases, kept because earlier releases exported them from this package.
     _LAZY = {
         "AsyncBatch": "._batches.asynchronous",
         "AsyncClient": "._clients.asynchronous",

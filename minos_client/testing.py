@@ -65,10 +65,16 @@ def _describe(send: Send) -> _Request:
 
 
 class RecordingTransport:
-    """Passes requests to `transport` (by default the built-in one) and saves each exchange.
+    """A transport that sends real requests, and saves each exchange for `ReplayTransport`.
 
-    The file holds states, questions and answers, but no key and no request header. Exchanges that
-    are in it already stay, except those of a request that is recorded again.
+    The file holds states, questions and answers, but no key and no request header.
+
+    Args:
+        path: The recording. Exchanges already in it are kept, unless their request is sent again.
+        transport: Sends the requests. The default is the built-in transport.
+
+    Raises:
+        ValueError: The file exists, and is not a recording.
     """
 
     def __init__(
@@ -81,9 +87,11 @@ class RecordingTransport:
         self._lock = threading.Lock()
 
     def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """Send `request` for a blocking client, and save the exchange."""
         return self._save(request, self._transport.send(request, reader))
 
     async def asend(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """Send `request` for an async client, and save the exchange."""
         return self._save(request, await self._transport.asend(request, reader))
 
     def _save(self, send: Send, reply: HttpResponse) -> HttpResponse:
@@ -106,9 +114,16 @@ class RecordingTransport:
 
 
 class ReplayTransport:
-    """Answers from a recording, by method, path and body. Any other request raises `LookupError`.
+    """A transport that answers from a recording, matching the method, path and body.
 
-    A request that was recorded more than once gets its replies in order, then the last again.
+    A request that was recorded more than once gets its replies in order, and then the last again.
+
+    Args:
+        path: A file that `RecordingTransport` wrote.
+
+    Raises:
+        OSError: The file cannot be read.
+        ValueError: The file is not a recording.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -121,6 +136,7 @@ class ReplayTransport:
         self._lock = threading.Lock()
 
     def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """The recorded reply to `request`. Raises `LookupError` if there is none."""
         described = _describe(request)
         key = msgspec.json.encode(described)
         if key not in self._replies:
@@ -136,4 +152,5 @@ class ReplayTransport:
         return HttpResponse(reply.status, reply.headers, body)
 
     async def asend(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """Like `send`, for an async client."""
         return self.send(request, reader)

@@ -9,9 +9,16 @@ from minos_httpx._transports import AsyncHttpxTransport, HttpxTransport
 
 
 class Client(minos_client.Client):
-    """`minos_client.Client` over httpx. `http` lends it the app's own `httpx.Client`.
+    """A `minos_client.Client` that sends its requests with httpx.
 
-    That is never closed or altered. One of another type raises `ValueError`.
+    Args:
+        provider: The provider to ask.
+        http: The app's own `httpx.Client`, which Minos never closes or changes. By
+            default the client makes its own.
+        **options: The other arguments of `minos_client.Client`.
+
+    Raises:
+        ValueError: `http` has the wrong type, or a setting is invalid.
     """
 
     def __init__(
@@ -24,13 +31,21 @@ class Client(minos_client.Client):
         super().__init__(provider, http=http, **options)
 
     def make_transport(self, http: Any) -> HttpxTransport:
+        """Make the httpx transport, on the session `http` if that is not None."""
         return HttpxTransport(http)
 
 
 class AsyncClient(minos_client.AsyncClient):
-    """`minos_client.AsyncClient` over httpx. `http` lends it the app's own `httpx.AsyncClient`.
+    """A `minos_client.AsyncClient` that sends its requests with httpx.
 
-    That is never closed or altered. One of another type raises `ValueError`.
+    Args:
+        provider: The provider to ask.
+        http: The app's own `httpx.AsyncClient`, which Minos never closes or changes. By
+            default the client makes its own.
+        **options: The other arguments of `minos_client.Client`.
+
+    Raises:
+        ValueError: `http` has the wrong type, or a setting is invalid.
     """
 
     def __init__(
@@ -43,4 +58,5 @@ class AsyncClient(minos_client.AsyncClient):
         super().__init__(provider, http=http, **options)
 
     def make_transport(self, http: Any) -> AsyncHttpxTransport:
+        """Make the httpx transport, on the session `http` if that is not None."""
         return AsyncHttpxTransport(http)

@@ -1,4 +1,4 @@
-"""Holds httpx's connections to the rules of every other stack."""
+"""Makes httpx choose proxies and reuse connections as Minos's other transports do."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from minos_client.authoring import Proxies
 
 # From a response's stream inwards, to the parser of its connection.
-_TO_THE_PARSER = ("_stream", "_httpcore_stream", "_connection", "_h11_state")
+_PATH_TO_PARSER = ("_stream", "_httpcore_stream", "_connection", "_h11_state")
 
 
-class ByProxy:
+class PoolPerProxy:
     """An httpx transport, blocking or async, that chooses its proxy by Minos's rule."""
 
     def __init__(self, make_pool: Callable[[str | None], Any]) -> None:
@@ -37,15 +37,16 @@ class ByProxy:
             await pool.aclose()
 
 
-def distrust_if_more_came(response: Any) -> None:
-    """httpcore keeps bytes that followed a reply, and would give them to the next request.
+def prevent_reuse_if_trailing_data(response: Any) -> None:
+    """Keep httpcore from reusing a connection on which extra bytes followed the reply.
 
-    It has no public way to see them. A stream that is not its own has no parser to be found.
+    It would read those bytes as the next request's reply. It has no public way to see them, so this
+    looks for its h11 parser. A stream that has no such parser is left alone.
     """
     inner = response.stream
     while inner is not None and not hasattr(inner, "trailing_data"):
         inner = next(
-            (getattr(inner, name) for name in _TO_THE_PARSER if hasattr(inner, name)), None
+            (getattr(inner, name) for name in _PATH_TO_PARSER if hasattr(inner, name)), None
         )
     if inner is not None and inner.trailing_data[0]:
         inner.send_failed()

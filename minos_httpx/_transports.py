@@ -12,12 +12,12 @@ from minos_client import network_error
 from minos_client.authoring import AsyncSessions, Sessions, tls_context
 from minos_core import DecisionError, HttpResponse, ReplyReader, Send
 from minos_core.authoring import needs_extra
-from minos_httpx._pools import ByProxy, distrust_if_more_came
+from minos_httpx._pools import PoolPerProxy, prevent_reuse_if_trailing_data
 
 _LIBRARIES = ("httpx", "httpx2")
 
 
-class _Translator:
+class _BaseTransport:
     def __init__(self, http: Any, class_name: str) -> None:
         self._library = library = _library_of(http, class_name)
         self._class = getattr(library, class_name)
@@ -27,14 +27,16 @@ class _Translator:
 
     def _make(self) -> Any:
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
-        return self._class(transport=ByProxy(self._pool), cookies=no_cookies, trust_env=False)
+        return self._class(transport=PoolPerProxy(self._pool), cookies=no_cookies, trust_env=False)
 
     def _pool(self, proxy: str | None) -> Any:
         # The driver bounds the connections, first come, first served.
         unbounded = self._library.Limits(max_connections=None, max_keepalive_connections=20)
         # httpx itself trusts certifi, unless the environment names other certificates.
-        is_named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-        bundle = None if is_named or not find_spec("certifi") else import_module("certifi").where()
+        env_has_certs = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+        bundle = (
+            None if env_has_certs or not find_spec("certifi") else import_module("certifi").where()
+        )
         return self._pool_class(verify=tls_context(bundle), limits=unbounded, proxy=proxy)
 
     def _start(self, http: Any, send: Send, timeout: float | None) -> Any:
@@ -56,7 +58,7 @@ class _Translator:
         return reader.timed_out() if is_timeout else network_error(error)
 
 
-class HttpxTransport(_Translator):
+class HttpxTransport(_BaseTransport):
     def __init__(self, http: Any) -> None:
         super().__init__(http, "Client")
         self._sessions = Sessions(http, self._make, self._class.close)
@@ -67,10 +69,10 @@ class HttpxTransport(_Translator):
             response = self._start(self._sessions.current(), request, reader.time_left())
             try:
                 response.request.extensions["timeout"]["read"] = reader.time_left()
-                if _begin(response, reader):
+                if _start_reply(response, reader):
                     for chunk in response.stream:
                         reader.feed(chunk)
-                    distrust_if_more_came(response)
+                    prevent_reuse_if_trailing_data(response)
             finally:
                 response.close()
         except self._library.RequestError as error:
@@ -80,7 +82,7 @@ class HttpxTransport(_Translator):
         raise failure
 
 
-class AsyncHttpxTransport(_Translator):
+class AsyncHttpxTransport(_BaseTransport):
     def __init__(self, http: Any) -> None:
         super().__init__(http, "AsyncClient")
         self._sessions = AsyncSessions(http, self._make, self._class.aclose)
@@ -90,7 +92,7 @@ class AsyncHttpxTransport(_Translator):
         try:
             response = await self._start(await self._sessions.current(), request, None)
             try:
-                if _begin(response, reader):
+                if _start_reply(response, reader):
                     # Not aiter_raw(): trio warns about each async generator that is left early.
                     chunks = aiter(response.stream)
                     try:
@@ -99,7 +101,7 @@ class AsyncHttpxTransport(_Translator):
                     except DecisionError:
                         await chunks.aclose()
                         raise
-                    distrust_if_more_came(response)
+                    prevent_reuse_if_trailing_data(response)
             finally:
                 await response.aclose()
         except self._library.RequestError as error:
@@ -109,8 +111,8 @@ class AsyncHttpxTransport(_Translator):
         raise failure
 
 
-def _begin(response: Any, reader: ReplyReader) -> bool:
-    """Gives whether the body is still to be read: one of the app's hooks may have done so."""
+def _start_reply(response: Any, reader: ReplyReader) -> bool:
+    """Returns whether the body is still to be read. One of the app's hooks may have read it."""
     was_read = response.is_stream_consumed
     reader.start(response.status_code, dict(response.headers.items()), decoded=was_read)
     if was_read:

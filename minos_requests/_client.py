@@ -21,9 +21,16 @@ _CHUNK = 64 * 1024
 
 
 class Client(minos_client.Client):
-    """`minos_client.Client` over requests. `http` lends it the app's own session.
+    """A `minos_client.Client` that sends its requests with requests.
 
-    That is never closed or altered. One of another type raises `ValueError`.
+    Args:
+        provider: The provider to ask.
+        http: The app's own `requests.Session`, which Minos never closes or changes. By
+            default the client makes its own.
+        **options: The other arguments of `minos_client.Client`.
+
+    Raises:
+        ValueError: `http` has the wrong type, or a setting is invalid.
     """
 
     def __init__(
@@ -38,6 +45,7 @@ class Client(minos_client.Client):
         super().__init__(provider, http=http, **options)
 
     def make_transport(self, http: Any) -> "RequestsTransport":
+        """Make the requests transport, on the session `http` if that is not None."""
         return RequestsTransport(http, self.limits.max_connections)
 
 
@@ -68,12 +76,13 @@ class RequestsTransport:
             failure = minos_client.network_error(error)
         else:
             return reader.finish()
-        reader.time_left()  # a timeout comes in many wrappings; the clock tells it best
+        # requests wraps a timeout in many exception types. This raises if the time has run out.
+        reader.time_left()
         raise failure
 
 
 def _skip_interim_replies(reader: ReplyReader, response: Any, **settings: object) -> None:
-    """http.client takes any 1xx but 100 for the answer, and leaves the real one for later."""
+    """Read on to the final reply. http.client treats any 1xx status but 100 as final."""
     if response.status_code >= 200:
         return
     raw = response.raw
@@ -110,7 +119,7 @@ def _read(reader: ReplyReader, response: Any, **settings: object) -> None:
                 break
             reader.feed(chunk)
         if raw.length_remaining is None and not raw.chunked and not raw.tell():
-            # http.client takes a close for the end of the headers.
+            # http.client mistakes a close in the middle of the headers for their end.
             raise NetworkError("the connection closed before the reply was complete")
 
 
@@ -125,7 +134,7 @@ def _settings(borrowed: requests.Session | None, proxies: Proxies, url: str) -> 
     return {"stream": True, "proxies": {"all": proxy.url} if proxy else {}}
 
 
-class _SharedTrust(HTTPAdapter):
+class _SharedContextAdapter(HTTPAdapter):
     """Trusts the system's store and what requests would, in one context for every client."""
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +143,7 @@ class _SharedTrust(HTTPAdapter):
         return host, {**pool, "ssl_context": tls_context(named or certifi.where())}
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
-        """requests would load its own bundle into that context, for every connection."""
+        """Do nothing, or requests would load its bundle into the context for every connection."""
 
 
 def _make_session(connections: int) -> requests.Session:
@@ -142,5 +151,5 @@ def _make_session(connections: int) -> requests.Session:
     session.trust_env = False
     session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
     session.mount("http://", HTTPAdapter(pool_maxsize=connections))
-    session.mount("https://", _SharedTrust(pool_maxsize=connections))
+    session.mount("https://", _SharedContextAdapter(pool_maxsize=connections))
     return session

@@ -13,19 +13,19 @@ from minos_core import Signal
 from minos_core.authoring import Batch
 
 T_co = TypeVar("T_co", covariant=True)
-_ROWS_FOR_EACH_TURN = 256
+_ROWS_PER_CHECKPOINT = 256
 
 
 class AsyncBatch(Generic[T_co]):
-    """The outcomes of `evaluate_many`, for `async for`. Only a client makes one.
+    """The outcomes of `AsyncClient.evaluate_many`, for `async for`. Only a client makes one.
 
-    Dropping it cancels what is in flight. `aclose`, or `async with`, also waits for that. It is
-    no async generator, because a loop that is left early does not close one.
+    Dropping it cancels the calls in flight. `aclose`, or `async with`, also waits for them to end.
+    It is not an async generator, because leaving an `async for` early does not close one.
     """
 
     def __init__(self, batch: Batch, states: AsyncIterator[object] | None) -> None:
         self._batch = batch
-        self._without_waiting = 0
+        self._rows_since_wait = 0
         self._feeder = None if states is None else _Feeder(states, batch)
 
     def __aiter__(self) -> Self:
@@ -40,19 +40,19 @@ class AsyncBatch(Generic[T_co]):
                 if self._feeder is not None:
                     self._feeder.resume()
                 if not isinstance(step, Signal):
-                    await self._let_others_run()
+                    await self._checkpoint_if_due()
                     outcome: T_co = step
                     return outcome
-                self._without_waiting = 0
+                self._rows_since_wait = 0
                 await (anyio.lowlevel.checkpoint() if step.is_set else wait_until([step], None))
         except BaseException:
             await self.aclose()
             raise
 
-    async def _let_others_run(self) -> None:
-        """Packed rows that are cached never wait, and could otherwise not be cancelled."""
-        self._without_waiting += 1
-        if self._without_waiting % _ROWS_FOR_EACH_TURN == 0:
+    async def _checkpoint_if_due(self) -> None:
+        """Yield to the event loop now and then: cached packed rows never wait, so never yield."""
+        self._rows_since_wait += 1
+        if self._rows_since_wait % _ROWS_PER_CHECKPOINT == 0:
             await anyio.lowlevel.checkpoint()
 
     async def aclose(self) -> None:
@@ -79,7 +79,7 @@ class _Feeder:
     def __init__(self, states: AsyncIterator[object], batch: Batch) -> None:
         self._states = states
         self._batch = batch
-        self._room = Signal()
+        self._input_wanted = Signal()
         self.has_started = False
         self.ended = Signal()
 
@@ -88,7 +88,7 @@ class _Feeder:
             self.has_started = True
             spawn(running_loop(), self._run, self._end)
         elif self._batch.wants_input:
-            self._room.set()
+            self._input_wanted.set()
 
     async def _run(self) -> None:
         batch = self._batch
@@ -99,8 +99,8 @@ class _Feeder:
                     if batch.wants_input:
                         batch.add(await anext(self._states))
                     else:
-                        self._room = Signal()
-                        await wait_until([self._room], None)
+                        self._input_wanted = Signal()
+                        await wait_until([self._input_wanted], None)
         except BaseException as error:
             self._end(error)
             if not isinstance(error, Exception):

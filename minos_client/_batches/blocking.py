@@ -9,8 +9,8 @@ from minos_client._waiting.workers import block_until
 from minos_core import Signal
 from minos_core.authoring import Batch
 
-# A cancelled call ends at once, unless it is inside the user's own blocking code.
-_PATIENCE = 5.0
+# Seconds to wait for a cancelled call. It ends at once, unless it is in the user's blocking code.
+_STOP_TIMEOUT = 5.0
 
 
 def outcomes_of(batch: Batch) -> Generator[Any, None, None]:
@@ -24,6 +24,6 @@ def outcomes_of(batch: Batch) -> Generator[Any, None, None]:
                 block_until([step], None)
     finally:
         while (ended := batch.stop()) and not sys.is_finalizing():
-            block_until([ended], _PATIENCE)
+            block_until([ended], _STOP_TIMEOUT)
             if not ended.is_set:
                 break

@@ -36,7 +36,7 @@ ASYNC_INPUT = object()  # stands for states that the async client feeds to the b
 
 
 class ClientOptions(TypedDict, total=False):
-    """The keywords of every client, for an adapter to pass on."""
+    """The keyword arguments of every client, for an adapter to pass on. See `Client`."""
 
     timeout: float
     retries: Retries | None
@@ -52,10 +52,7 @@ class ClientOptions(TypedDict, total=False):
 
 
 class CallOptions(TypedDict, total=False):
-    """The keywords of one call.
-
-    `deadline` is in seconds, and covers all its waits. `context` is for the stages alone.
-    """
+    """The keyword arguments of one call. See `Client.evaluate`."""
 
     model: str | None
     images: Iterable[Image] | None
@@ -103,7 +100,7 @@ class BaseClient(Generic[D]):
         deadline: float | None = None,
         tenants: Mapping[str, TenantOptions] | None = None,
     ) -> None:
-        """`provider` defaults to TypeSafe. A wrong setting raises `ValueError`."""
+        """See `Client` for the arguments. An invalid setting raises `ValueError`."""
         policy: dict[str, Any] = {} if retries is DEFAULT_RETRIES else {"retries": retries}
         self._pipeline = Pipeline(
             provider,
@@ -133,9 +130,16 @@ class BaseClient(Generic[D]):
         self._driver = self._driver_class(transport, limits, clock)
 
     def make_transport(self, http: Any) -> Transport | AsyncTransport:
-        """An adapter overrides this. `http` is the session that the app lent, or None.
+        """Make the client's transport. An adapter overrides this.
 
-        The client owns the result, and calls its `close` or `aclose` if it has one.
+        Args:
+            http: The session that the app passed as `http=`, or None.
+
+        Returns:
+            A transport that the client owns. The client calls its `close` or `aclose`, if any.
+
+        Raises:
+            ValueError: This client cannot use `http`.
         """
         if http is not None:
             raise ValueError("http= is for an adapter's client, such as minos_httpx.Client")
@@ -143,7 +147,7 @@ class BaseClient(Generic[D]):
 
     @property
     def provider(self) -> Provider:
-        """Who answers first."""
+        """The provider that is asked first."""
         return self._pipeline.provider
 
     @property
@@ -167,17 +171,21 @@ class BaseClient(Generic[D]):
         return self._pipeline.limits
 
     def with_options(self, **options: Unpack[ViewOptions]) -> Self:
-        """A cheap view of this client, on the same connections and stages, with other settings.
+        """Make a cheap view of this client: the same connections and stages, other settings.
 
-        `api_key`, `timeout`, `limiter` and `stages` replace the client's. `headers` and
-        `extra_body` are added to the provider's. `budget` covers every request of the view, on any
-        route, as well as the client's own. Views share cache entries only if they gave equal
-        credentials. Closing a view does nothing; closing the client ends its views too.
+        Views share cache entries only if they have equal credentials. Closing a view does nothing,
+        and closing the client closes its views too.
 
-        With `tenant`, the view has its own cache entries, circuits, connections and records, and
-        what the client's `tenants` give it. If those are listed, any other name is an error.
+        Args:
+            **options: `api_key`, `timeout`, `limiter` and `stages` replace the client's.
+                `headers` and `extra_body` are added to the provider's.
+                `budget` covers the view's requests on every route, in addition to the client's.
+                `tenant` gives the view its own cache entries, circuits, connections and records,
+                and that tenant's settings from the client's `tenants`.
 
-        A wrong setting raises `ValueError`.
+        Raises:
+            ValueError: A setting is invalid, or the client has `tenants` and `tenant` is not one.
+            TypeError: An option is unknown.
         """
         view = object.__new__(type(self))
         view.__dict__.update(self.__dict__)
@@ -190,12 +198,15 @@ class BaseClient(Generic[D]):
     def from_config(cls, settings: Mapping[str, Any], /, **overrides: Any) -> Self:
         """Build a client from plain data, such as a TOML section.
 
-        Keywords beat the data. They are the client's own, or those of `standard_stages`. `first` is
-        a list of your own stages, which go outside all others. An unknown key or a wrong value
-        raises `ValueError`.
+        Args:
+            settings: The data. docs/configuration.md lists its keys.
+            **overrides: Arguments of the client or of `standard_stages`, which override the data.
+                `first` is a list of your own stages, which go outside all others.
+                `fake=FakeProvider(...)` replaces every provider, for a test. No API key is read
+                then, and every store, ledger and limiter is kept in memory.
 
-        For a test, `fake=FakeProvider(...)` replaces every provider. No key is read then, and every
-        store, ledger and limiter is kept in memory.
+        Raises:
+            ValueError: A key is unknown or a value is invalid.
         """
         from minos_client._clients.config import read_settings  # its schemas take time to build
 
@@ -208,7 +219,11 @@ class BaseClient(Generic[D]):
     def named_from_config(
         cls, sections: Mapping[str, Mapping[str, Any]], /, **overrides: Any
     ) -> dict[str, Self]:
-        """Build one client for each named section."""
+        """Build one client for each section with `from_config`, and return them by name.
+
+        Raises:
+            ValueError: A section is invalid. The message names it.
+        """
         clients = {}
         for name, settings in sections.items():
             try:
@@ -218,11 +233,11 @@ class BaseClient(Generic[D]):
         return clients
 
     def find(self, kind: type[T]) -> T | None:
-        """The outermost stage of a type, if there is one."""
+        """The outermost stage of type `kind`, or None."""
         return self._pipeline.find(kind)
 
     def require(self, kind: type[T]) -> T:
-        """The outermost stage of a type. Raises `LookupError` if there is none."""
+        """The outermost stage of type `kind`. Raises `LookupError` if there is none."""
         return self._pipeline.require(kind)
 
     def _batch(
@@ -237,7 +252,7 @@ class BaseClient(Generic[D]):
         return Batch(self._pipeline, questions, source, self._driver.start, concurrency, **options)
 
     def _begin_closing(self) -> bool:
-        """End every wait with `Disposed`. Gives whether there is anything to clean up."""
+        """End every wait with a `DisposedError`. Returns whether there is anything to clean up."""
         if self._is_view or self._driver.closed.is_set:
             return False
         self._driver.closed.set()

@@ -35,13 +35,13 @@ _PROVIDER_KEYS = (
     "capabilities",
 )
 _PRICE_KEYS = ("input", "output")
-_MISSPELT = 0.7  # a key this similar to one of a price's is no model's name
+_TYPO_SIMILARITY = 0.7  # a key this similar to a price key is a typo, and not a model's name
 
 
 def read_settings(
     settings: Mapping[str, Any], overrides: dict[str, Any]
 ) -> tuple[dict[str, Any], list[object]]:
-    """A client's keywords, and what was made for it and is its to close."""
+    """The client's keyword arguments, and the objects made for it that it must close."""
     config = schema.convert(settings, schema.Client, "settings")
     builder = _Builder(overrides.pop("fake", None))
     if builder.fake is not None and "provider" in overrides:
@@ -70,18 +70,18 @@ def read_settings(
 
 
 def _stages(options: dict[str, Any], routing: list[core.Stage]) -> list[core.Stage]:
-    """Takes the stages' keywords out of `options`."""
+    """Build the standard stages, and remove their keywords from `options`."""
     given = {name: options.pop(name) for name in _STAGE_KEYS if name in options}
     return core.standard_stages(routing=routing, **given)
 
 
 class _Builder:
-    """With a `fake`, nothing that it builds reads a key or leaves the process."""
+    """Builds a client's parts. With a `fake`, none of them reads a key or leaves the process."""
 
     def __init__(self, fake: core.Provider | None) -> None:
         self.fake = fake
         self.owned: list[object] = []
-        self._stand_ins: dict[object, core.Budget] = {}  # for stored budgets
+        self._fake_budgets: dict[object, core.Budget] = {}  # replace budgets that have a store
 
     def pipeline_options(self, config: schema.Routed, overrides: dict[str, Any]) -> dict[str, Any]:
         options = {
@@ -105,8 +105,8 @@ class _Builder:
         stages: list[core.Stage] = []
         route = partial(self._route, client=client, has_rounds=has_rounds)
         if isinstance(config, schema.Routing) and (section := config.escalate) is not None:
-            manner = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
-            stages.append(core.Escalate(route(section), section.threshold, **manner))
+            flags = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
+            stages.append(core.Escalate(route(section), section.threshold, **flags))
         if isinstance(config, schema.Routing) and config.fallback:
             sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
             seconds = config.fallback_cooldown
@@ -142,7 +142,7 @@ class _Builder:
 
     def tenant(self, name: str, section: object) -> TenantOptions:
         config = schema.convert(section, schema.Tenant, f"settings: tenants.{name}")
-        # In a store, what it has is its own unless it gives a name to share.
+        # In a shared store, the tenant has its own budget and bucket unless it names others.
         own_name = f"tenant:{name}"
         try:
             options: TenantOptions = {"api_key": None if self.fake else _api_key(config)}
@@ -184,7 +184,7 @@ class _Builder:
             return core.Budget(**options)
         if self.fake is not None:
             total = config.store, options["name"], options.get("period")
-            return self._stand_ins.setdefault(total, core.Budget(**options))
+            return self._fake_budgets.setdefault(total, core.Budget(**options))
         self.owned.append(ledger := _open_ledger(config.store))
         return core.Budget(**options, store=ledger)
 
@@ -192,7 +192,7 @@ class _Builder:
         options = config.given("store")
         if config.store is None:
             return core.Cache(**options)
-        if self.fake is not None:  # memory stands in for the store, so it must keep entries
+        if self.fake is not None:  # memory replaces the store, so it must keep entries
             kept = {k: v for k, v in options.items() if k not in ("max_entries", "local_ttl")}
             return core.Cache(**kept)
         self.owned.append(store := _open_store(config.store))
@@ -237,7 +237,7 @@ def _prices(given: object) -> core.Price | dict[str, core.Price] | None:
 
     if not isinstance(given, dict) or not given:
         return None if given is None else price(given)
-    if any(schema.nearest(str(key), _PRICE_KEYS, _MISSPELT) for key in given):
+    if any(schema.nearest(str(key), _PRICE_KEYS, _TYPO_SIMILARITY) for key in given):
         return price(given)
     return {name: price(one) for name, one in given.items()}
 

@@ -18,7 +18,7 @@ Q = TypeVar("Q", bound=Questions)
 
 
 class DecisionClient(Protocol):
-    """Any blocking client."""
+    """The interface of a blocking client, for type hints. `Client` documents the methods."""
 
     @property
     def metadata(self) -> Metadata: ...
@@ -64,7 +64,7 @@ class DecisionClient(Protocol):
 
 
 class AsyncDecisionClient(Protocol):
-    """Any async client."""
+    """The interface of an async client, for type hints. `AsyncClient` documents the methods."""
 
     @property
     def metadata(self) -> Metadata: ...

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Section(Struct, forbid_unknown_fields=True, kw_only=True, repr_omit_defaults=True):
-    """Only what is given is passed on, so each default lives in its own class alone."""
+    """A table of settings. Only given keys are passed on, so no default is repeated here."""
 
     def given(self, *left_out: str) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self).items()
@@ -153,11 +153,12 @@ class Tenant(Section):
 class Client(Routing):
     deadline: float | None = None
     records: str | Records | None = None
-    tenants: dict[str, Any] | None = None  # each is a `Tenant`, read apart so that a fault names it
+    # Each is a `Tenant`. They are converted one by one, so that an error can name the tenant.
+    tenants: dict[str, Any] | None = None
 
 
 def convert(data: object, kind: type[T], where: str) -> T:
-    """Raises `ValueError`. For a misspelt key, the message names the nearest valid one."""
+    """Convert `data` to `kind`, or raise `ValueError`. An unknown key gets a suggestion."""
     try:
         # Not strict, so that "30" from an environment variable is a number.
         return msgspec.convert(data, kind, strict=False)

@@ -16,7 +16,7 @@ from minos_client._drivers.base import (
     attach,
     cancel_all,
     not_an_effect,
-    queue_for,
+    wait_for_connection,
 )
 from minos_client._transport.origin import origin_of
 from minos_client._transport.protocols import AsyncTransport
@@ -36,16 +36,17 @@ from minos_core import (
 )
 
 T = TypeVar("T")
-# Calls with a timeout use THREADS instead, so that abandoned ones cannot starve these.
+# For users' blocking code. A call with a timeout uses THREADS instead, because it may be abandoned
+# while it still runs, and would then hold one of these.
 _USER_THREADS = Workers(40)
 
 
 class AsyncDriver(Driver[AsyncTransport]):
-    async def run(self, flow: Flow[T], owes_a_turn: bool = True) -> T | DecisionError:
+    async def run(self, flow: Flow[T], needs_checkpoint: bool = True) -> T | DecisionError:
         """Perform the flow's effects until it ends.
 
-        If nothing is known to have waited, it gives the loop a turn, or a run of cache hits could
-        be neither cancelled nor interleaved.
+        With `needs_checkpoint`, it yields to the event loop at the end, unless a send is known to
+        have done so. Otherwise a run of cache hits would block other tasks, and cancellation too.
         """
         children: Children = {}
         try:
@@ -55,7 +56,7 @@ class AsyncDriver(Driver[AsyncTransport]):
             while True:
                 try:
                     if isinstance(effect, Send):
-                        owes_a_turn = owes_a_turn and not self._keeps_time
+                        needs_checkpoint = needs_checkpoint and not self._keeps_time
                         reply = await self._send(effect)
                     else:
                         reply = await self._perform(effect, children)
@@ -68,7 +69,7 @@ class AsyncDriver(Driver[AsyncTransport]):
                     effect = flow.send(reply)
         except StopIteration as done:
             result: T = done.value
-        except GeneratorExit:  # this coroutine was dropped, and may wait for nothing
+        except GeneratorExit:  # this coroutine was dropped, so it cannot await its children
             cancel_all(children)
             children = {}
             raise
@@ -78,7 +79,7 @@ class AsyncDriver(Driver[AsyncTransport]):
                 with anyio.CancelScope(shield=True):
                     for task in cancel_all(children):
                         await wait_until([task.done], None)
-        if owes_a_turn:
+        if needs_checkpoint:
             await anyio.lowlevel.checkpoint()
         return result
 
@@ -126,11 +127,11 @@ class AsyncDriver(Driver[AsyncTransport]):
 
     async def _send(self, send: Send) -> object:
         reader = ReplyReader(send)
-        gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
-        if not gate.try_acquire(reader) and (
-            refusal := await self.run(queue_for(gate, send, reader), False)
+        limit = self._connection_limits.get(origin_of(send.url)) or self._new_connection_limit(send)
+        if not limit.try_acquire(reader) and (
+            rejection := await self.run(wait_for_connection(limit, send, reader), False)
         ):
-            return refusal
+            return rejection
         detach = None if send.context is None else attach(send.context)
         try:
             if self.closed.is_set:
@@ -144,7 +145,7 @@ class AsyncDriver(Driver[AsyncTransport]):
         except Exception as error:
             return self._transport_failed(error)
         finally:
-            gate.release(reader)
+            limit.release(reader)
             if detach is not None:
                 detach()
 

@@ -16,10 +16,11 @@ from minos_core.authoring import now_and_after_fork
 OnDone = Callable[[BaseException | None], None]
 MAX_DETACHED = 256
 # A flush gives up after this long without one success, so a dead store cannot hang it.
-_PATIENCE = 5.0
-_GRACE_FOR_DETACHED = 2.0
-_IN_A_WORKER = 0.5
-_IN_A_WORKER_IF_ESSENTIAL = 30.0
+_FLUSH_TIMEOUT = 5.0
+_GRACE_FOR_DETACHED = 2.0  # seconds that a flush lets detached flows run before it cancels them
+# Seconds that a call in a `multiprocessing` pool waits for its background work.
+_POOL_WORKER_GRACE = 0.5
+_POOL_WORKER_GRACE_IF_ESSENTIAL = 30.0  # for work that has an `at_exit`
 _THREADS = 4
 
 
@@ -40,24 +41,24 @@ class Background:
         return len(self._detached) < MAX_DETACHED
 
     def grace(self, invoke: Invoke) -> float:
-        """How long a call waits for this background work.
+        """Seconds that a call waits for this background work.
 
-        Not at all, except in a worker of a `multiprocessing` pool, which is killed at its end.
+        It is 0, except in a worker of a `multiprocessing` pool, which is killed without a flush.
         """
         multiprocessing = sys.modules.get("multiprocessing")
         if not (multiprocessing and multiprocessing.parent_process()):
             return 0.0
-        _flush_at_this_workers_end(os.getpid())
+        _flush_at_worker_exit(os.getpid())
         if not multiprocessing.current_process().daemon:
             return 0.0
-        return _IN_A_WORKER if invoke.at_exit is None else _IN_A_WORKER_IF_ESSENTIAL
+        return _POOL_WORKER_GRACE if invoke.at_exit is None else _POOL_WORKER_GRACE_IF_ESSENTIAL
 
     def adopt(self, task: Task[Any]) -> None:
         self._detached.add(task)
         task.done.subscribe(partial(self._detached.discard, task))
 
     def track(self, invoke: Invoke) -> OnDone:
-        """Count `invoke` as pending until the function that this gives is called."""
+        """Count `invoke` as pending until the returned function is called."""
         ticket = object()
         self._pending[ticket] = invoke
         return partial(self._finish, ticket, invoke)
@@ -66,11 +67,12 @@ class Background:
         if ticket in self._pending:
             invoke.report(error)
             if invoke.at_exit is not None and error is not None:
-                _AFTER_FAILURES.add(invoke.at_exit)
+                _RETRY_AT_EXIT.add(invoke.at_exit)
             else:
-                _AFTER_FAILURES.discard(invoke.at_exit)
+                _RETRY_AT_EXIT.discard(invoke.at_exit)
             self._pending.pop(ticket, None)
-            self._successes += error is None
+            if error is None:
+                self._successes += 1
         if not self._pending:
             self._drained.set()
 
@@ -80,12 +82,12 @@ class Background:
         yield from self._wait_for_detached(_GRACE_FOR_DETACHED)
         for task in list(self._detached):
             task.cancel()
-        yield from self._wait_for_detached(_PATIENCE)
+        yield from self._wait_for_detached(_FLUSH_TIMEOUT)
         successes = None
         while successes != self._successes:
             successes, self._drained = self._successes, Signal()
             if self._pending:
-                yield Wait(self._drained, _PATIENCE)
+                yield Wait(self._drained, _FLUSH_TIMEOUT)
 
     def unfinished(self) -> list[Invoke]:
         return list(self._pending.values())
@@ -98,7 +100,7 @@ class Background:
 
 _ALL: "weakref.WeakSet[Background]" = weakref.WeakSet()
 # The `at_exit` of each piece of work whose last try failed. It outlives a client that was dropped.
-_AFTER_FAILURES: set[Callable[[], object] | None] = set()
+_RETRY_AT_EXIT: set[Callable[[], object] | None] = set()
 
 
 @atexit.register
@@ -109,13 +111,13 @@ def _flush_unclosed_clients() -> None:
             if isinstance(wait, Wait):
                 block_until([wait.signal], wait.timeout)
         last_calls.update(invoke.at_exit for invoke in background.unfinished())
-    for call in filter(None, last_calls | _AFTER_FAILURES):
-        call()  # on this thread, since Python starts no other while it exits
+    for call in filter(None, last_calls | _RETRY_AT_EXIT):
+        call()  # on this thread, because Python cannot start threads while it exits
 
 
 @cache
-def _flush_at_this_workers_end(process_id: int) -> None:
-    """A forked worker ends without running `atexit`."""
+def _flush_at_worker_exit(process_id: int) -> None:
+    """Register the flush, once per process. A forked worker ends without running `atexit`."""
     from multiprocessing.util import Finalize
 
     Finalize(None, _flush_unclosed_clients, exitpriority=0)

@@ -39,7 +39,7 @@ class Driver(ABC, Generic[Transport_]):
         self._keeps_time = getattr(transport, "keeps_time", False)
         self._limits = limits
         self._clock = clock
-        self._gates: dict[Origin, ConcurrencyLimit] = {}
+        self._connection_limits: dict[Origin, ConcurrencyLimit] = {}
         self.background = Background()
         self.closed = Signal()
         self._by_tenant: WeakValueDictionary[str, Self] = WeakValueDictionary()
@@ -48,22 +48,22 @@ class Driver(ABC, Generic[Transport_]):
     def _reset(self) -> None:
         if not self.closed.is_set:
             self.closed = Signal()
-            for twin in list(self._by_tenant.values()):
-                twin.closed = self.closed
+            for clone in list(self._by_tenant.values()):
+                clone.closed = self.closed
 
     def for_tenant(self, name: str) -> Self:
-        """A twin with its own queues for connections, so that no tenant waits behind another."""
-        twin = copy.copy(self)
-        twin._gates = {}
-        vars(twin).pop("unclosed", None)
-        return self._by_tenant.setdefault(name, twin)
+        """A copy with its own connection queues, so that no tenant waits behind another."""
+        clone = copy.copy(self)
+        clone._connection_limits = {}
+        vars(clone).pop("unclosed", None)
+        return self._by_tenant.setdefault(name, clone)
 
     @cached_property
     def unclosed(self) -> Self:
-        """A twin that closing does not interrupt: for detached flows, and for the clean-up."""
-        twin = type(self)(self._transport, self._limits, self._clock)
-        twin._gates, twin.background = self._gates, self.background
-        return twin
+        """A copy that still works after the client closes, for detached flows and clean-up."""
+        clone = type(self)(self._transport, self._limits, self._clock)
+        clone._connection_limits, clone.background = self._connection_limits, self.background
+        return clone
 
     @abstractmethod
     def start(self, flow: Flow[T], task: Task[T]) -> None:
@@ -86,10 +86,10 @@ class Driver(ABC, Generic[Transport_]):
     def _interruption(self) -> DisposedError | None:
         return DisposedError("the client is closed") if self.closed.is_set else None
 
-    def _new_gate(self, send: Send) -> ConcurrencyLimit:
-        """The queue for an endpoint's connections. It is here so that every stack is fair."""
-        gate = ConcurrencyLimit(self._limits.max_connections)
-        return self._gates.setdefault(origin_of(send.url), gate)
+    def _new_connection_limit(self, send: Send) -> ConcurrencyLimit:
+        """The queue for an origin's connections. The driver owns it, so every transport is fair."""
+        limit = ConcurrencyLimit(self._limits.max_connections)
+        return self._connection_limits.setdefault(origin_of(send.url), limit)
 
     def _transport_failed(self, error: Exception) -> DecisionError:
         """An expected failure enters the flow as a value. Anything else is a bug, and is raised."""
@@ -103,24 +103,24 @@ class Driver(ABC, Generic[Transport_]):
         return error.with_traceback(None)
 
 
-def queue_for(
-    gate: ConcurrencyLimit, send: Send, reader: ReplyReader
+def wait_for_connection(
+    limit: ConcurrencyLimit, send: Send, reader: ReplyReader
 ) -> Flow[DecisionError | None]:
-    refusal = yield from gate.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout, reader)
-    if refusal is None or isinstance(refusal, DisposedError):
-        return refusal
+    rejection = yield from limit.acquire(_SYSTEM_CLOCK, _SYSTEM_CLOCK.now() + send.timeout, reader)
+    if rejection is None or isinstance(rejection, DisposedError):
+        return rejection
     return DecisionTimeoutError(f"no free connection within {send.timeout:.3g} s", code="not_sent")
 
 
 def cancel_all(children: Children) -> list[Task[Any]]:
-    left = list(children)[::-1]  # or a queued one would take an older one's connection
+    left = list(children)[::-1]  # newest first, or a queued one takes a freed connection
     for task in left:
         task.cancel()
     return left
 
 
 def attach(context: Any) -> Callable[[], None]:
-    """Make an effect's OpenTelemetry context current, and give the function that undoes it."""
+    """Make an effect's OpenTelemetry context current, and return a function that undoes it."""
     from opentelemetry import context as otel
 
     token = otel.attach(context)

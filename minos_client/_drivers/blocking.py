@@ -9,11 +9,11 @@ from minos_client._drivers.base import (
     attach,
     cancel_all,
     not_an_effect,
-    queue_for,
+    wait_for_connection,
 )
 from minos_client._transport.origin import origin_of
 from minos_client._transport.protocols import Transport
-from minos_client._waiting.workers import THREADS, block_until, call_to_the_end
+from minos_client._waiting.workers import THREADS, block_until, call_blocking
 from minos_core import (
     DecisionError,
     Flow,
@@ -102,14 +102,14 @@ class BlockingDriver(Driver[Transport]):
 
     def _send(self, send: Send, stop: Signal | None) -> object:
         reader = ReplyReader(send)
-        gate = self._gates.get(origin_of(send.url)) or self._new_gate(send)
+        limit = self._connection_limits.get(origin_of(send.url)) or self._new_connection_limit(send)
         detach = None
         try:
             try:
-                if not gate.try_acquire(reader) and (
-                    refusal := self.run(queue_for(gate, send, reader), stop)
+                if not limit.try_acquire(reader) and (
+                    rejection := self.run(wait_for_connection(limit, send, reader), stop)
                 ):
-                    return refusal
+                    return rejection
                 detach = None if send.context is None else attach(send.context)
                 if self.closed.is_set:
                     return self._interruption()
@@ -117,11 +117,11 @@ class BlockingDriver(Driver[Transport]):
                     return self._transport.send(send, reader)
                 return self._send_until(stop, send, reader)
             finally:
-                gate.release(reader)
+                limit.release(reader)
                 if detach is not None:
                     detach()
         except KeyboardInterrupt:  # it may have come during the release
-            gate.release(reader)
+            limit.release(reader)
             raise
         except Exception as error:
             return self._transport_failed(error)
@@ -131,7 +131,8 @@ class BlockingDriver(Driver[Transport]):
         try:
             if self._keeps_time:
                 return self._transport.send(send, reader)
-            # An HTTP library's blocked read cannot be interrupted, but it can be left behind.
+            # An HTTP library's blocked read cannot be interrupted, so run it on another thread
+            # that can be abandoned.
             job = THREADS.submit(self._transport.send, send, reader)
             self._wait([job.done], None, stop)
             return job.result()
@@ -159,8 +160,8 @@ class BlockingDriver(Driver[Transport]):
 
     def _call(self, invoke: Invoke, stop: Signal | None) -> object:
         if invoke.timeout is None and stop is None:
-            return call_to_the_end(invoke.function, *invoke.args)
-        job = THREADS.submit(call_to_the_end, invoke.function, *invoke.args)
+            return call_blocking(invoke.function, *invoke.args)
+        job = THREADS.submit(call_blocking, invoke.function, *invoke.args)
         self._wait([job.done], invoke.timeout, stop)
         return job.result()
 

@@ -1,1 +1,1 @@
-"""What is shared between processes: cache stores and a rate limit."""
+"""What is shared between processes: cache stores, ledgers and a rate limit."""

@@ -20,8 +20,17 @@ def _open(kind: str, url: str) -> Any:
         url,
         socket_timeout=_SOCKET_TIMEOUT,
         socket_connect_timeout=_SOCKET_TIMEOUT,
-        retry=Retry(NoBackoff(), 0),  # the caller has a pause of its own
+        retry=Retry(NoBackoff(), 0),  # after a failure, the caller pauses by itself
     )
+
+
+def parse_reply(reply: Any, parse: Callable[[Any], T]) -> T | Awaitable[T]:
+    """`parse(reply)`. An async client's reply is awaitable, and then so is the result."""
+    return _parse_awaited(reply, parse) if isinstance(reply, Awaitable) else parse(reply)
+
+
+async def _parse_awaited(reply: Awaitable[Any], parse: Callable[[Any], T]) -> T:
+    return parse(await reply)
 
 
 class RedisBacked:
@@ -34,7 +43,7 @@ class RedisBacked:
         self._redis = redis if self._url is None else _open("Redis", self._url)
 
     def _ask(self, command: Callable[[Any], T]) -> T:
-        """A URL does not say that it names a node of a cluster. The first redirection does."""
+        """Run `command`. If a MOVED reply shows that the URL names a cluster, reconnect to that."""
         asked = self._redis
         try:
             return command(asked)
@@ -52,18 +61,26 @@ class RedisBacked:
 
 
 class RedisStore(RedisBacked):
-    """Keeps cache entries in Redis. Takes a URL, or a redis-py client, blocking or async.
+    """A cache store in Redis. Give it to `Cache` as `store`.
 
-    Anything else raises `ValueError`. It connects on first use, and closes only what it opened.
+    It connects on first use, and closes only the connections that it opened.
+
+    Args:
+        url: A Redis URL, or a redis-py client, blocking or async.
+
+    Raises:
+        ValueError: `url` is neither.
     """
 
     def __init__(self, url: str | Any) -> None:
         self._connect(url)
 
     def get(self, key: str) -> bytes | Awaitable[bytes | None] | None:
+        """The bytes stored for `key`, or None. With an async client, the result is awaitable."""
         # NEVER_DECODE, because the app's client may be set to give strings.
         found: bytes | None = self._ask(lambda r: r.execute_command("GET", key, NEVER_DECODE=True))
         return found
 
     def set(self, key: str, value: bytes, ttl: float) -> object:
+        """Store `value` for `ttl` seconds. With an async client, the result is awaitable."""
         return self._ask(lambda redis: redis.set(key, value, px=math.ceil(ttl * 1000)))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
-from minos_client._stores.redis import RedisBacked
+from minos_client._stores.redis import RedisBacked, parse_reply
 from minos_core.authoring import SharedBucket
 
 # The key holds the moment at which the bucket is full again, in microseconds on Redis's clock.
@@ -29,9 +29,19 @@ return {taken, math.ceil(wait)}
 
 
 class RedisTokenBucket(SharedBucket, RedisBacked, fixed="key"):
-    """Holds all users of one `key` to `rate` attempts a second, in bursts of up to `burst`.
+    """A token bucket in Redis, shared by every process that uses the same `key`.
 
-    Takes a URL or a redis-py client. While Redis is away, each process keeps the rate by itself.
+    While Redis is unreachable, each process limits itself to `rate`.
+
+    Args:
+        url: A Redis URL, or a redis-py client, blocking or async.
+        rate: Attempts per second, for all processes together.
+        burst: As for `TokenBucket`.
+        key: The name of the bucket in Redis.
+        queue_limit: As for `TokenBucket`.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def __init__(
@@ -51,15 +61,11 @@ class RedisTokenBucket(SharedBucket, RedisBacked, fixed="key"):
     def reserve(
         self, count: int, horizon: float
     ) -> tuple[int, float] | Awaitable[tuple[int, float]]:
-        """Take tokens in one script, on Redis's clock."""
+        """Take tokens atomically, on Redis's clock. See `minos_core.authoring.SharedBucket`."""
         arguments = [1e6 / self.rate, self.burst, count, horizon * 1e6]
         reply = self._ask(partial(self._script, [f"{self.key}:v1"], arguments))
-        return _once_it_comes(reply) if isinstance(reply, Awaitable) else _in_seconds(reply)
+        return parse_reply(reply, _in_seconds)
 
 
 def _in_seconds(reply: list[int]) -> tuple[int, float]:
     return reply[0], reply[1] / 1e6
-
-
-async def _once_it_comes(reply: Awaitable[list[int]]) -> tuple[int, float]:
-    return _in_seconds(await reply)

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from minos_client._stores.redis import RedisBacked
+from minos_client._stores.redis import RedisBacked, parse_reply
 from minos_core.authoring import Claim
 
-# Amounts travel as text, because Redis would cut a Lua number down to a whole one. A reply of one
-# element says why the ledger cannot be used.
+# Amounts are returned as text, because Redis truncates a Lua number to an integer. A reply with one
+# element is an error message.
 _CLAIM = """
 local key, holder, sequence = KEYS[1], 'share:' .. ARGV[1], tonumber(ARGV[2])
 local kind = redis.call('TYPE', key)['ok']
@@ -45,10 +45,15 @@ _NO_CAP = 1e300
 
 
 class RedisLedger(RedisBacked):
-    """Keeps budgets' totals in Redis, for a fleet. Give it to `Budget` as `store`.
+    """Keeps budgets' totals in Redis, for several machines. Give it to `Budget` as `store`.
 
-    Takes a URL, or a redis-py client, blocking or async. Anything else raises `ValueError`. Redis
-    must persist its data and not evict it, because a total that is gone starts again from nothing.
+    Redis must persist its data and not evict it, because a lost total starts again from zero.
+
+    Args:
+        url: A Redis URL, or a redis-py client, blocking or async.
+
+    Raises:
+        ValueError: `url` is neither.
     """
 
     def __init__(self, url: str | Any) -> None:
@@ -62,13 +67,13 @@ class RedisLedger(RedisBacked):
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     def claim(self, claim: Claim) -> tuple[float, float] | Awaitable[tuple[float, float]]:
-        """See `minos_core.authoring.Ledger`."""
+        """Set one holder's share of a budget atomically. See `minos_core.authoring.Ledger`."""
         amounts = claim.least, claim.most, min(claim.cap, _NO_CAP)
-        life = "" if claim.keep_for is None else math.ceil(claim.keep_for)
+        ttl = "" if claim.keep_for is None else math.ceil(claim.keep_for)
         key = f"minos:ledger:{claim.name}:{claim.period}"
-        arguments = [claim.holder, claim.sequence, *map(float, amounts), life]
+        arguments = [claim.holder, claim.sequence, *map(float, amounts), ttl]
         reply = self._ask(partial(self._script, [key], arguments))
-        return _once_it_comes(reply) if isinstance(reply, Awaitable) else _amounts(reply)
+        return parse_reply(reply, _amounts)
 
 
 def _amounts(reply: list[bytes | str]) -> tuple[float, float]:
@@ -77,7 +82,3 @@ def _amounts(reply: list[bytes | str]) -> tuple[float, float]:
             reply[0] if isinstance(reply[0], str) else reply[0].decode(errors="replace")
         )
     return float(reply[0]), float(reply[1])
-
-
-async def _once_it_comes(reply: Awaitable[list[bytes | str]]) -> tuple[float, float]:
-    return _amounts(await reply)

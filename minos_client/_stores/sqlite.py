@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from minos_client._stores.sqlite_file import BUSY_SECONDS, Handle, connect, has_entries
+from minos_client._stores.sqlite_file import BUSY_SECONDS, Handle, check_schema, connect
 
 _WRITES_PER_SWEEP = 1000
 _READ = "SELECT value FROM entries WHERE key = ? AND expires_at > ?"
@@ -18,17 +18,21 @@ DELETE FROM entries WHERE rowid IN (
     SELECT rowid FROM entries WHERE expires_at < 1e300 AND expires_at <= ?
     LIMIT {10 * _WRITES_PER_SWEEP}
 )"""
-_NO_WAY_TO_WRITE = ("SQLITE_READONLY", "SQLITE_CANTOPEN")
+_READ_ONLY_ERRORS = ("SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
 class SqliteStore:
-    """Keeps cache entries in a file that processes can share, and that survives a kill.
+    """A cache store in a SQLite file that processes can share. Give it to `Cache` as `store`.
 
-    The file is opened on first use. `open` does that now, and raises if it cannot be done. In a
-    read-only folder it still gives hits. On a network disk pass `wal=False`, which the file keeps.
+    The file is opened on first use, and survives a killed process. In a read-only folder, its
+    entries can still be read.
 
-    An `exclusive` store keeps every other process out while it is open, and groups its writes:
-    none is safe until `commit` or `close`.
+    Args:
+        path: The file. It is created if it is missing, and so are its folders.
+        exclusive: Lock other processes out while the file is open, and group the writes in a
+            transaction. They are not safe until `commit` or `close`.
+        wal: Whether to use a write-ahead log. Pass False on a network disk. The file then stays
+            without one, whatever later stores pass.
     """
 
     def __init__(
@@ -39,40 +43,43 @@ class SqliteStore:
         self._writes = 0
         self._is_locked_out = False
         opener = partial(connect, self._path, exclusive=exclusive, wal=wal)
-        # Apart, so that reads go on while a write waits for another process.
+        # Two connections, so that reads go on while a write waits for another process.
         self._writer = Handle(opener)
         self._reader = self._writer if exclusive else Handle(opener)
 
     def open(self) -> None:
+        """Open the file now. Raises `sqlite3.Error` or `OSError` if it cannot be used."""
         self.get("")
 
     def get(self, key: str) -> bytes | None:
+        """The bytes stored for `key`, or None if there are none or they have expired."""
         with self._reader.lock:
             try:
                 rows = self._reader.get().execute(_READ, (key, time.time())).fetchall()
             except sqlite3.OperationalError as error:
-                is_shut_out = error.sqlite_errorname.startswith(_NO_WAY_TO_WRITE)
-                if self._is_exclusive or not is_shut_out or not self._path.is_file():
+                is_read_only = error.sqlite_errorname.startswith(_READ_ONLY_ERRORS)
+                if self._is_exclusive or not is_read_only or not self._path.is_file():
                     raise
-                rows = self._read_without_a_log(key)
+                rows = self._read_immutable(key)
         return rows[0][0] if rows else None
 
-    def _read_without_a_log(self, key: str) -> list[tuple[bytes]]:
-        """Opened anew for each read, so that what its owner adds later is seen."""
+    def _read_immutable(self, key: str) -> list[tuple[bytes]]:
+        """Read from a read-only folder. Each read reopens the file, to see new entries."""
         with closing(sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)) as database:
-            has_entries(database)
+            check_schema(database)
             return database.execute(_READ, (key, time.time())).fetchall()
 
     def set(self, key: str, value: bytes, ttl: float) -> None:
+        """Store `value` for `ttl` seconds."""
         with self._writer.lock:
             database = self._writer.get()
             try:
                 self._write(database, key, value, ttl)
             except sqlite3.OperationalError as error:
-                # Once one write has waited in vain, those behind it do not each wait again.
-                self._note_lock(database, error.sqlite_errorcode == sqlite3.SQLITE_BUSY)
+                # After one write times out on the lock, later writes fail without waiting.
+                self._set_locked_out(database, error.sqlite_errorcode == sqlite3.SQLITE_BUSY)
                 raise
-            self._note_lock(database, False)
+            self._set_locked_out(database, False)
 
     def _write(self, database: sqlite3.Connection, key: str, value: bytes, ttl: float) -> None:
         now = time.time()
@@ -84,7 +91,7 @@ class SqliteStore:
             database.execute(_SWEEP, (now,))
         self._writes += 1
 
-    def _note_lock(self, database: sqlite3.Connection, is_locked_out: bool) -> None:
+    def _set_locked_out(self, database: sqlite3.Connection, is_locked_out: bool) -> None:
         if is_locked_out != self._is_locked_out:
             self._is_locked_out = is_locked_out
             database.execute(
@@ -92,7 +99,7 @@ class SqliteStore:
             )
 
     def commit(self) -> None:
-        """Make an exclusive store's writes safe from a kill."""
+        """Commit an exclusive store's writes, so that they survive a killed process."""
         with self._writer.lock:
             self._writer.get().commit()
 

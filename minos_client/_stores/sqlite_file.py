@@ -18,8 +18,8 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-# Checkpoints are rare, since each needs an fsync.
-_HOLD = "PRAGMA wal_autocheckpoint = 10000; BEGIN EXCLUSIVE; COMMIT"
+# Takes the exclusive lock. It also makes checkpoints rare, since each needs an fsync.
+_LOCK_EXCLUSIVELY = "PRAGMA wal_autocheckpoint = 10000; BEGIN EXCLUSIVE; COMMIT"
 
 
 class Handle:
@@ -56,10 +56,10 @@ _REGISTERING = threading.RLock()
 _held: list[Handle] = []
 
 
-def _close_all() -> None:
-    """SQLite keeps a process's locks in memory too, so a child would believe that it had them.
+def _close_before_fork() -> None:
+    """Close every connection, because a child would wrongly believe that it held their locks.
 
-    It would then write to a log that another process has deleted (sqlite.org/howtocorrupt.html).
+    It could then write to a log that another process has deleted (sqlite.org/howtocorrupt.html).
     """
     _REGISTERING.acquire()
     for handle in list(_HANDLES):
@@ -69,7 +69,7 @@ def _close_all() -> None:
         handle.close()
 
 
-def _release_all() -> None:
+def _release_after_fork() -> None:
     while _held:
         _held.pop().lock.release()
     _REGISTERING.release()
@@ -77,7 +77,9 @@ def _release_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_close_all, after_in_parent=_release_all, after_in_child=_release_all
+        before=_close_before_fork,
+        after_in_parent=_release_after_fork,
+        after_in_child=_release_after_fork,
     )
 
 
@@ -90,26 +92,32 @@ def connect(path: Path, *, exclusive: bool, wal: bool) -> sqlite3.Connection:
     try:
         if exclusive:  # first, so that the log needs no shared memory and works on any disk
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        is_new = not has_entries(connection)
+        is_new = not check_schema(connection)
         if is_new or not wal:
             _set_journal(connection, "WAL" if wal else "DELETE")
         connection.execute("PRAGMA synchronous = NORMAL")
         if is_new:
             connection.executescript(_SCHEMA)
         if exclusive:
-            connection.executescript(_HOLD)
+            connection.executescript(_LOCK_EXCLUSIVELY)
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def has_entries(connection: sqlite3.Connection) -> bool:
-    """Whether the table is there. Raises for a file that is not ours to use."""
-    owner, version, tables = connection.execute(
+def read_header(connection: sqlite3.Connection) -> tuple[int, int, int]:
+    """The file's application ID, its format version, and how many tables and indexes it has."""
+    header: tuple[int, int, int] = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
+    return header
+
+
+def check_schema(connection: sqlite3.Connection) -> bool:
+    """Whether the cache's table exists. Raises for another program's file or a newer format."""
+    owner, version, tables = read_header(connection)
     if tables and owner != _APPLICATION_ID:
         raise sqlite3.DatabaseError("the file is another program's database")
     if version > FORMAT_VERSION:

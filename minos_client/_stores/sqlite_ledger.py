@@ -5,7 +5,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from minos_client._stores.sqlite_file import Handle
+from minos_client._stores.sqlite_file import Handle, read_header
 from minos_core.authoring import Claim
 
 FORMAT_VERSION = 1
@@ -30,7 +30,10 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 class SqliteLedger:
     """Keeps budgets' totals in a file that the processes of one machine share.
 
-    Give it to `Budget` as `store`. The file is made on first use, and is open only during a claim.
+    Give it to `Budget` as `store`.
+
+    Args:
+        path: The file. It is created on first use, and is open only during a claim.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -45,7 +48,7 @@ class SqliteLedger:
         return sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
 
     def claim(self, claim: Claim) -> tuple[float, float]:
-        """See `minos_core.authoring.Ledger`."""
+        """Set one holder's share of a budget atomically. See `minos_core.authoring.Ledger`."""
         with self._handle.lock:
             try:
                 with self._handle.get() as database:  # commits, or rolls back
@@ -61,10 +64,7 @@ class SqliteLedger:
 
 
 def _check_format(database: sqlite3.Connection) -> None:
-    owner, version, tables = database.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
+    owner, version, tables = read_header(database)
     if not (owner or version or tables):
         for statement in _SCHEMA:
             database.execute(statement)

@@ -9,7 +9,7 @@ from minos_client._transport.sockets import Ready
 from minos_client._waiting.event_loop import resolve, running_loop, wait_until
 from minos_core import ReplyReader, Signal
 
-# Windows' default loop cannot watch a socket, which anyio makes up for with a thread.
+# Windows' default loop cannot watch a socket. There, anyio does it with a thread.
 _CAN_WATCH_SOCKETS = sys.platform != "win32"
 
 
@@ -20,7 +20,7 @@ async def wait(step: Ready | Signal, reader: ReplyReader) -> bool:
         return True
     loop, descriptor = running_loop(), step.sock.fileno()
     if not step.for_writing and _CAN_WATCH_SOCKETS and isinstance(loop, asyncio.AbstractEventLoop):
-        # Every call waits here, where anyio's way would add a third to its cost.
+        # Every call waits here, and going through anyio would add a third to a call's cost.
         woken = loop.create_future()
         timer = loop.call_later(reader.time_left(), resolve, woken)
         loop.add_reader(descriptor, resolve, woken)
@@ -29,10 +29,10 @@ async def wait(step: Ready | Signal, reader: ReplyReader) -> bool:
         finally:
             timer.cancel()
             loop.remove_reader(descriptor)
-        return True  # if it was the time that ran out, the next wait says so
+        return True  # after a timeout too, because the next wait raises the error
     while True:
-        with anyio.move_on_after(min(reader.time_left(), step.patience or sys.maxsize)):
+        with anyio.move_on_after(min(reader.time_left(), step.timeout or sys.maxsize)):
             await (anyio.wait_writable if step.for_writing else anyio.wait_readable)(descriptor)
             return True
-        if step.patience is not None:
+        if step.timeout is not None:
             return False

@@ -18,10 +18,15 @@ _LONGEST_POLL = 86_400.0  # poll() counts milliseconds in a C int
 
 
 class HttpTransport:
-    """HTTP/1.1 with TLS, proxies and keep-alive, for `Client` and `AsyncClient` alike.
+    """The built-in transport: HTTP/1.1 with TLS, proxies and keep-alive, blocking or async.
 
-    `parser` defaults to httptools if that is installed (the `fast` extra), and otherwise to h11.
-    `env` is where the proxy variables are read from.
+    Args:
+        ssl_context: The TLS settings. The default trusts the system's certificates.
+        parser: The default is httptools if it is installed (the `fast` extra), and otherwise h11.
+        env: Where to read the proxy variables from. The default is `os.environ`.
+
+    Raises:
+        ValueError: `parser` is unknown.
     """
 
     keeps_time = True
@@ -36,6 +41,7 @@ class HttpTransport:
         self._pool = Pool(Proxies(env), ssl_context, _parser_class(parser))
 
     def send(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """Send `request`, and block for the reply. See `Transport.send`."""
         steps = self._pool.exchange(request, reader)
         if request.context is not None:
             steps = _traced(steps, reader)
@@ -51,6 +57,7 @@ class HttpTransport:
             raise
 
     async def asend(self, request: Send, reader: ReplyReader) -> HttpResponse:
+        """Send `request`, and await the reply. See `AsyncTransport.asend`."""
         steps, wait = self._pool.exchange(request, reader), _async_waits().wait
         if request.context is not None:
             steps = _traced(steps, reader)
@@ -80,7 +87,7 @@ def _parser_class(name: str | None) -> Callable[[], ResponseParser | None]:
     if name not in (None, "h11", "httptools"):
         raise ValueError(f"parser must be 'h11' or 'httptools', not {name!r}")
     if name == "h11" or (name is None and find_spec("httptools") is None):
-        return lambda: None  # HttpConnection's own
+        return lambda: None  # HttpConnection then uses h11
     with needs_extra("fast"):
         from minos_client._transport.fast_parser import HttptoolsParser
     return HttptoolsParser
@@ -102,8 +109,8 @@ def _block(step: Ready | Signal, reader: ReplyReader) -> bool:
         return True
     reader.on_abort = step.interrupt
     try:
-        while not step.poll(min(reader.time_left(), step.patience or _LONGEST_POLL)):
-            if step.patience is not None:
+        while not step.poll(min(reader.time_left(), step.timeout or _LONGEST_POLL)):
+            if step.timeout is not None:
                 return False
         return True
     finally:

@@ -21,7 +21,7 @@ from minos_client._transport.tls import native_context
 from minos_core import DecisionError, HttpConnection, HttpResponse, NetworkError, ReplyReader, Send
 from minos_core.authoring import ResponseParser, now_and_after_fork
 
-# Gateways drop idle connections without a word after a few minutes.
+# Gateways drop idle connections silently after a few minutes.
 _MAX_IDLE_SECONDS = 60.0
 
 
@@ -62,9 +62,12 @@ class Pool:
     __del__ = close
 
     def exchange(self, send: Send, reader: ReplyReader) -> Steps[HttpResponse]:
-        """Closing the generator early drops the connection, so no later call gets its reply."""
+        """Send one request and read its reply.
+
+        Closing the generator early drops the connection, so that no later call gets this reply.
+        """
         origin, pool = origin_of(send.url), self._idle
-        connection = _take(pool[origin])
+        connection = _take_idle(pool[origin])
         try:
             while True:
                 connection = connection or (yield from self._open(send.url, reader))
@@ -82,8 +85,9 @@ class Pool:
                         if was_written or not may_be_stale:
                             raise
                         break
-                    # A request goes again only if the server cannot have read it (RFC 9110, 9.2.2):
-                    # it was not all written, or the server's close came first and its reset after.
+                    # Resend only if the server cannot have read the request (RFC 9110, 9.2.2).
+                    # Either it was not all written, or the server had already closed the
+                    # connection, and so answered the request with a reset.
                     if (
                         not data
                         and may_be_stale
@@ -101,7 +105,7 @@ class Pool:
                     return reply
                 sock.close()
                 connection = None
-        except (OSError, UnicodeError) as error:  # the latter: a host name that IDNA refuses
+        except (OSError, UnicodeError) as error:  # the latter: a host name that IDNA rejects
             failure = network_error(error)
             message = f"{failure.message} ({origin.authority})"
             raise NetworkError(message, code=failure.code) from failure.__cause__
@@ -120,21 +124,23 @@ class Pool:
         try:
             if proxy:
                 yield from _tunnel(sock, origin, proxy)
-            sock = yield from sockets.secure(sock, tls, origin.host, reader.time_left())
+            sock = yield from sockets.start_tls(sock, tls, origin.host, reader.time_left())
         except BaseException:
             sock.close()
             raise
         return _Connection(sock, HttpConnection(self._parser()))
 
 
-def _take(idle: deque[_Connection]) -> _Connection | None:
+def _take_idle(idle: deque[_Connection]) -> _Connection | None:
     while True:
         try:
             connection = idle.pop()
         except IndexError:
             return None
         is_recent = time.monotonic() - connection.idle_since < _MAX_IDLE_SECONDS
-        if is_recent and not (connection.readable.poll(0) and sockets.has_news(connection.sock)):
+        if is_recent and not (
+            connection.readable.poll(0) and sockets.is_closed_or_has_data(connection.sock)
+        ):
             return connection
         connection.sock.close()
 

@@ -17,25 +17,33 @@ _WHILE_CONNECTING = {
 
 
 class Transport(Protocol):
-    """Performs `Send` for a blocking client. It is called from many threads.
+    """Sends HTTP requests for a blocking client. It is called from many threads.
 
-    A call that can be cancelled, such as a batch's row, runs `send` on a thread that can be left
-    behind. A transport that wakes on `reader.on_abort` saves that thread with `keeps_time = True`.
+    For a call that can be cancelled, such as a batch's row, the driver runs `send` on an extra
+    thread that it can abandon. If `send` sets `reader.on_abort` to a function that interrupts it,
+    the transport may declare `keeps_time = True`, and no extra thread is used.
     """
 
     def send(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
-        """Pass the reply to `reader` as it arrives, and give `reader.finish()`.
+        """Send one request. Do not follow redirects, and do not retry.
 
-        Follow no redirect and retry nothing. Block for at most `reader.time_left()`. Raise a
-        `DecisionError`, such as `network_error(...)`, for an expected failure.
+        Args:
+            request: What to send.
+            reader: Pass it the reply as it arrives. Block for at most `reader.time_left()`.
+
+        Returns:
+            The result of `reader.finish()`.
+
+        Raises:
+            DecisionError: For an expected failure. `network_error` makes one from an exception.
         """
 
 
 class AsyncTransport(Protocol):
-    """Performs `Send` for an async client.
+    """Sends HTTP requests for an async client.
 
-    One that always waits, and never past `reader.time_left()`, may set `keeps_time = True`. The
-    driver then adds no cancel scope and no checkpoint of its own.
+    If `asend` always yields to the event loop, and never runs past `reader.time_left()`, the
+    transport may declare `keeps_time = True`. The driver then adds no cancel scope or checkpoint.
     """
 
     async def asend(self, request: Send, reader: ReplyReader, /) -> HttpResponse:
@@ -43,10 +51,13 @@ class AsyncTransport(Protocol):
 
 
 def network_error(error: BaseException) -> NetworkError:
-    """A library's exception as a `NetworkError`.
+    """Convert an HTTP library's exception to a `NetworkError`.
 
-    Only the operating system's words are kept: a library's own may quote the request. If no
-    connection was made, so that nothing can be charged, the `code` is `connect_failed`.
+    Only the operating system's message is kept, because a library's message may quote the request.
+
+    Returns:
+        The error. Its `code` is `connect_failed` if no connection was made, which means that the
+        provider cannot have charged for the request.
     """
     message, cause = type(error).__name__, None
     link: BaseException | None = error

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from minos_client._transport.origin import Origin, origin_of
 from minos_core import UnsupportedError
 
-_HAS_SETTINGS = sys.platform in ("darwin", "win32")
+_HAS_SYSTEM_SETTINGS = sys.platform in ("darwin", "win32")
 
 
 class Proxy(NamedTuple):
@@ -25,28 +25,35 @@ class Proxy(NamedTuple):
 
 
 class Proxies:
-    """`HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, read once. Lower case wins.
+    """Chooses the proxy for a URL from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
 
-    Where the process's environment has none, the settings of macOS or Windows count.
+    The variables are read once, and their lower-case forms take priority.
+
+    Args:
+        env: The variables. The default is `os.environ`, or the system's proxy settings on macOS
+            and Windows if that has none of them.
     """
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
-        is_own, env = env is None, os.environ if env is None else env
+        is_process_env, env = env is None, os.environ if env is None else env
         self._settings = {
             kind: env.get(f"{kind}_proxy", env.get(f"{kind.upper()}_PROXY", "")).strip()
             for kind in ("http", "https", "all", "no")
         }
-        self._is_systems = is_own and _HAS_SETTINGS and not any(self._settings.values())
-        if self._is_systems:
+        self._uses_system_settings = (
+            is_process_env and _HAS_SYSTEM_SETTINGS and not any(self._settings.values())
+        )
+        if self._uses_system_settings:
             from urllib.request import getproxies
 
             self._settings |= getproxies()
         self._found: dict[Origin, Proxy | None] = {}
 
     def for_url(self, url: str) -> Proxy | None:
-        """The proxy, with its `url`, or None to connect directly.
+        """The proxy for `url`, or None to connect directly. The proxy's own address is its `url`.
 
-        Raises `UnsupportedError` for a proxy that cannot be used, so that none is bypassed.
+        Raises:
+            UnsupportedError: The proxy setting is not an http:// URL. It is never silently ignored.
         """
         origin = origin_of(url)
         if origin not in self._found:
@@ -58,7 +65,7 @@ class Proxies:
     def _is_exempt(self, origin: Origin) -> bool:
         from urllib import request  # slow to import, and needed only behind a proxy
 
-        if self._is_systems:
+        if self._uses_system_settings:
             return bool(request.proxy_bypass(origin.host))
         entries = [entry.strip() for entry in self._settings["no"].split(",")]
         for entry in entries:

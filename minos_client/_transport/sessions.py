@@ -7,11 +7,15 @@ from typing import Generic, TypeVar
 from minos_core.authoring import now_and_after_fork
 
 S = TypeVar("S")
-# Finalising a parent's async sessions in a child would touch the parent's event loop.
+# Keeps the parent's async sessions alive after a fork. Finalising them in the child would touch the
+# parent's event loop.
 _inherited: list[object] = []
+_PARENT_PROCESS = object()  # the user of a borrowed session that was used before a fork
 
 
 class _Borrowed(Generic[S]):
+    """The app's own session, tied to the first process and event loop that use it."""
+
     def __init__(self, session: S) -> None:
         self._session = session
         self._user: object = None
@@ -19,12 +23,12 @@ class _Borrowed(Generic[S]):
 
     def _reset(self) -> None:
         if self._user is not None:
-            self._user = _inherited
+            self._user = _PARENT_PROCESS
 
     def use(self, user: object) -> S:
         if self._user is not user:
             if self._user is not None:
-                other = "process" if self._user is _inherited else "event loop"
+                other = "process" if self._user is _PARENT_PROCESS else "event loop"
                 raise RuntimeError(
                     f"the session given as http= has connections in another {other}; make a "
                     f"session and a client for each {other}, or leave http= out"
@@ -34,10 +38,12 @@ class _Borrowed(Generic[S]):
 
 
 class Sessions(Generic[S]):
-    """Gives a blocking transport its session: `borrowed`, or one from `make` in each process.
+    """Provides a blocking transport's HTTP session.
 
-    `current` raises `RuntimeError` for a borrowed session that was used before a fork. `close`
-    closes only what was made.
+    Args:
+        borrowed: The app's own session, which is never closed, or None.
+        make: Makes a session if none is borrowed. It is called again after a fork.
+        close: Closes a session that `make` made.
     """
 
     def __init__(self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], None]):
@@ -52,6 +58,7 @@ class Sessions(Generic[S]):
         self._own = None
 
     def current(self) -> S:
+        """The session to use. Raises `RuntimeError` if a borrowed one was used before a fork."""
         if self._borrowed is not None:
             return self._borrowed.use(True)
         with self._lock:
@@ -60,6 +67,7 @@ class Sessions(Generic[S]):
             return self._own
 
     def close(self) -> None:
+        """Close the session, unless it is borrowed. `current` makes a new one if called again."""
         session, self._own = self._own, None
         if session is not None:
             self._close(session)
@@ -68,7 +76,10 @@ class Sessions(Generic[S]):
 
 
 class AsyncSessions(Generic[S]):
-    """As `Sessions`, for an async library: each event loop has a session, which ends with it."""
+    """Provides an async transport's HTTP session. The arguments are those of `Sessions`.
+
+    If none is borrowed, each event loop gets its own session, which is closed when the loop ends.
+    """
 
     def __init__(
         self, borrowed: S | None, make: Callable[[], S], close: Callable[[S], Awaitable[None]]
@@ -87,6 +98,11 @@ class AsyncSessions(Generic[S]):
         self._own = {}
 
     async def current(self) -> S:
+        """The session for the running event loop.
+
+        Raises:
+            RuntimeError: The borrowed session was used on another event loop, or before a fork.
+        """
         loop = self._running_loop()
         if self._borrowed is not None:
             return self._borrowed.use(loop)
@@ -107,5 +123,6 @@ class AsyncSessions(Generic[S]):
             await self._close(session)
 
     async def aclose(self) -> None:
+        """Close the running event loop's session, unless it is borrowed."""
         if own := self._own.get(self._running_loop()):
             await own[1].aclose()

@@ -17,29 +17,30 @@ from minos_client._waiting.workers import THREADS
 from minos_core import Signal
 
 T = TypeVar("T")
-CHUNK = 64 * 1024  # more than a TLS record, so that no decrypted bytes wait unseen
+CHUNK = 64 * 1024  # more than a TLS record, so no decrypted bytes stay buffered after a read
 MAX_HEAD_BYTES = 64 * 1024
-_HEAD_START = 0.25
-_GLANCE = 0.02  # a step waits for one socket, so in a race the others are looked at this often
+_CONNECTION_ATTEMPT_DELAY = 0.25
+# A step can wait for only one socket, so the others in a race are polled this often.
+_RACE_POLL_INTERVAL = 0.02
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class Ready:
-    """Wait until the socket can be read or written. Answer False if `patience` runs out."""
+    """A step that waits until a socket can be read or written. Its result is False on timeout."""
 
-    __slots__ = ("_poller", "for_writing", "patience", "sock")
+    __slots__ = ("_poller", "for_writing", "sock", "timeout")
 
-    def __init__(self, sock: socket.socket, for_writing: bool, patience: float | None = None):
+    def __init__(self, sock: socket.socket, for_writing: bool, timeout: float | None = None):
         self.sock = sock
         self.for_writing = for_writing
-        self.patience = patience
+        self.timeout = timeout
         self._poller = None
         if hasattr(select, "poll"):  # all but Windows; select() fails past 1,023 open files
             self._poller = select.poll()
             self._poller.register(sock, select.POLLOUT if for_writing else select.POLLIN)
 
     def poll(self, seconds: float) -> bool:
-        """Block until it is so, for at most `seconds`."""
+        """Block for at most `seconds`, and return whether the socket is ready."""
         if self._poller is not None:
             return bool(self._poller.poll(seconds * 1000))
         watched = [self.sock]
@@ -69,6 +70,7 @@ def connect(origin: Origin) -> Steps[socket.socket]:
         addresses = yield from in_thread(socket.getaddrinfo, *lookup)
     else:
         addresses = socket.getaddrinfo(*lookup)
+    # Alternate between IPv6 and IPv4, starting with the family that the resolver put first.
     families = [
         [a for a in addresses if (a[0] == addresses[0][0]) is same] for same in (True, False)
     ]
@@ -76,7 +78,7 @@ def connect(origin: Origin) -> Steps[socket.socket]:
 
 
 def _race(addresses: list[tuple[int, Any]]) -> Steps[socket.socket]:
-    """RFC 8305: each address gets a head start on the next, and the first to answer wins."""
+    """Happy Eyeballs (RFC 8305): start each address shortly after the last. The first wins."""
     pending: list[socket.socket] = []
     next_at, failure = 0.0, OSError()
     try:
@@ -84,12 +86,12 @@ def _race(addresses: list[tuple[int, Any]]) -> Steps[socket.socket]:
             if addresses and time.monotonic() >= next_at:
                 try:
                     pending.append(_begin_connecting(*addresses.pop(0)))
-                    next_at = time.monotonic() + _HEAD_START
+                    next_at = time.monotonic() + _CONNECTION_ATTEMPT_DELAY
                 except OSError as error:
                     failure = error
                     continue
             is_alone = len(pending) == 1 and not addresses
-            yield Ready(pending[-1], True, None if is_alone else _GLANCE)
+            yield Ready(pending[-1], True, None if is_alone else _RACE_POLL_INTERVAL)
             for sock in [sock for sock in pending if Ready(sock, True).poll(0)]:
                 pending.remove(sock)
                 if not (code := pending_error(sock)):
@@ -119,11 +121,12 @@ def pending_error(sock: socket.socket) -> int:
     return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
 
-def secure(
+def start_tls(
     sock: socket.socket, tls: ssl.SSLContext, host: str, seconds: float
 ) -> Steps[ssl.SSLSocket]:
     if type(tls).wrap_socket is not ssl.SSLContext.wrap_socket:
-        # One such as truststore's may check the peer as it wraps, so the handshake must block.
+        # A subclass, such as truststore's, may verify the peer in `wrap_socket`. So the handshake
+        # must block, on another thread.
         sock.settimeout(seconds)
         wrapped = yield from in_thread(partial(tls.wrap_socket, sock, server_hostname=host))
         wrapped.setblocking(False)
@@ -164,7 +167,7 @@ def read(readable: Ready) -> Steps[bytes]:
             step = Ready(sock, True) if isinstance(blocked, ssl.SSLWantWriteError) else readable
 
 
-def has_news(sock: socket.socket) -> bool:
+def is_closed_or_has_data(sock: socket.socket) -> bool:
     """Whether an idle socket that polls as readable has closed, or holds bytes."""
     try:
         sock.recv(1)

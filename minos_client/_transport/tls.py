@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from minos_core.authoring import now_and_after_fork
 
-_HAS_OWN_STORE = sys.platform in ("darwin", "win32")
+_HAS_NATIVE_TRUST_STORE = sys.platform in ("darwin", "win32")
 
 
 class _Contexts:
@@ -21,10 +21,14 @@ class _Contexts:
         self._lock = threading.Lock()
 
     def get(self, bundle: str | None = None) -> ssl.SSLContext:
-        """The process's shared TLS context. Do not change it.
+        """The process's shared TLS context, which trusts the system's certificates. Do not edit it.
 
-        It trusts the system's store, and `bundle` too: the file or folder of certificates that an
-        adapter's library would use. Raises `OSError` if that cannot be read.
+        Args:
+            bundle: A file or folder of more certificates to trust, such as those that an
+                adapter's library would use.
+
+        Raises:
+            OSError: `bundle` cannot be read.
         """
         trust = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"), bundle
         with self._lock:
@@ -42,12 +46,12 @@ tls_context = _Contexts().get
 
 
 def native_context() -> ssl.SSLContext:
-    """With truststore installed, macOS and Windows check certificates by their own stores.
+    """The built-in transport's context: truststore's on macOS and Windows, if it is installed.
 
-    Elsewhere it would only load OpenSSL's store, which is the system's, again for each connection.
+    On other systems truststore would only reload OpenSSL's store for each connection.
     """
-    is_named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-    if is_named or not _HAS_OWN_STORE or not find_spec("truststore"):
+    env_has_certs = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    if env_has_certs or not _HAS_NATIVE_TRUST_STORE or not find_spec("truststore"):
         return tls_context()
     context: ssl.SSLContext = import_module("truststore").SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return context

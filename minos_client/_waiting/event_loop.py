@@ -31,7 +31,7 @@ def running_loop() -> Any:
 
 
 def call_soon(loop: Any, callback: Callable[..., object], *args: Any) -> bool:
-    """Schedule `callback` on `loop` from any thread. Gives False if the loop has ended."""
+    """Schedule `callback` on `loop` from any thread. Returns False if the loop has ended."""
     with suppress(RuntimeError):
         if isinstance(loop, asyncio.AbstractEventLoop):
             loop.call_soon_threadsafe(callback, *args)
@@ -66,7 +66,7 @@ def spawn(
 async def wait_until(signals: list[Signal], timeout: float | None) -> None:
     """Wait until one of `signals` is set, on any thread, or the time is up."""
     loop = running_loop()
-    # A bare future: an event would leave the collector more to walk for each queued call.
+    # A bare future, because an event gives the garbage collector more work for each queued call.
     woken = loop.create_future() if isinstance(loop, asyncio.AbstractEventLoop) else anyio.Event()
     wake, timer = partial(_wake, woken, loop, threading.get_ident()), None
     try:

@@ -43,12 +43,12 @@ class Job:
         return self._result
 
 
-class _Crew:
+class _ThreadPool:
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self.lock = threading.Lock()
         self.threads = 0
-        self.spare = 0  # idle threads less queued jobs
+        self.spare = 0  # idle threads minus queued jobs
 
     def work(self) -> None:
         while True:
@@ -73,26 +73,26 @@ class Workers:
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        # By the kind of lock, and made on first use, since gevent may patch that after the import.
-        self._crews: dict[object, _Crew] = {}
+        # Made on first use and keyed by `threading.Lock`, which gevent may patch after the import.
+        self._pools: dict[object, _ThreadPool] = {}
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Job:
         job, kind = Job(function, args), threading.Lock
-        crew = self._crews.get(kind) or self._crews.setdefault(kind, _Crew())
-        with crew.lock:
-            if crew.spare <= 0 and crew.threads < self._limit:
-                threading.Thread(target=crew.work, name="minos-worker", daemon=True).start()
-                crew.threads += 1
+        pool = self._pools.get(kind) or self._pools.setdefault(kind, _ThreadPool())
+        with pool.lock:
+            if pool.spare <= 0 and pool.threads < self._limit:
+                threading.Thread(target=pool.work, name="minos-worker", daemon=True).start()
+                pool.threads += 1
             else:
-                crew.spare -= 1
-            crew.jobs.put(job)
+                pool.spare -= 1
+            pool.jobs.put(job)
         return job
 
 
 THREADS = Workers()
 
 
-class _SideLoop:
+class _BackgroundLoop:
     """Runs users' async code for blocking clients. One loop, since such code may bind to it."""
 
     def __init__(self) -> None:
@@ -115,13 +115,13 @@ class _SideLoop:
         return asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
 
 
-_SIDE_LOOP = _SideLoop()
+_BACKGROUND_LOOP = _BackgroundLoop()
 
 
-def call_to_the_end(function: Callable[..., Any], *args: Any) -> Any:
+def call_blocking(function: Callable[..., Any], *args: Any) -> Any:
     """Call a blocking or an async function, and block until it has its result."""
     result = function(*args)
-    return _SIDE_LOOP.run(result) if isinstance(result, Awaitable) else result
+    return _BACKGROUND_LOOP.run(result) if isinstance(result, Awaitable) else result
 
 
 def block_until(signals: list[Signal], timeout: float | None) -> None:

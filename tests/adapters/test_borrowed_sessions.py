@@ -103,6 +103,6 @@ def test_another_event_loop_gets_a_clear_error(make, lend, server, stack):
         anyio.run(client.client.evaluate, Ticket, TEXT, **stack.backend)
 
 
-def test_the_wrong_kind_of_session_is_refused(make, server):
+def test_the_wrong_kind_of_session_is_rejected(make, server):
     with pytest.raises(ValueError, match="http must be"):
         make(server.provider(), http=object())

@@ -192,14 +192,15 @@ def test_rows_do_not_use_up_their_timeouts_waiting_for_a_connection(make, server
 
 
 @pytest.mark.stacks(DRIVERS)
-def test_refusals_and_an_outage_cost_no_row(make, server, events):
-    refusals = [http({}, 502)] * 6 + [http({}, 429, {"Retry-After": "0.7"})] + [http({}, 429)] * 2
-    server.script(echo, *refusals)
+def test_throttling_and_an_outage_lose_no_row(make, server, events):
+    failures = [http({}, 502)] * 6 + [http({}, 429, {"Retry-After": "0.7"})] + [http({}, 429)] * 2
+    server.script(echo, *failures)
     server.default = echo
     client = make(server.provider(), retries=Retries(1, initial_backoff=0.2))
     states = [str(number) for number in range(12)]
     assert [ticket.response.id for ticket in client.many(Ticket, states, 3)] == states
-    assert (len(server.requests), bool(events(1103))) == (21, True)
+    assert len(server.requests) == 21
+    assert events(1103)
 
 
 def test_read_ahead_can_be_set(make, server):

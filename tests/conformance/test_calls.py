@@ -1,4 +1,4 @@
-"""A sound call, and what is refused before sending."""
+"""A sound call, and what is rejected before sending."""
 
 import pickle
 from datetime import date

@@ -16,17 +16,13 @@ def test_questions_go_at_once_under_one_span(make, server, otel):
     together = threading.Barrier(3, timeout=20)
     server.default = lambda request: (together.wait(), chat(request))[1]
     ticket = make(server.provider(Chat)).evaluate(Ticket, TEXT)
-    assert (ticket.is_urgent.probability, ticket.team.value, ticket.mood.value) == (
-        pytest.approx(0.8),
-        Team.BILLING,
-        Mood.ANNOYED,
-    )
+    assert ticket.is_urgent.probability == pytest.approx(0.8)
+    assert ticket.team.value == Team.BILLING
+    assert ticket.mood.value == Mood.ANNOYED
     assert {source.method for source in ticket.response.sources.values()} == {"logprobs"}
     [span] = otel.spans()
-    assert (ticket.response.usage, span.attributes["gen_ai.usage.input_tokens"]) == (
-        Usage(150, 3),
-        150,
-    )
+    assert ticket.response.usage == Usage(150, 3)
+    assert span.attributes["gen_ai.usage.input_tokens"] == 150
     assert TEXT not in "".join(span.to_json() for span in otel.spans(None))
 
 

@@ -131,10 +131,10 @@ def test_waiting_for_a_connection_is_first_come_first_served(make, server):
     client = make(server.provider(), limits=ONE)
     calls = [client.start(Ticket, "0")]
     wait_for(lambda: server.requests)
-    [gate] = client.client._driver._gates.values()
+    [limit] = client.client._driver._connection_limits.values()
     for number in range(1, 20):
         calls.append(client.start(Ticket, str(number)))
-        wait_for(lambda: len(gate._queue) == len(calls) - 1)
+        wait_for(lambda: len(limit._queue) == len(calls) - 1)
     release.set()
     assert all(call.result().is_urgent for call in calls)
     assert [request.json["state"] for request in server.requests] == [str(n) for n in range(20)]
@@ -155,12 +155,12 @@ def test_cancelling_while_queued_or_reading_leaks_nothing(make, server):
     reading = client.start(Ticket, "reading")
     wait_for(lambda: server.requests)
     queued = client.start(Ticket, "queued")
-    [gate] = client.client._driver._gates.values()
-    wait_for(lambda: gate._queue)
+    [limit] = client.client._driver._connection_limits.values()
+    wait_for(lambda: limit._queue)
     cancel(queued)
-    wait_for(lambda: not gate._queue)
+    wait_for(lambda: not limit._queue)
     cancel(reading)
-    wait_for(lambda: not gate._holders)
+    wait_for(lambda: not limit._holders)
     release.set()
     assert client.evaluate(Ticket, "next").response.id == "next"
     assert [request.json["state"] for request in server.requests] == ["reading", "next"]

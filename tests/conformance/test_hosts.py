@@ -69,7 +69,8 @@ def test_a_cost_outside_the_usage_is_counted(make, server, kind, step):
     client.evaluate_raw(RAW)
     server.default = step.replace(b'"billing", "conf', b'"nothing", "conf')
     assert client.try_evaluate(Ticket, TEXT).kind == "InvalidResponse"
-    assert (budget.spent, budget.is_estimated) == (0.75, False)
+    assert budget.spent == 0.75
+    assert budget.is_estimated is False
 
 
 @pytest.mark.stacks(DRIVERS)
@@ -96,7 +97,8 @@ def test_cloudflares_errors_give_their_reason(server, status, kind):
     server.default = http({"result": None, "errors": errors, "success": False}, status)
     with Client(server.provider(Cloudflare, account_id="a1")) as client:
         error = client.try_evaluate(Ticket, TEXT)
-    assert (error.kind, "Authentication error" in error.message) == (kind, True)
+    assert error.kind == kind
+    assert "Authentication error" in error.message
 
 
 def test_cloudflare_from_settings_with_packs(server):

@@ -102,7 +102,7 @@ def endless(status=200, **headers):
 
 
 @pytest.mark.parametrize("form", ["plain", "compressed", "redirect", "compressed redirect"])
-def test_a_body_past_the_limit_is_refused_in_bounded_memory(make, server, bomb, form):
+def test_a_body_past_the_limit_is_rejected_in_bounded_memory(make, server, bomb, form):
     client = make(server.provider(), limits=Limits(max_response_bytes=1_000_000), timeout=20)
     client.evaluate(Ticket, TEXT)
     status, headers = (307, {"Location": "/moved"}) if "redirect" in form else (200, {})

@@ -226,8 +226,8 @@ def test_a_detached_flow_outlives_the_call_and_closing_waits_for_it(make, server
 @on_drivers
 def test_detached_flows_are_bounded_and_closing_cancels_them(make, server):
     client = make(server.provider())
-    *kept, refused = client.run(detaching(*(forever() for _ in range(MAX_DETACHED + 1))))
-    assert refused.result().kind == "Overloaded"
+    *kept, rejected = client.run(detaching(*(forever() for _ in range(MAX_DETACHED + 1))))
+    assert rejected.result().kind == "Overloaded"
     client.close()
     assert {task.result().kind for task in kept} == {"Disposed"}
     assert client.run(giving(1)).kind == "Disposed"

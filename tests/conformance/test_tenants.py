@@ -49,7 +49,7 @@ def test_one_that_fills_its_connections_delays_no_other_and_shares_no_miss(make,
 
 
 @pytest.mark.stacks(DRIVERS)
-def test_ones_bad_texts_open_no_circuit_for_another(make, server):
+def test_one_tenants_bad_texts_open_no_circuit_for_another(make, server):
     server.default = lambda request: (
         http({}, 500) if request.json["state"] == "bad" else echo(request)
     )
@@ -79,23 +79,19 @@ def test_a_tenants_limiter_and_budget_cover_every_route_as_well_as_the_clients(m
         stages = standard_stages(retries=None, routing=routing, budget=shared, limiter=limiter)
         client = make(server.provider(), stages=stages, tenants=tenants)
         ends = [[view.try_evaluate(Ticket, TEXT) for _ in range(3)][-1] for view in views(client)]
-        assert ([end.kind for end in ends], ends[1].code) == (
-            ["RateLimited"] * 2,
-            "budget_exceeded",
-        )
+        assert [end.kind for end in ends] == ["RateLimited"] * 2
+        assert ends[1].code == "budget_exceeded"
         assert (spare.requests, shared.spent) == ([], pytest.approx(len(server.requests) * 0.001))
     own = client.with_options(tenant="initech")
     own.evaluate(Ticket, TEXT)
     keys = [request.headers["authorization"] for request in server.requests]
-    assert (keys[0], keys[-1], len(own.stages)) == (
-        f"Bearer {KEY}",
-        "Bearer its-own",
-        len(stages) - 1,
-    )
+    assert keys[0] == f"Bearer {KEY}"
+    assert keys[-1] == "Bearer its-own"
+    assert len(own.stages) == len(stages) - 1
 
 
 @pytest.mark.stacks(DRIVERS)
-def test_a_wrong_tenant_is_refused(make, server):
+def test_a_wrong_tenant_is_rejected(make, server):
     client = make(server.provider(), tenants={"acme": {}})
     for name, problem in (("acne", "no tenant 'acne'"), ("", "a name"), ("x" * 300, "200 char")):
         with pytest.raises(ValueError, match=problem):

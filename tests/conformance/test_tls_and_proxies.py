@@ -28,14 +28,14 @@ def test_tls_trusts_ssl_cert_file(make, tls_server):
     assert tls_server.connections == 1
 
 
-def test_an_unknown_authority_is_refused(make, authority):
+def test_an_unknown_authority_is_rejected(make, authority):
     with Server(authority[0]) as stranger:
         error = make(stranger.provider(), retries=None).try_evaluate(Ticket, TEXT)
         assert (error.kind, stranger.requests) == ("Network", [])
         assert "certificate" in error.message.lower()
 
 
-def test_a_certificate_for_another_name_is_refused(make, tls_server):
+def test_a_certificate_for_another_name_is_rejected(make, tls_server):
     provider = tls_server.provider(base_url=f"https://127.0.0.1:{tls_server.port}")
     assert make(provider, retries=None).try_evaluate(Ticket, TEXT).kind == "Network"
     assert tls_server.requests == []
@@ -113,7 +113,7 @@ def test_one_rule_exempts_a_host_on_every_stack(make, server, monkeypatch, schem
 @pytest.mark.parametrize("is_exempt", [False, True])
 def test_the_systems_proxy_settings_count(make, server, monkeypatch, is_exempt):
     with Server() as proxy:
-        monkeypatch.setattr("minos_client._transport.proxies._HAS_SETTINGS", True)
+        monkeypatch.setattr("minos_client._transport.proxies._HAS_SYSTEM_SETTINGS", True)
         monkeypatch.setattr("urllib.request.getproxies", lambda: {"http": proxy.url})
         monkeypatch.setattr("urllib.request.proxy_bypass", lambda host: is_exempt)
         make(server.provider()).evaluate(Ticket, TEXT)
@@ -138,7 +138,7 @@ def test_an_adapter_trusts_what_its_library_would(make, stack, authority, monkey
 def test_truststore_checks_where_the_system_has_its_own_store(make, authority, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.delenv("SSL_CERT_DIR", raising=False)
-    monkeypatch.setattr("minos_client._transport.tls._HAS_OWN_STORE", True)
+    monkeypatch.setattr("minos_client._transport.tls._HAS_NATIVE_TRUST_STORE", True)
     with Server(authority[0]) as private:
         client = make(private.provider(), retries=None)
         assert "certificate" in client.try_evaluate(Ticket, TEXT).message

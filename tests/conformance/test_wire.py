@@ -112,7 +112,7 @@ def test_raw_deflate_and_gzip_in_several_members(make, server):
     ],
     ids=["no credit", "told not to", "told to", "a reset", "too much in flight"],
 )
-def test_the_servers_word_on_retrying(make, server, reply, sleeps):
+def test_the_servers_advice_on_retrying_is_followed(make, server, reply, sleeps):
     server.script(reply)
     clock = FakeClock()
     client = make(server.provider(), clock=clock, retries=Retries(jitter=False))

@@ -28,7 +28,9 @@ def test_a_recording_replays_without_the_server_or_the_key(make, server, tmp_pat
     recorder = make(server.provider(), transport=RecordingTransport(path), clock=FakeClock())
     recorded = recorder.evaluate(Ticket, TEXT)
     text = path.read_text()
-    assert (KEY in text, "session" in text, TEXT in text) == (False, False, True)
+    assert KEY not in text
+    assert "session" not in text
+    assert TEXT in text
     assert json.loads(text)["version"] == 1
 
     clock = FakeClock()
@@ -49,7 +51,7 @@ def test_recording_again_replaces_only_the_same_request(server, tmp_path):
     assert [each["request"]["json"]["state"] for each in exchanges] == ["a", "b"]
 
 
-def test_format_1_is_read_and_a_newer_one_is_refused(tmp_path):
+def test_format_1_is_read_and_a_newer_one_is_rejected(tmp_path):
     path = tmp_path / "triage.json"
     path.write_text(FORMAT_1)
     client = Client(TypeSafe(api_key=KEY), transport=ReplayTransport(path))

@@ -62,7 +62,8 @@ def test_an_unknown_key_or_a_wrong_value_names_itself(settings, words):
 
 def test_keywords_beat_the_data():
     client = Client.from_config({"timeout": "30"}, provider=FakeProvider(**FAKE_ANSWERS))
-    assert (client.timeout, client.evaluate(Ticket, TEXT).is_urgent.value) == (30, True)
+    assert client.timeout == 30
+    assert client.evaluate(Ticket, TEXT).is_urgent.value is True
 
 
 def test_the_library_never_falls_back_to_the_local_model():
@@ -112,7 +113,7 @@ def test_one_price_for_all(price):
         ({"bugdet": {}}, "budget"),
     ],
 )
-def test_a_misspelt_key_is_refused_with_the_nearest_valid_one(settings, key):
+def test_a_misspelt_key_is_rejected_with_the_nearest_valid_one(settings, key):
     with pytest.raises(ValueError, match=f"the nearest valid key is `{key}`"):
         Client.from_config({"api_key": KEY, **settings})
 
@@ -169,7 +170,8 @@ def test_one_mapping_describes_a_whole_service(hosted, tmp_path, monkeypatch):
     assert (decision.state, decision.shadow.model) == ("[redacted]", "echo-1")
     assert hosted.requests[0].headers["authorization"] == "Bearer acme-key"
     ledger = (tmp_path / "spend.db").read_bytes()
-    assert (b"tenant:acme" in ledger, b"tenant:globex" in ledger) == (True, False)
+    assert b"tenant:acme" in ledger
+    assert b"tenant:globex" not in ledger
 
 
 def test_a_whole_service_runs_on_a_fake_with_no_key_or_file(server, tmp_path):

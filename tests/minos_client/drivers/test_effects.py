@@ -179,7 +179,8 @@ def test_fallback_and_escalation_over_loopback_with_a_cache_and_a_limiter(make, 
             ("custom", "fallback"),
             ("typesafe", "escalated"),
         ]
-        assert (again, again.is_cached) == (first, True)
+        assert again == first
+        assert again.is_cached is True
         keys = [
             [r.headers["authorization"][7:] for r in s.requests] for s in (server, spare, strong)
         ]

@@ -82,7 +82,7 @@ def test_a_claim_replaces_its_holders_last_and_keeps_to_the_cap(ledger):
         "UPDATE shares SET amount = 'much'",
     ],
 )
-def test_a_damaged_file_is_refused(tmp_path, damage):
+def test_a_damaged_file_is_rejected(tmp_path, damage):
     ledger = SqliteLedger(tmp_path / "spend.db")
     ledger.claim(claim("a", 1, 0, 1))
     with closing(sqlite3.connect(tmp_path / "spend.db")) as database, database:
@@ -155,7 +155,7 @@ def test_four_processes_and_a_restart_hold_one_cap(settings, server, kills):
     assert 2 * 0.9 <= len(server.requests) * COST <= 2 * 1.03
 
 
-def test_with_redis_frozen_calls_are_refused_and_then_resume(redis, server):
+def test_with_redis_frozen_calls_are_rejected_and_then_resume(redis, server):
     server.default = echo
     budget = Budget(2, store=RedisLedger(redis.url), name="web")
     with Client(server.provider(), stages=standard_stages(retries=None, budget=budget)) as client:

@@ -30,7 +30,7 @@ def test_three_processes_hold_one_rate(server, redis):
     assert busiest_second(server.requests) <= 65
 
 
-def test_a_near_deadline_is_refused_with_the_fleets_wait(server, redis):
+def test_a_near_deadline_is_rejected_with_the_fleets_wait(server, redis):
     first, second, apart = (
         Client(server.provider(), limiter=RedisTokenBucket(redis.url, 0.01, 1, key=key))
         for key in ("shared", "shared", "apart")
