@@ -1,4 +1,4 @@
-"""The rows that have been read and not handed over, and which of them should start next."""
+"""The rows that have been read but not yet handed over, and which of them to start next."""
 
 import copy
 from collections import deque
@@ -6,10 +6,10 @@ from enum import Enum
 
 from minos_core._batch.row import Row
 
-# In a seeming outage, each row that is tried is this many times further on than the last.
+# When looking past a block of failing rows, each skip is this many times longer than the last.
 _STRIDE_GROWTH = 4
-_MOST_STRIDES = 8  # after these, the rows that were skipped are no better than a test request
-_GOLDEN_RATIO = 0.618034  # its multiples spread evenly, however many there are
+_MOST_STRIDES = 8  # after this many skips, send a test request instead of trying more rows
+GOLDEN_RATIO = 0.618034  # the fractional parts of its multiples spread evenly from 0 to 1
 
 
 class Read(Enum):
@@ -19,7 +19,10 @@ class Read(Enum):
 
 
 class Backlog:
-    """`search_limit` is how many rows may be held while looking past a block of bad ones."""
+    """The rows of one loop, in input order.
+
+    `search_limit` is the most rows to hold in memory while looking past a block of bad rows.
+    """
 
     def __init__(self, search_limit: int) -> None:
         self.rows: deque[Row] = deque()
@@ -36,11 +39,11 @@ class Backlog:
 
     @property
     def ahead(self) -> int:
-        """How many rows stand before the next one to start in order."""
+        """How many rows are held in front of the first one that has not started."""
         return self._unstarted[0].place - self.rows[0].place if self._unstarted else len(self.rows)
 
     def add(self, state: object) -> Row:
-        row = Row(self._read, state if type(state) is str else _as_it_is_now(state))
+        row = Row(self._read, state if type(state) is str else _snapshot(state))
         self._read += 1
         self.rows.append(row)
         self._unstarted.append(row)
@@ -52,18 +55,19 @@ class Backlog:
         return Read.MORE if self.has_input else None
 
     def has_rows_further_on(self) -> bool:
-        return self._may_read_on() or (bool(self._unstarted) and self._strides < _MOST_STRIDES)
+        return self._can_read_more() or (bool(self._unstarted) and self._strides < _MOST_STRIDES)
 
     def further_on(self) -> Row | Read | None:
-        """A row that is unlikely to share the fate of those that have been tried."""
+        """A row far from those that have failed, so that it is unlikely to be bad too."""
         stride = _STRIDE_GROWTH ** min(self._strides, _MOST_STRIDES)
-        if self._read <= self._furthest_started + stride and self._may_read_on():
+        if self._read <= self._furthest_started + stride and self._can_read_more():
             return Read.MORE
         if not self._unstarted:
             return None
         if self._unstarted[-1].place > self._furthest_started:
             return self._unstarted[-1]
-        return self._unstarted[int(self._strides * _GOLDEN_RATIO % 1 * len(self._unstarted))]
+        # Nothing is left beyond the furthest row tried, so pick among those that were skipped.
+        return self._unstarted[int(self._strides * GOLDEN_RATIO % 1 * len(self._unstarted))]
 
     def note_start(self, row: Row, is_stride: bool) -> None:
         self._unstarted.remove(row)
@@ -75,15 +79,15 @@ class Backlog:
         self.rows.clear()
         self._unstarted.clear()
 
-    def _may_read_on(self) -> bool:
+    def _can_read_more(self) -> bool:
         return self.has_input and len(self.rows) < self._search_limit
 
 
-def _as_it_is_now(state: object) -> object:
-    """A row is sent after later ones are read, and an input may reuse one object for them all."""
+def _snapshot(state: object) -> object:
+    """Copy a state, since the input may change and reuse the object before the row is sent."""
     if isinstance(state, Exception):
         return state
     try:
         return copy.deepcopy(state)
-    except Exception:  # a view cannot be copied; what cannot be sent either is reported by the call
+    except Exception:  # such as a mapping proxy; if it is not JSON either, the call says so
         return state

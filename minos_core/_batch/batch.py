@@ -1,4 +1,4 @@
-"""A whole job, as a driver sees it: the check of `pack="auto"` if there is one, then the rows."""
+"""A whole batch as a driver sees it: first the `pack="auto"` check, if any, then the rows."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
@@ -22,17 +22,25 @@ _ALREADY_SET.set()
 
 
 class Batch:
-    """Runs `evaluate_many` for a driver. Call `advance` until it gives None, and then `stop`.
+    """Runs `evaluate_many` for a driver, without ever waiting.
+
+    Call `advance` until it returns None, and then call `stop`. Only one thread at a time may use a
+    batch, but any thread may call `stop`. Arguments that are not listed here are those of
+    `evaluate_many`.
 
     Args:
-        pipeline: What each row goes through.
-        questions: What is asked about each row.
-        states: The input. With None, give each state to `add` while the batch `wants_input`, and
+        pipeline: The pipeline that each row goes through.
+        questions: The questions to ask about each row.
+        states: The input. If it is None, pass each state to `add` while `wants_input` is true, and
             then call `end_input`.
-        start: Runs a flow beside the caller, as for `Spawn`, and finishes the given task.
+        start: Runs a flow concurrently, as a driver does for `Spawn`, and finishes the given task
+            with its result.
 
-    The other arguments are those of `evaluate_many`, and a wrong one raises `ValueError`. One
-    thread at a time may use a batch, but any thread may call `stop`.
+    Attributes:
+        stopped: A `Signal` that is set once the batch has been stopped or has failed.
+
+    Raises:
+        ValueError: An option is invalid.
     """
 
     def __init__(
@@ -68,18 +76,22 @@ class Batch:
         self._main = Loop(self._settings, None if states is None else iter(states), stop_on_outage)
         self._checking: Generator[Signal, None, None] | None = None
         self._trial: Loop | None = None
-        #: Set once the batch has been stopped, or has failed.
         self.stopped = self._main.stopped
         if isinstance(depth, PackCheck):
-            self._checking = self._check(depth)
+            self._checking = self._run_pack_check(depth)
         else:
             self._main.begin(depth)
 
     def advance(self) -> Any:
-        """The next row's outcome, a `Signal` to wait for before asking again, or None at the end.
+        """Do the work that needs no waiting, and say what comes next.
 
-        Raises, once, what ended the batch: an error that every row would meet, or an exception
-        from the input or a stage.
+        Returns:
+            The next row's result or `DecisionError`, in input order. Or a `Signal` to wait for
+            before calling again. Or None when the batch is over.
+
+        Raises:
+            DecisionError: An error ended the whole batch, such as a wrong key. It is raised once.
+            Exception: Whatever the input or a stage raised, also once.
         """
         if self._checking is not None and not self.stopped.is_set:
             if signal := next(self._checking, None):
@@ -90,19 +102,31 @@ class Batch:
 
     @property
     def wants_input(self) -> bool:
-        """Whether to `add` another state now. `advance` gives a signal for when that may change."""
+        """Whether to `add` another state now.
+
+        If it is false, check again after the signal from `advance` is set.
+        """
         return self._main.wants_input
 
     def add(self, state: object) -> None:
-        """Take the next state. One that is a `DecisionError` is its own outcome."""
+        """Add the next state. If it is a `DecisionError`, that becomes the row's outcome."""
         self._main.add(state)
 
     def end_input(self, failure: BaseException | None = None) -> None:
-        """If the input failed, the rows that it gave are handed over before that is raised."""
+        """Say that no more states will be added.
+
+        Args:
+            failure: The exception that ended the input, if any. `advance` raises it after it has
+                returned the rows that were already added.
+        """
         self._main.end_input(failure)
 
     def stop(self) -> Signal | None:
-        """Cancel what is running. Gives a signal to wait for and call again, or None when idle."""
+        """Cancel everything that is running.
+
+        Returns:
+            A signal to wait for before calling `stop` again, or None once nothing is running.
+        """
         ended = self._main.stop()
         return ended if self._trial is None else self._trial.stop() or ended
 
@@ -110,8 +134,8 @@ class Batch:
         if not self._changed.is_set:
             self._changed.set()
 
-    def _watch(self) -> Signal:
-        """A signal for the next change. It is taken before looking, so that none is missed."""
+    def _next_change(self) -> Signal:
+        """A signal for the next change. Get it before checking for work, or a change is lost."""
         if self._changed.is_set:
             self._changed = Signal()
         return self._changed
@@ -120,7 +144,7 @@ class Batch:
         # Most calls find a row ready, and need no signal.
         step = loop.advance()
         if step is Loop.WAITING:
-            changed = self._watch()
+            changed = self._next_change()
             if (step := loop.advance()) is Loop.WAITING:
                 return changed
         if step is Loop.YIELDING:
@@ -128,10 +152,10 @@ class Batch:
         outcome: Outcome | None = step
         return outcome
 
-    def _check(self, check: PackCheck) -> Generator[Signal, None, None]:
+    def _run_pack_check(self, check: PackCheck) -> Generator[Signal, None, None]:
         sample = check.sample
         while sample is None:
-            changed = self._watch()
+            changed = self._next_change()
             if (first := self._main.first_states(check.LEAST_ROWS)) is None:
                 yield changed
             else:
@@ -151,5 +175,5 @@ class Batch:
                 else:
                     outcomes.append(step)
         except DecisionError:
-            pass  # every row would meet it, so the main run meets it too and raises it
+            pass  # the main run will get the same error, and raise it
         return outcomes, loop.largest_pack

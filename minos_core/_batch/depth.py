@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._batch.backlog import GOLDEN_RATIO
 from minos_core._chain.traits import routes_of
 from minos_core._effects import Signal
 from minos_core._log import emit
@@ -15,29 +16,34 @@ from minos_core._settings import whole
 from minos_core._usage import NO_USAGE
 
 _DEPTHS = (64, 32, 16, 8)
-_LEAST_AGREEMENT = 0.95
-_LEAST_EVIDENCE = 32  # distinct rows that were asked both ways
-# Asks about states at a depth. It yields signals to wait for, and returns a `Trial`.
+_MIN_AGREEMENT = 0.95
+_MIN_ROWS_COMPARED = 32  # distinct rows that must be asked both alone and in packs
 Trial = tuple[list[Outcome], int]  # the outcomes, and the most rows that were sent in one request
+# Asks about some states at one depth. It yields signals to wait for, and returns a `Trial`.
 AskAll = Callable[[list[object], int], Generator[Signal, None, Trial]]
 
 
 class PackCheck:
-    """Give this as `pack` in place of `"auto"`, to choose the sample or to learn the result.
+    """The check behind `pack="auto"`. Pass one as `pack` to choose its sample or read its result.
+
+    It asks about a sample of rows alone and then in packs, and chooses the largest pack size (the
+    depth) at which at least 95% of each question's answers stay the same.
 
     Args:
-        sample: Some of the input's states, by their place in it. `places` suggests which. Left out,
-            the sample is the first rows, and a short input is not packed.
-        on_result: Is called with this object once `depth` and `agreement` are known.
+        sample: Some of the input's states, keyed by their index in it. `places` suggests indexes.
+            By default the sample is the first `SAMPLE_SIZE` rows, and an input of fewer than
+            `LEAST_ROWS` rows is not packed.
+        on_result: Called with this object once `depth` and `agreement` are known.
 
     Attributes:
-        depth: The depth that was chosen, which is 1 for no packing. None before the check.
-        agreement: At that depth, the least share of a question's packed answers that matched those
-            given alone. With no packing, it is that of the last depth tried. None with no check.
+        depth: The chosen depth, where 1 means no packing. None until the check ends.
+        agreement: The share of packed answers that matched those given alone, for the question that
+            matched least. It is measured at the chosen depth, or at the last depth tried if none
+            passed. None if it could not be measured.
     """
 
     SAMPLE_SIZE = 128
-    LEAST_ROWS = 500  # with fewer to ask, the check would cost more than packing saves
+    LEAST_ROWS = 500  # with fewer rows, the check would cost more than packing saves
 
     def __init__(
         self,
@@ -51,9 +57,12 @@ class PackCheck:
 
     @classmethod
     def places(cls, rows: int) -> list[int]:
-        """A sample's places among `rows`: one in each equal stretch, and not at a fixed stride."""
+        """The sorted indexes of up to `SAMPLE_SIZE` rows to sample from an input of `rows` rows.
+
+        They cover the whole input, but are unevenly spaced so as not to follow a pattern in it.
+        """
         count = min(rows, cls.SAMPLE_SIZE)
-        return sorted({int((n + n * 0.618034 % 1) * rows / count) for n in range(count)})
+        return sorted({int((n + n * GOLDEN_RATIO % 1) * rows / count) for n in range(count)})
 
     def _conclude(self, depth: int, agreement: float | None) -> None:
         self.depth, self.agreement = depth, agreement
@@ -66,7 +75,10 @@ Pack: TypeAlias = int | Literal["auto"] | PackCheck | None
 
 
 def read_pack(pack: Pack, pipeline: Pipeline, states: object) -> int | PackCheck:
-    """Raises `ValueError`. It gives 1, with a warning, if none of the providers can pack."""
+    """Turn the `pack` option into a depth, or into a check that will find one.
+
+    Warns and returns 1 if no provider can pack. Raises `ValueError` for an invalid option.
+    """
     if pack is None:
         return 1
     if isinstance(pack, str) and pack != "auto":
@@ -88,42 +100,50 @@ def read_pack(pack: Pack, pipeline: Pipeline, states: object) -> int | PackCheck
 def choose_depth(
     check: PackCheck, sample: Mapping[int, object], ask_all: AskAll
 ) -> Generator[Signal, None, dict[int, Outcome]]:
-    """Concludes `check`. Gives the sampled rows' outcomes from being asked alone, by place."""
+    """Run the check, and store its result in `check`.
+
+    Returns the outcomes that the sampled rows got alone, by index, so they are not asked again.
+    """
     outcomes, _ = yield from ask_all(list(sample.values()), 1)
     alone = dict(zip(sample, outcomes, strict=False))
-    # Repeated rows would share one place in a pack, and so make it seem deeper than it is.
-    distinct = {repr(sample[place]): place for place in alone if _is_from_first(alone[place])}
+    # Identical rows share one slot in a pack, which would make it seem deeper than it is.
+    distinct = {repr(sample[place]): place for place in alone if _is_primary_answer(alone[place])}
     answered: dict[int, Any] = {place: alone[place] for place in distinct.values()}
     agreement, tested = None, math.inf
-    for depth in _DEPTHS if len(answered) >= _LEAST_EVIDENCE else ():
+    for depth in _DEPTHS if len(answered) >= _MIN_ROWS_COMPARED else ():
         if depth >= tested:
             continue
         packed, largest = yield from ask_all([sample[place] for place in answered], depth)
         for (place, own), trial in zip(answered.items(), packed, strict=False):
             alone[place] = answered[place] = _with_usage_of(trial, own)
-        pairs = [pair for pair in zip(answered.values(), packed, strict=False) if _tells(pair[1])]
-        if len(packed) < len(answered) or len(pairs) < _LEAST_EVIDENCE:
-            agreement = None  # it was stopped, or the rows did not go in packs
+        pairs = [
+            pair for pair in zip(answered.values(), packed, strict=False) if _is_evidence(pair[1])
+        ]
+        if len(packed) < len(answered) or len(pairs) < _MIN_ROWS_COMPARED:
+            agreement = None  # the trial was stopped, or too few rows were packed
             break
-        # The provider's limits may have kept the packs smaller. None is sent if all were saved.
+        # The provider's limits may have kept packs under `depth`. `largest` is 0 if every answer
+        # came from the cache.
         agreement, tested = _agreement(pairs), min(depth, largest or len(pairs))
-        if agreement >= _LEAST_AGREEMENT:
+        if agreement >= _MIN_AGREEMENT:
             check._conclude(int(tested), agreement)
             return alone
     check._conclude(1, agreement)
     return alone
 
 
-def _is_from_first(outcome: Outcome) -> bool:
-    """Whether it is an answer, and none from a stand-in, which says nothing of this provider."""
+def _is_primary_answer(outcome: Outcome) -> bool:
+    """Whether it is an answer that involved no fallback and no failed escalation."""
     return isinstance(outcome, DecisionResponse) and not any(
         source.cause for source in outcome.sources.values()
     )
 
 
-def _tells(trial: Outcome) -> bool:
-    """Whether it shows what packing does. A row that fails only in a pack counts against it."""
-    return not isinstance(trial, DecisionResponse) or (trial.depth > 1 and _is_from_first(trial))
+def _is_evidence(trial: Outcome) -> bool:
+    """Whether it shows the effect of packing. A row that fails only in a pack is a mismatch."""
+    return not isinstance(trial, DecisionResponse) or (
+        trial.depth > 1 and _is_primary_answer(trial)
+    )
 
 
 def _agreement(pairs: list[tuple[DecisionResponse, Outcome]]) -> float:
@@ -133,7 +153,7 @@ def _agreement(pairs: list[tuple[DecisionResponse, Outcome]]) -> float:
 
 
 def _with_usage_of(trial: Outcome, own: DecisionResponse) -> DecisionResponse:
-    """So that the rows' usage adds up to all that the job used."""
+    """Add the trial's usage to the row's own, so that the rows' usage sums to the job's."""
     if isinstance(trial, DecisionResponse) and trial.is_cached:
         return own
     return own.replace(

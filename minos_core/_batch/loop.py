@@ -23,15 +23,19 @@ from minos_core._questions.question_set import QuestionSet
 from minos_core._tasks import Task
 
 _READ_AHEAD = 10_000
-# Finished rows wait for a slow consumer up to this many times the rows that may be in flight.
+# With a slow consumer, hold at most this many times the number of rows that may be in flight.
 _AHEAD_OF_THE_CONSUMER = 4
 # An event loop needs a few turns to send a pack and read the reply.
 _TURNS_FOR_EACH_PACK = 4
-_LONGEST_FILLING = 0.01  # seconds, so that a slow input cannot starve an event loop's timers
-_LEAST_SEARCH = 64  # rows that may be read, whatever `read_ahead` is, while all of them fail
+_MAX_FILL_SECONDS = 0.01  # seconds, so that a slow input cannot starve an event loop's timers
+_MIN_SEARCH_ROWS = (
+    64  # rows that may be read to get past failing ones, even if `read_ahead` is less
+)
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """What the main loop of a batch shares with the trial loops of its pack check."""
+
     pipeline: Pipeline
     questions: QuestionSet
     options: tuple[Any, Any, Any, Any]  # each call's model, images, deadline and context
@@ -43,22 +47,23 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class Loop:
-    """No row starts until `begin` is called."""
+    """Starts rows and hands their outcomes over in order. No row starts before `begin`."""
 
+    # There is nothing to do until `Settings.wake` is called.
     WAITING: Final = object()
-    # There is more to do, once the packs that were begun have had a turn.
+    # There is more to do, but first give the event loop a turn to send the new packs.
     YIELDING: Final = object()
 
     def __init__(
         self, settings: Settings, states: Iterator[object] | None, stop_on_outage: bool
     ) -> None:
         self._settings, self._pacer, self._states = settings, settings.pacer, states
-        self._backlog = Backlog(max(settings.read_ahead or _READ_AHEAD, _LEAST_SEARCH))
+        self._backlog = Backlog(max(settings.read_ahead or _READ_AHEAD, _MIN_SEARCH_ROWS))
         self._outage = LastingOutage() if stop_on_outage else None
         self._spending = Spending(settings.pipeline)
         self._setup_errors = SetupErrors(1)
         self._call = settings.pipeline._call
-        self._provider = id(settings.pipeline.provider)
+        self._provider_id = id(settings.pipeline.provider)
         self._depth = self._read_ahead = self._rows_wanted = self._rows_to_hand_over = 0
         self._turns_to_yield = 0
         self._known: Mapping[int, Outcome] = {}
@@ -74,7 +79,11 @@ class Loop:
     def begin(
         self, depth: int, known: Mapping[int, Outcome] | None = None, *, is_trial: bool = False
     ) -> None:
-        """`depth` is the most rows in a request. `known` has some rows' outcomes, by place."""
+        """Allow rows to start.
+
+        `depth` is the most rows in one request. `known` has the outcomes of rows that need not be
+        asked again, by their index in the input.
+        """
         settings, pacer = self._settings, self._pacer
         in_flight = pacer.concurrency * depth * _AHEAD_OF_THE_CONSUMER
         usual = in_flight if settings.is_concurrency_given else max(_READ_AHEAD, in_flight)
@@ -97,17 +106,20 @@ class Loop:
         return self._packer.largest_pack
 
     def first_states(self, count: int) -> list[object] | None:
-        """Before `begin`: up to `count` states, or None until an async input has given them."""
+        """Read up to `count` states before `begin`, as a sample.
+
+        Returns None while an async input has yet to supply them.
+        """
         self._rows_wanted = count
-        while self._move():
+        while self._start_or_read_row():
             pass
         return None if self.wants_input else [row.state for row in self._backlog.rows]
 
     def advance(self) -> Any:
         """The next row's outcome, `WAITING`, `YIELDING`, or None at the end."""
         while True:
-            # A pack is begun for each pack's worth of rows that is handed over, and more only
-            # while none is ready. Rows in flight beyond the need only burden the collector.
+            # Start one new pack for each pack's worth of rows handed over, and more only while no
+            # row is ready. Extra rows in flight would only add work for the garbage collector.
             if self._rows_to_hand_over and (row := self._pop_ready()):
                 self._rows_to_hand_over -= 1
                 return row.outcome
@@ -116,10 +128,10 @@ class Loop:
             if self._turns_to_yield and not self._is_ready():
                 self._turns_to_yield -= 1
                 return self.YIELDING
-            has_moved = self._move()
+            has_moved = self._start_or_read_row()
             if has_moved and self._is_filling():
                 self._fill_pack()
-                self._rows_to_hand_over = self._depth + self._surplus()
+                self._rows_to_hand_over = self._depth + self._extra_rows_to_hand_over()
                 self._turns_to_yield = _TURNS_FOR_EACH_PACK
                 continue
             if row := self._pop_ready():
@@ -131,15 +143,15 @@ class Loop:
                     self._packer.flush()
                 return self.WAITING
 
-    def _surplus(self) -> int:
-        """Answers that pile up show that slightly fewer packs in flight would do."""
+    def _extra_rows_to_hand_over(self) -> int:
+        """Extra rows to hand over before the next pack, if finished rows are piling up."""
         rows = self._backlog.rows
         return self._depth // 4 if len(rows) > self._depth and rows[self._depth].is_done else 0
 
     def _fill_pack(self) -> None:
         packs, now = self._packer.packs_begun, self._settings.pipeline.clock.now
-        until = now() + _LONGEST_FILLING
-        while now() < until and self._move():
+        until = now() + _MAX_FILL_SECONDS
+        while now() < until and self._start_or_read_row():
             if not self._is_filling() or self._packer.packs_begun != packs:
                 break
 
@@ -163,12 +175,12 @@ class Loop:
         self.stopped.set()
         with self._lock:
             tasks = list(self._tasks)
-        for task in reversed(tasks):  # or a queued one would take an older one's connection
+        for task in reversed(tasks):  # newest first, or a queued task would take a freed connection
             task.cancel()
         return next((task.done for task in tasks if not task.done.is_set), None)
 
-    def _move(self) -> bool:
-        """Start or read one row, if there is room. Gives whether it did."""
+    def _start_or_read_row(self) -> bool:
+        """Start or read one row, if there is room. Returns whether it did."""
         move = self._next_move()
         if move is None or (move is Read.MORE and self._states is None):
             return False
@@ -183,27 +195,29 @@ class Loop:
         else:
             row = self._backlog.add(state)
             if self._is_filling() and not self._pacer.needs_other_rows:
-                self._start_row(row)  # which spares deciding again
+                self._start_row(row)  # saves another call of `_next_move`
         return True
 
     def _is_filling(self) -> bool:
-        return self._provider in self._packer.filling
+        """Whether a pack for the primary provider is waiting for more rows."""
+        return self._provider_id in self._packer.filling
 
     def _next_move(self) -> Row | Read | None:
+        """The row to start now, `Read.MORE` to read one first, or None if there is no room."""
         pacer, backlog = self._pacer, self._backlog
         if self.stopped.is_set:
             return None
-        if not self._depth:
+        if not self._depth:  # before `begin`, only read the sample
             return (
                 Read.MORE if backlog.has_input and len(backlog.rows) < self._rows_wanted else None
             )
-        if not self._may_pay_for_another():
+        if not self._may_risk_another_row():
             return None
         ahead, stepper = backlog.ahead, self._stepper
-        is_crowded = stepper.busy and not stepper.has_room(pacer.concurrency)
-        if is_crowded and not pacer.needs_other_rows:
+        is_stepper_full = stepper.busy and not stepper.has_room(pacer.concurrency)
+        if is_stepper_full and not pacer.needs_other_rows:
             return None
-        # A pack that has been begun is filled, since it takes one request however full it is.
+        # Always fill an open pack, since it takes one request however full it is.
         if self._is_filling() and not pacer.needs_other_rows:
             return backlog.next_in_order() if ahead < self._read_ahead + self._depth else None
         if not pacer.has_room(self._requests_under_way()):
@@ -219,7 +233,8 @@ class Loop:
             return len(self._running)
         return self._packer.packs_under_way
 
-    def _may_pay_for_another(self) -> bool:
+    def _may_risk_another_row(self) -> bool:
+        """False near a budget's cap, or if enough rows are running to confirm a setup error."""
         spending, errors = self._spending, self._setup_errors
         if spending.budgets and not spending.has_room(
             len(self._running), len(self._pacer._retrying), self._depth
@@ -252,6 +267,7 @@ class Loop:
         return settings.pipeline._begin(settings.questions, state, *settings.options, call)
 
     def _flow(self, state: object, call: Call) -> Flow[Outcome]:
+        """Defers `_begin_call`, so that the stages run in the row's own task."""
         return (yield from self._begin_call(state, call))
 
     def _new_task(self) -> Task[Any]:
@@ -263,7 +279,7 @@ class Loop:
         return task
 
     def _start_helper(self, flow: Flow[Any]) -> Task[Any]:
-        """Start a pack's flow, or one of the stepper's."""
+        """Start a task for a pack or for the stepper."""
         task = self._new_task()
         task.done.subscribe(partial(self._result_of, task))
         self._settings.start(flow, task)
@@ -283,7 +299,7 @@ class Loop:
 
     def _end_row(self, row: Row, outcome: object, error: BaseException | None = None) -> None:
         if type(outcome) is not DecisionResponse:
-            error = error or _ending(outcome)
+            error = error or _fatal_error(outcome)
         if error is not None:
             self._end_with(error)
         self._pacer._end_row(row)
@@ -317,7 +333,11 @@ class Loop:
         return row
 
     def _is_suspect_cleared(self) -> bool:
-        """Settles the errors that every row might meet, once no row is running."""
+        """Whether the first row may be handed over although it has a suspected setup error.
+
+        This is decided only once no row is running. If every row would get that error, the batch is
+        ended instead.
+        """
         errors, backlog = self._setup_errors, self._backlog
         if self._running or not errors.suspects or self.stopped.is_set:
             return False
@@ -339,8 +359,8 @@ class Loop:
         return True
 
 
-def _ending(outcome: object) -> BaseException | None:
-    """The error to end the whole batch with, for a row that did not end as rows do."""
+def _fatal_error(outcome: object) -> BaseException | None:
+    """The error that ends the whole batch, if the client closed or a stage returned no outcome."""
     try:
         as_result(None, outcome)
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""The pace of one batch, over every provider that its rows reach."""
+"""Paces one batch, across all the providers that its rows reach."""
 
 import copy
 import threading
@@ -21,20 +21,32 @@ from minos_core._settings import positive, whole
 from minos_core._stages.retries import Retries, RetryPolicy
 from minos_core._usage import NO_USAGE
 
-_START = 16
+_INITIAL_CONCURRENCY = 16
 _MAX_CONCURRENCY = 10_000
-# Rows that wait to try again make way for new ones, but each may hold a thread.
+# Up to this many retrying rows do not count towards the concurrency. There is a cap because each
+# may hold a thread.
 _MOST_RETRYING = 256
 
 
 class Pacer:
-    """Paces a batch. It is `request.call.batch` for each of the batch's requests.
+    """Decides how many rows of a batch run at once, and when each attempt is sent.
 
-    `Batch` runs one for you. For a loop of your own, make each row's flow with `pacer.pipeline`,
-    and start it when there is room.
+    It is `request.call.batch` for each of the batch's requests. `Batch` makes one for you. To write
+    a loop of your own, make each row's flow with `pacer.pipeline`, and start it when `has_room` is
+    true.
 
-    `concurrency` and `patience` are those of `evaluate_many`; a wrong one raises `ValueError`.
-    `on_change` is called, on any thread, when there may be room although no row has ended.
+    Args:
+        pipeline: The pipeline that the rows go through.
+        concurrency: The most requests in flight. With None it starts at 16 and may grow. It never
+            exceeds the pipeline's `max_connections`.
+        patience: Seconds without a success before rows fail without being sent.
+        on_change: Called, on any thread, when there may be room although no row has ended.
+
+    Attributes:
+        pipeline: A view of the given pipeline, in which each call is paced as one row.
+
+    Raises:
+        ValueError: `concurrency` or `patience` is invalid.
     """
 
     def __init__(
@@ -45,34 +57,36 @@ class Pacer:
         on_change: Callable[[], None],
     ) -> None:
         # More rows than connections would only use up their timeouts in the queue.
-        self._most = pipeline.limits.max_connections
+        self._max_concurrency = pipeline.limits.max_connections
         if concurrency is not None:
-            self._most = min(self._most, whole("concurrency", concurrency, most=_MAX_CONCURRENCY))
-        self._start = min(concurrency or _START, self._most)
+            self._max_concurrency = min(
+                self._max_concurrency, whole("concurrency", concurrency, most=_MAX_CONCURRENCY)
+            )
+        self._initial_concurrency = min(concurrency or _INITIAL_CONCURRENCY, self._max_concurrency)
         self._patience = positive("patience", patience, float("inf"))
         self._on_change = on_change
-        self._has_other_rows: Callable[[], bool] = bool  # a `Batch` knows better
+        self._has_other_rows: Callable[[], bool] = bool  # Always False, until a `Loop` replaces it.
         self._providers: dict[int, tuple[Provider, ProviderState]] = {}
         self._states: tuple[ProviderState, ...] = ()
         self._retrying: set[Row] = set()
-        self._is_held = False
+        self._is_waiting_for_limiter = False
         self._lock = threading.RLock()
         self._state_of(pipeline.provider)
-        self.pipeline = pipeline.with_options(stages=[self._as_a_row, *pipeline.stages])
+        self.pipeline = pipeline.with_options(stages=[self._run_as_row, *pipeline.stages])
 
     @property
     def concurrency(self) -> int:
-        """How many requests are worth running at once just now."""
+        """How many requests should run at once now. It changes as the limiters learn."""
         total = 0
         for state in self._states:
             total += state.limiter.window_size
-        return total if total < self._most else self._most
+        return total if total < self._max_concurrency else self._max_concurrency
 
     @property
     def needs_other_rows(self) -> bool:
-        """Whether rows from further on would help to tell an outage from bad rows."""
+        """Whether rows from later in the input would help to tell an outage from bad rows."""
         for state in self._states:  # noqa: SIM110 (it is asked for each row, and a loop is faster)
-            if state.is_in_doubt:
+            if state.needs_other_rows:
                 return True
         return False
 
@@ -81,43 +95,58 @@ class Pacer:
         return any(state.health.needs_other_rows for state in self._states)
 
     def has_room(self, running: int) -> bool:
-        """Whether to start another row beside the `running` that have not ended."""
+        """Whether to start another row, given that `running` rows have started and not ended."""
         if running - min(len(self._retrying), _MOST_RETRYING) >= self.concurrency:
             return False
-        self._is_held = True  # before looking, so that no start is missed
+        self._is_waiting_for_limiter = (
+            True  # set before checking, so that `_on_start` cannot miss it
+        )
         for state in self._states:
             if state.limiter.is_backed_up:
                 return False
-        self._is_held = False
+        self._is_waiting_for_limiter = False
         return True
 
     def retry_policy(self, retries: Retries, request: DecisionRequest, inner: Inner) -> RetryPolicy:
-        """For a stage that retries, once `request` has failed.
+        """Make the retry policy for a request that has failed. A stage that retries calls this.
 
-        The policy's `next_delay(error)` gives the seconds to wait, or None to stop.
+        Args:
+            retries: The retry settings.
+            request: The request that failed.
+            inner: The stage's `inner`, which identifies the provider.
+
+        Returns:
+            A policy whose `next_delay(error)` returns the seconds to wait, or None to stop.
         """
         state = self._state_of(inner.provider)
         return BatchRetryPolicy(retries, request, inner, state, self._patience, self._on_retry)
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        """For the chain: make one attempt, at the pace of the provider behind `inner`."""
+        """Send `request` through `inner` once, when its provider's limiter and health allow.
+
+        The chain calls this for each attempt. If the provider is being skipped, the outcome is its
+        last error and nothing is sent.
+        """
         state, rows = self._state_of(inner.provider), request.call.rows
         if rows[0].left_provider_early and len(rows) == 1:
-            return _paid_for_once(state, request, inner)
+            return _attempt_unless_rejected(state, request, inner)
         return state.attempt(request, inner)
 
     def would_retry(self, request: DecisionRequest, inner: Inner) -> bool:
-        """For a pack that has failed: whether its rows may be sent again, in smaller packs."""
+        """Whether the rows of the failed pack `request` may be sent again in smaller packs.
+
+        False if retries are off, or if the provider behind `inner` is being skipped.
+        """
         state = self._state_of(inner.provider)
         return state.has_retries and not state.is_skipped(request)
 
     def ask_with_fallbacks(
         self, routes: tuple[object, ...], request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
-        """For the chain: `inner` begins with a stage that may fall back on `routes`.
+        """Send `request` through `inner`, whose first stage may fall back to `routes`.
 
-        A provider that seems down is not waited for. If the row then gets no answer elsewhere
-        either, it is asked once more, and this time every provider is waited for.
+        The chain calls this. The row does not wait for a provider that seems down. If the fallbacks
+        then fail too, the row makes a second pass in which it waits for each provider.
         """
         row: Row = request.call.rows[0]
         outcome = yield from inner(request.with_call(fallbacks=routes + request.call.fallbacks))
@@ -138,7 +167,9 @@ class Pacer:
         with self._lock:
             if id(provider) not in self._providers:  # pragma: no branch (only if threads race)
                 state = ProviderState(
-                    BatchLimiter(concurrency=self._start, max_concurrency=self._most),
+                    BatchLimiter(
+                        concurrency=self._initial_concurrency, max_concurrency=self._max_concurrency
+                    ),
                     self._patience,
                     self._on_change,
                     self._on_start,
@@ -153,13 +184,13 @@ class Pacer:
         self._on_change()
 
     def _on_start(self) -> None:
-        if self._is_held:
+        if self._is_waiting_for_limiter:
             self._on_change()
 
     def _end_row(self, row: Row) -> None:
         self._retrying.discard(row)
 
-    def _as_a_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    def _run_as_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         row = Row()
         try:
             return (yield from inner(request.with_call(batch=self, rows=(row,))))
@@ -167,8 +198,10 @@ class Pacer:
             self._end_row(row)
 
 
-def _paid_for_once(state: ProviderState, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-    """On its second pass, a row is not sent again to a spare that has rejected it for good."""
+def _attempt_unless_rejected(
+    state: ProviderState, request: DecisionRequest, inner: Inner
+) -> Flow[Outcome]:
+    """Make an attempt, but on a second pass reuse a fallback's permanent error instead."""
     row: Row = request.call.rows[0]
     row.rejections = rejections = row.rejections or {}
     key = state, tuple(request.questions)

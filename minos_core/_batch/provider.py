@@ -1,4 +1,8 @@
-"""One provider in one batch: its limiter, its health, its probe and its test request."""
+"""One provider in one batch: its limiter, its health, its probes and its test request.
+
+A *probe* is a real row that is sent to a skipped provider, to see if it has recovered. A *test
+request* asks a row's questions about a harmless text, to see if the rows cause the failures.
+"""
 
 import copy
 import threading
@@ -6,7 +10,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from minos_core._answers.response import Outcome
-from minos_core._batch.health import SECONDS_BEFORE_DOUBT, Health
+from minos_core._batch.health import SECONDS_BEFORE_SUSPECTING_ROWS, Health
 from minos_core._batch.row import Row
 from minos_core._batch.streak import FailureStreak
 from minos_core._chain.attempts import Attempt, last_reply
@@ -24,11 +28,12 @@ from minos_core._usage import NO_USAGE
 TEST_STATE = "This is a test."
 # A row waits this long for the input to give another row, before a test request is sent instead.
 _WAIT_FOR_ANOTHER_ROW = 2.0
-_TIMES_USUAL = 2
+# A cancelled attempt counts as slow if it ran for this many times the usual latency.
+_SLOW_FACTOR = 2
 
 
-class Doubt(Protocol):
-    """The retry policy of a row whose failures may be its own, or may be an outage."""
+class ProofWaiter(Protocol):
+    """The retry policy of a row that waits to learn if it is bad or the provider is down."""
 
     @property
     def provider(self) -> "ProviderState": ...
@@ -37,7 +42,11 @@ class Doubt(Protocol):
 
 
 class ProviderState:
-    """`on_change` says that the loop may have a row to start. `has_other_rows` asks if it could."""
+    """Decides when each attempt at one provider is sent, and learns from its outcome.
+
+    `on_change` tells the loop that it may have a row to start. `on_start` is called when an attempt
+    gets its permit. `has_other_rows` says whether the loop has untried rows further on.
+    """
 
     def __init__(
         self,
@@ -49,33 +58,33 @@ class ProviderState:
     ) -> None:
         self.limiter = limiter
         self.health = Health(limiter, patience)
-        self.has_retries = False  # without them every row gets its one attempt, come what may
+        self.has_retries = False  # without retries, every row is sent once, even in an outage
         self.has_answered = False
         self._on_change, self._on_start = on_change, on_start
         self._has_other_rows = has_other_rows
-        self._turn = ConcurrencyLimit(1)
+        self._one_at_a_time = ConcurrencyLimit(1)
         self._testing = threading.Lock()
         self._first_attempts: set[object] = set()  # waiting for a permit or in flight
-        self._doubts: set[Doubt] = set()
+        self._proof_waiters: set[ProofWaiter] = set()
         self._changed = Signal()
-        self._usual_seconds = 0.0  # a running mean of the successes
+        self._mean_latency = 0.0  # a moving average of the latency of successes
 
     @property
-    def has_doubts(self) -> bool:
-        """Whether a row is waiting for proof of life that no attempt under way could give."""
-        return bool(self._doubts) and not self._first_attempts and not self._testing.locked()
+    def needs_proof_of_life(self) -> bool:
+        """Whether a row waits for proof of life, and no attempt under way could give it."""
+        return bool(self._proof_waiters) and not self._first_attempts and not self._testing.locked()
 
     @property
-    def is_in_doubt(self) -> bool:
+    def needs_other_rows(self) -> bool:
         """Whether another row would help to show if the provider is up."""
-        if self.health.streak is None and not self._doubts:
+        if self.health.streak is None and not self._proof_waiters:
             return False
-        return self.has_doubts or self.health.needs_other_rows
+        return self.needs_proof_of_life or self.health.needs_other_rows
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        """The gate's work in a batch: make the attempt when it may be made, and learn from it."""
-        if self.health.streak is None and not request.call.rows[0].doubts:
-            return self._paced(request, inner)
+        """Make one attempt when the limiter and the provider's health allow it."""
+        if self.health.streak is None and not request.call.rows[0].proof_waiters:
+            return self._send_with_permit(request, inner)
         return self._attempt_after_failures(request, inner)
 
     def is_skipped(self, request: DecisionRequest) -> bool:
@@ -88,10 +97,10 @@ class ProviderState:
         return streak.is_given_up and self.has_retries
 
     def mark_as_left_or_given_up(self, request: DecisionRequest) -> None:
-        """`request` is ending with a failure that may not be its own.
+        """Mark the rows of a request that is failing because of its provider.
 
-        A row that left early gets a second pass if its fallback fails too. One that is given up
-        counts towards `stop_on_outage`.
+        A row that leaves early for a fallback gets a second pass if the fallback fails too. A row
+        that is given up counts towards `stop_on_outage`.
         """
         streak = self.health.streak
         for row in request.call.rows:
@@ -102,37 +111,43 @@ class ProviderState:
 
     def _attempt_after_failures(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         row: Row = request.call.rows[0]
-        doubt: Doubt | None = row.doubts.pop(id(request.questions), None) if row.doubts else None
-        if doubt is not None and doubt.provider is self:
-            interruption = yield from self._wait_for_proof_of_life(doubt, request, inner)
+        waiter: ProofWaiter | None = (
+            row.proof_waiters.pop(id(request.questions), None) if row.proof_waiters else None
+        )
+        if waiter is not None and waiter.provider is self:
+            interruption = yield from self._wait_for_proof_of_life(waiter, request, inner)
             if interruption is not None:
                 return interruption
         if request.deadline is not None and not request.attempt:
-            yield from self._test_if_due(request, inner)  # after a failure it has no time for one
+            # With a deadline, there may be no time left for a test after the attempt.
+            yield from self._test_if_due(request, inner)
         if not self.is_skipped(request) and not (request.attempt and self.health.is_down):
-            return (yield from self._paced(request, inner))
-        # Retries and probes go one at a time, so that new rows get to be tried.
-        if not self._turn.try_acquire():
+            return (yield from self._send_with_permit(request, inner))
+        # Retries and probes go one at a time, so that they do not crowd out new rows.
+        if not self._one_at_a_time.try_acquire():
             if request.call.fallbacks and (unsent := self._unsent_error(request, float("-inf"))):
                 return unsent
-            if refusal := (yield from self._turn.acquire(inner.clock, request.deadline)):
-                return refusal
+            if limiter_error := (
+                yield from self._one_at_a_time.acquire(inner.clock, request.deadline)
+            ):
+                return limiter_error
         try:
             if self.health.streak is not None:
-                return (yield from self._paced(request, inner))
+                return (yield from self._send_with_permit(request, inner))
         finally:
-            self._turn.release()
-        return (yield from self._paced(request, inner))
+            self._one_at_a_time.release()
+        # The streak ended during the wait, so this attempt need not hold up the others.
+        return (yield from self._send_with_permit(request, inner))
 
-    def _paced(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    def _send_with_permit(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         health, clock, ticket = self.health, inner.clock, object()
         if health.streak is not None and (unsent := self._unsent_error(request, clock.now())):
             return unsent
         try:
             if not request.attempt:
                 self._first_attempts.add(ticket)
-            if refusal := (yield from self.limiter.acquire(clock, request.deadline, ticket)):
-                return refusal
+            if limiter_error := (yield from self.limiter.acquire(clock, request.deadline, ticket)):
+                return limiter_error
             if health.streak is not None and (unsent := self._unsent_error(request, clock.now())):
                 return unsent
             self._on_start()
@@ -140,7 +155,7 @@ class ProviderState:
         finally:
             self.limiter.release(ticket)
             self._first_attempts.discard(ticket)
-            self._wake_doubts()
+            self._wake_proof_waiters()
         if health.streak is not None and isinstance(outcome, DecisionError):
             if request.deadline is None:
                 yield from self._test_if_due(request, inner)
@@ -152,38 +167,38 @@ class ProviderState:
         health, call, clock = self.health, request.call, inner.clock
         number, started, attempts = health.start_attempt(), clock.now(), list[Attempt]()
         call.rows[0].was_sent_in_outage = was_down = health.is_down
-        teach_limiter = self.limiter.watch(request, clock)
+        report_to_limiter = self.limiter.watch(request, clock)
         watchers = (*call.watchers, attempts.append)
-        ignores = call.ignores_circuit or is_test or self._doubts_the_circuit(request)
+        ignores = call.ignores_circuit or is_test or self._should_bypass_circuit(request)
         try:
             outcome = yield from inner(
                 request.with_call(watchers=watchers, ignores_circuit=ignores)
             )
         except BaseException as error:
-            is_slow = clock.now() - started > self._usual_seconds * _TIMES_USUAL
+            is_slow = clock.now() - started > self._mean_latency * _SLOW_FACTOR
             if call.fallbacks and is_slow and not isinstance(error, Exception):
-                # It was cancelled because a spare answered first, which counts as a timeout.
+                # It was cancelled because a fallback answered first. Count that as a timeout.
                 too_slow = DecisionTimeoutError("another provider answered first")
                 self._note_failure(number, too_slow, request, started, clock.now())
             raise
         if not isinstance(outcome, DecisionError):
             self.has_answered = True
-            self._usual_seconds += (clock.now() - started - self._usual_seconds) / 2
+            self._mean_latency += (clock.now() - started - self._mean_latency) / 2
             health.succeeded(number, was_sent_in_outage=was_down, is_test=is_test)
             if is_test:
                 self.limiter.stop_backing_off()
-            elif not health.is_failing:  # or an answer from before the outage would end the backoff
-                teach_limiter(outcome, last_reply(attempts))
+            elif not health.is_failing:  # a late answer must not end an outage's backoff
+                report_to_limiter(outcome, last_reply(attempts))
             return outcome
         fault = fault_of(outcome)
         if fault.blame == "setup" and outcome.status is not None:
             for row in call.rows:
-                row.refused_by += (self,)
-        # A row that has failed before, while others succeed, says little of the provider.
-        telling_attempts = 2 if fault.blame == "rate_limit" else 1
-        is_telling = request.attempt < telling_attempts or health.is_down
-        if is_telling and not is_test and not health.is_in_bad_rows:
-            teach_limiter(outcome, last_reply(attempts))
+                row.setup_errors_from += (self,)
+        # A row that keeps failing while others succeed says little about the provider's limits.
+        informative_attempts = 2 if fault.blame == "rate_limit" else 1
+        is_informative = request.attempt < informative_attempts or health.is_down
+        if is_informative and not is_test and not health.is_in_bad_block:
+            report_to_limiter(outcome, last_reply(attempts))
         if fault.should_retry and fault.blame != "budget" and outcome.code != NOT_SENT:
             self._note_failure(number, outcome, request, started, clock.now())
             if is_test:
@@ -212,14 +227,14 @@ class ProviderState:
             has_fallback=bool(request.call.fallbacks),
         )
 
-    def _doubts_the_circuit(self, request: DecisionRequest) -> bool:
-        """Bad rows can open a circuit. The batch respects it once it knows of an outage itself."""
+    def _should_bypass_circuit(self, request: DecisionRequest) -> bool:
+        """Bad rows can open a circuit breaker, so bypass it until an outage is confirmed."""
         streak = self.health.streak
         is_confirmed = streak is not None and streak.is_confirmed
         return self.health.has_failed and not is_confirmed and not request.call.fallbacks
 
     def _unsent_error(self, request: DecisionRequest, now: float) -> DecisionError | None:
-        """The provider's last error, for a request that is skipped and is not due as a probe."""
+        """A copy of the provider's last error if `request` is skipped, or None to send it."""
         streak = self.health.streak
         if streak is None or not self.is_skipped(request):
             return None
@@ -231,21 +246,21 @@ class ProviderState:
         return error
 
     def _wait_for_proof_of_life(
-        self, doubt: Doubt, request: DecisionRequest, inner: Inner
+        self, waiter: ProofWaiter, request: DecisionRequest, inner: Inner
     ) -> Flow[DecisionError | None]:
         """Wait until the provider has answered something since the row failed, or is down."""
         health, clock = self.health, inner.clock
         deadline = float("inf") if request.deadline is None else request.deadline
         has_waited = False
         try:
-            self._doubts.add(doubt)
+            self._proof_waiters.add(waiter)
             while True:
                 changed = self._changed
-                if doubt.has_proof_of_life() or health.is_down or clock.now() >= deadline:
+                if waiter.has_proof_of_life() or health.is_down or clock.now() >= deadline:
                     return None
-                if self.has_doubts and (has_waited or not self._has_other_rows()):
-                    if health.would_trust_a_test:
-                        yield from self._test(request, inner)
+                if self.needs_proof_of_life and (has_waited or not self._has_other_rows()):
+                    if health.is_test_useful:
+                        yield from self._run_test(request, inner)
                     return None
                 self._on_change()
                 seconds = min(_WAIT_FOR_ANOTHER_ROW, deadline - clock.now())
@@ -253,10 +268,10 @@ class ProviderState:
                     return interruption
                 has_waited = not changed.is_set
         finally:
-            self._doubts.discard(doubt)
+            self._proof_waiters.discard(waiter)
 
-    def _wake_doubts(self) -> None:
-        if self._doubts:
+    def _wake_proof_waiters(self) -> None:
+        if self._proof_waiters:
             changed, self._changed = self._changed, Signal()
             changed.set()
 
@@ -265,8 +280,8 @@ class ProviderState:
         if streak is None or request.call.fallbacks or self._testing.locked():
             return
         if health.is_out_of_patience:
-            # Rows are about to fail unsent, so make sure that the provider is at fault.
-            outcome = (yield from self._test(request, inner)) if self.has_retries else None
+            # Rows are about to fail without being sent, so first confirm the outage.
+            outcome = (yield from self._run_test(request, inner)) if self.has_retries else None
             is_unsent = isinstance(outcome, DecisionError) and (
                 fault_of(outcome).blame in ("budget", "client")
             )
@@ -275,13 +290,13 @@ class ProviderState:
         elif (
             self.has_retries
             and health.needs_other_rows
-            and health.would_trust_a_test
-            and streak.waited >= SECONDS_BEFORE_DOUBT
+            and health.is_test_useful
+            and streak.waited >= SECONDS_BEFORE_SUSPECTING_ROWS
             and not self._has_other_rows()
         ):
-            yield from self._test(request, inner)
+            yield from self._run_test(request, inner)
 
-    def _test(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
+    def _run_test(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
         """Ask the row's questions about a harmless text, unless a test is already under way."""
         streak, outcome = self.health.streak, None
         if self._testing.acquire(blocking=False):  # pragma: no branch (only if threads race)
@@ -291,7 +306,7 @@ class ProviderState:
                 unexpected_exception(request.operation, error)
             finally:
                 self._testing.release()
-                self._wake_doubts()
+                self._wake_proof_waiters()
         return outcome
 
     def _send_test(
@@ -300,12 +315,13 @@ class ProviderState:
         if streak is not None:
             streak.was_tested = True
             # It does not queue behind rows for a permit, but it obeys `Retry-After`.
-            if (left := streak.asked_until - inner.clock.now()) > 0:
+            if (left := streak.retry_at - inner.clock.now()) > 0:
                 interruption = yield Sleep(left)
                 if interruption or self.health.streak is not streak:
                     return None
         test = request.replace(state=TEST_STATE, images=(), attempt=0).with_call(rows=(Row(),))
-        if (rows := len(request.call.rows)) > 1:  # of a pack, so one row's questions will do
+        # it is a pack, so ask only the first row's questions
+        if (rows := len(request.call.rows)) > 1:
             first = list(request.questions.items())[: len(request.questions) // rows]
             test = test.replace(
                 questions=QuestionSet._trusted(dict(first)), state={"item_1": TEST_STATE}

@@ -1,12 +1,13 @@
-"""When a row of a batch tries again.
+"""Decides whether and when a row of a batch is retried.
 
-Throttling and outages cost a row none of its retries. So that an outage is never taken for a bad
-row, a row's last retry waits until the provider has answered something since the row last failed.
+Throttling and outages use none of a row's retries. A row's last retry waits for *proof of life*: a
+success of some attempt that started after the row last failed. So an outage that only one row meets
+is not mistaken for a bad row.
 """
 
 from collections.abc import Callable
 
-from minos_core._batch.health import SECONDS_BEFORE_DOUBT
+from minos_core._batch.health import SECONDS_BEFORE_SUSPECTING_ROWS
 from minos_core._batch.provider import ProviderState
 from minos_core._batch.row import Row
 from minos_core._chain.inner import Inner
@@ -15,15 +16,16 @@ from minos_core._faults import fault_of
 from minos_core._request import DecisionRequest
 from minos_core._stages.retries import Retries, RetryPolicy
 
-# A throttled row waits this long, doubling, so that one which is always throttled does no harm.
-_FIRST_WAIT, _LONGEST_WAIT = 0.1, 2.0
-# A row is given up once chance would hardly have had it throttled so often while others succeeded.
-# Each time is taken to be as likely as other rows find it, within these bounds.
+# A throttled row's backoff in seconds. It doubles, so a row that is always throttled sends little.
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 2.0
+# If one row keeps being throttled while others succeed, stop retrying it once the probability of
+# that happening by chance falls to this.
 _TOO_UNLIKELY = 1e-9
-_LEAST_LIKELIHOOD, _MOST_LIKELIHOOD = 0.001, 0.4
-# A row that is throttled this often with no success between asks for proof of life. If only a test
-# request gives that, the row gets this many more attempts.
-_THROTTLINGS_BEFORE_DOUBT = _ATTEMPTS_AFTER_A_TEST = 3
+# The probability of one throttling is the share of rows that are throttled, within these bounds.
+_MIN_PROBABILITY, _MAX_PROBABILITY = 0.001, 0.4
+# A row that is throttled this many times asks for proof of life. If only a test request succeeds,
+# the row gets the same number of further attempts.
+_THROTTLINGS_BEFORE_PROOF = _ATTEMPTS_AFTER_A_TEST = 3
 
 
 class BatchRetryPolicy(RetryPolicy):
@@ -46,7 +48,7 @@ class BatchRetryPolicy(RetryPolicy):
         # How many attempts the provider had started when this request first and last failed.
         self._first_failure = self._last_failure = provider.health.attempts
         self._throttlings = self._throttlings_since_test = 0
-        self._chance = 1.0  # of having been throttled so often
+        self._chance = 1.0  # the probability of being throttled this often by chance
         self._successes_seen = 0
         provider.has_retries |= settings.max_retries > 0
 
@@ -77,14 +79,14 @@ class BatchRetryPolicy(RetryPolicy):
             return None
         fault, had_proof = fault_of(error), self.has_proof_of_life()
         self._last_failure = self.provider.health.attempts
-        if not fault.should_retry:  # so it is the user's own rule that retries it
+        if not fault.should_retry:  # only the user's `should_retry` wants it retried
             return self._use_a_retry(error)
-        if fault.blame == "budget":  # its ledger cannot be reached
+        if fault.blame == "budget":  # the budget's ledger cannot be reached
             return self._backoff(error) if self._seconds_failing() < self._patience else None
         if fault.should_slow_down:
-            delay = self._after_throttling(error, had_proof)
+            delay = self._delay_after_throttling(error, had_proof)
         else:
-            delay = self._after_a_fault(error)
+            delay = self._delay_after_failure(error)
         if delay is None and len(self._request.call.rows) == 1:
             if had_proof:
                 self.provider.health.note_bad_row()
@@ -92,34 +94,34 @@ class BatchRetryPolicy(RetryPolicy):
                 self.provider.mark_as_left_or_given_up(self._request)
         return delay
 
-    def _after_a_fault(self, error: DecisionError) -> float | None:
+    def _delay_after_failure(self, error: DecisionError) -> float | None:
         is_outage = self.provider.health.is_down or self._row.was_sent_in_outage
-        if not is_outage and self._is_better_halved():
+        if not is_outage and self._should_halve_pack():
             return None
         delay = self._backoff(error) if is_outage else self._use_a_retry(error)
         if delay is not None and self._retries_used == self._settings.max_retries:
             self._ask_for_proof_of_life()
         return delay
 
-    def _is_better_halved(self) -> bool:
-        """A pack is retried once. After that, halving it finds a bad row sooner."""
+    def _should_halve_pack(self) -> bool:
+        """A pack is retried only once. After that, halving it finds a bad row sooner."""
         is_pack = len(self._request.call.rows) > 1
         return is_pack and (self._retries_used > 0 or self._request.attempt > 0)
 
-    def _after_throttling(self, error: DecisionError, had_proof: bool) -> float | None:
+    def _delay_after_throttling(self, error: DecisionError, had_proof: bool) -> float | None:
         health = self.provider.health
         self._throttlings += 1
         if health.successes > self._successes_seen:
-            self._chance *= min(max(health.throttled_share, _LEAST_LIKELIHOOD), _MOST_LIKELIHOOD)
+            self._chance *= min(max(health.throttled_share, _MIN_PROBABILITY), _MAX_PROBABILITY)
         self._successes_seen = health.successes
         if self._is_test_the_latest_success():
             self._throttlings_since_test += 1
         if self._chance <= _TOO_UNLIKELY or self._throttlings_since_test >= _ATTEMPTS_AFTER_A_TEST:
             return None
-        delay = min(_FIRST_WAIT * 2.0 ** min(self._throttlings - 1, 9), _LONGEST_WAIT)
+        delay = min(_FIRST_BACKOFF * 2.0 ** min(self._throttlings - 1, 9), _MAX_BACKOFF)
         delay = max(min(delay, self._settings.max_delay), error.retry_after or 0.0)
-        is_long = self._seconds_failing() + delay >= SECONDS_BEFORE_DOUBT
-        if self._throttlings >= _THROTTLINGS_BEFORE_DOUBT and is_long and not had_proof:
+        is_long = self._seconds_failing() + delay >= SECONDS_BEFORE_SUSPECTING_ROWS
+        if self._throttlings >= _THROTTLINGS_BEFORE_PROOF and is_long and not had_proof:
             if self._request.call.fallbacks and fault_of(error).blame != "rate_limit":
                 return None
             self._ask_for_proof_of_life(even_with_a_fallback=True)
@@ -127,7 +129,10 @@ class BatchRetryPolicy(RetryPolicy):
 
     def _ask_for_proof_of_life(self, even_with_a_fallback: bool = False) -> None:
         if even_with_a_fallback or not self._request.call.fallbacks:
-            self._row.doubts = {**(self._row.doubts or {}), id(self._request.questions): self}
+            self._row.proof_waiters = {
+                **(self._row.proof_waiters or {}),
+                id(self._request.questions): self,
+            }
 
     def _seconds_failing(self) -> float:
         return self._inner.clock.now() - self._first_failed_at

@@ -4,24 +4,24 @@ from typing import Any
 
 
 class Row:
-    """The loop, the retry policy and the providers' states each note here what the others need."""
+    """A row's progress, shared by the loop, the retry policy and each `ProviderState`."""
 
-    order = -1  # among the rows that have started, which differs from `place` after an outage
+    order = -1  # its position in starting order, which differs from `place` after an outage
     is_done = False
     outcome: Any = None
     cost = 0.0  # of its attempts so far
     paid_attempts = 0
     was_asked = False
-    # The retry policies that must have proof of life before their next attempt. A row may make
-    # several requests at once, so they are kept by the id of each request's questions.
-    doubts: Any = None
-    was_sent_in_outage = False  # of its latest attempt
-    left_provider_early = False  # for a fallback, before its provider had been waited for
+    # The retry policies that need proof of life before their next attempt, or None. A row may make
+    # several requests at once, so they are keyed by the id of each request's questions.
+    proof_waiters: Any = None
+    was_sent_in_outage = False  # true if its latest attempt began during an outage
+    left_provider_early = False  # it went to a fallback without waiting for its provider
     is_on_second_pass = False
-    rejections: Any = None  # the final errors that it got from spares, once it has left early
-    refused_by: tuple[Any, ...] = ()  # each provider that blamed the key, the account or the model
-    is_given_up = False  # it failed because its provider outlasted the batch's patience
+    rejections: Any = None  # permanent errors from fallbacks, kept to reuse on the second pass
+    setup_errors_from: tuple[Any, ...] = ()  # the providers that rejected the key, account or model
+    is_given_up = False  # it failed because an outage outlasted the batch's patience
 
     def __init__(self, place: int = 0, state: object = None) -> None:
-        self.place = place  # in the input
+        self.place = place  # its index in the input
         self.state = state

@@ -1,1 +1,1 @@
-"""Limits on how often, or how many at once."""
+"""Limits on the rate of attempts, and on how many are in flight."""

@@ -15,10 +15,21 @@ T = TypeVar("T")
 
 
 class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
-    """At most `limit` attempts in flight, with a queue that is first come, first served.
+    """A limiter that allows at most `limit` attempts in flight.
 
-    A permit may be taken for a `holder`, any object that stands for one attempt. Releasing it is
-    then safe at any moment and any number of times, which is what a `KeyboardInterrupt` calls for.
+    Calls wait in order of arrival. An attempt fails with `RateLimitedError` if the queue is full,
+    or if the wait would pass its deadline.
+
+    A permit may be taken for a `holder`, which is any object that identifies one attempt. It is
+    then safe to release it at any moment and more than once, as cleanup after a `KeyboardInterrupt`
+    may do.
+
+    Args:
+        limit: The most attempts in flight.
+        queue_limit: The most calls that may wait, or None for no limit.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def __init__(self, limit: int, *, queue_limit: int | None = None) -> None:
@@ -27,13 +38,13 @@ class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        # Re-entrant, because the collector may close an abandoned flow while the lock is held.
+        # Re-entrant, because the garbage collector may close an abandoned flow under the lock.
         self._lock = threading.RLock()
         self._holders: list[object] = []
         self._queue: OrderedDict[object, Signal] = OrderedDict()
 
     def try_acquire(self, holder: object = None) -> bool:
-        """Take a permit if one is free."""
+        """Take a permit if one is free and no call is waiting. Returns whether it did."""
         with self._lock:
             if len(self._holders) >= self._size or self._queue:
                 return False
@@ -43,7 +54,17 @@ class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
     def acquire(
         self, clock: Clock, deadline: float | None, holder: object = None
     ) -> Flow[DecisionError | None]:
-        """Wait for a permit and give None, or give the error that ends the attempt."""
+        """Wait for a permit.
+
+        Args:
+            clock: The clock to wait by.
+            deadline: The time on `clock` at which to give up, or None.
+            holder: An object that identifies the attempt, to pass to `release` later.
+
+        Returns:
+            None once the permit is held. Otherwise the error that ends the attempt, such as a
+            `RateLimitedError` if the queue is full or the wait would pass the deadline.
+        """
         with self._lock:
             if self.try_acquire(holder):
                 return None
@@ -68,14 +89,17 @@ class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
                 ConcurrencyLimit.release(self, waiter)
 
     def release(self, holder: object = None) -> None:
-        """Called once for each permit, when its attempt has ended."""
+        """Give back the permit of `holder`, or remove `holder` from the queue.
+
+        Without a `holder`, call it exactly once for each permit.
+        """
         with self._lock:
             holders, queue = self._holders, self._queue
-            if holder in holders:  # a child may release a permit from before its fork
+            if holder in holders:  # a forked child may release a permit that it no longer has
                 holders.remove(holder)
             elif holder in queue:
                 del queue[holder]
-            # A permit goes straight to the longest waiter. Each step can be repeated.
+            # Hand free permits to the oldest waiters. Each step is safe to repeat if interrupted.
             while queue:
                 waiter = next(iter(queue))
                 if waiter not in holders:
@@ -88,7 +112,11 @@ class ConcurrencyLimit(Frozen, fixed="limit queue_limit"):
     def holding(
         self, flow: Flow[T], clock: Clock, deadline: float | None = None
     ) -> Flow[T | DecisionError]:
-        """Run `flow` with a permit, or give the error that `acquire` gave."""
+        """Run `flow` while holding a permit, and release the permit however `flow` ends.
+
+        Returns:
+            The result of `flow`, or the error from `acquire`, in which case `flow` is not run.
+        """
         try:
             try:
                 return (yield from self.acquire(clock, deadline, flow)) or (yield from flow)

@@ -1,7 +1,8 @@
-"""The limiter protocol, and the first-come, first-served queue behind the limiters of rate.
+"""The limiter protocol, and the first-come, first-served queue that the rate limiters share.
 
-Only the call at the head of the queue may take a permit or watch the clock. When it leaves, for
-any reason, it wakes the next. So a cancelled call holds nothing, and nobody is woken in vain.
+Only the call at the head of the queue may take a permit or sleep until one is due. When it leaves,
+for any reason, it wakes the next. So a cancelled call holds nothing, and only one call wakes for
+each permit.
 """
 
 import threading
@@ -18,22 +19,32 @@ from minos_core._settings import Frozen, whole
 QUEUE_FULL = "the limiter's queue is full"
 TOO_LATE = "waiting for the limiter would pass the deadline"
 # Shorter delays are rounding errors, too small to move a clock.
-_INSTANT = 1e-7
+_NEGLIGIBLE_DELAY = 1e-7
 
 
 @runtime_checkable
 class Limiter(Protocol):
     """Decides when an attempt may start. One limiter may serve many clients, threads and loops.
 
-    One that learns from replies also has `watch(request, clock)`. That is called as each attempt
-    starts, and gives a function to be called with its outcome and its `HttpResponse`, or None.
+    A limiter that learns from replies also has a method `watch(request, clock)`, which is called as
+    each attempt starts. It returns a function, which is later called with the attempt's outcome and
+    its `HttpResponse` or None.
     """
 
     def acquire(self, clock: Clock, deadline: float | None) -> Flow[DecisionError | None]:
-        """Wait for a permit and give None, or give the error that ends the attempt."""
+        """Wait for a permit.
+
+        Args:
+            clock: The clock to wait by.
+            deadline: The time on `clock` at which to give up, or None.
+
+        Returns:
+            None once the permit is held. Otherwise the error that ends the attempt, such as a
+            `RateLimitedError` if the queue is full or the wait would pass the deadline.
+        """
 
     def release(self) -> None:
-        """Called once for each permit, when its attempt has ended."""
+        """Give back a permit. It is called once for each permit, when its attempt has ended."""
 
 
 def check_queue_limit(queue_limit: int | None) -> int | None:
@@ -46,26 +57,26 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
-        # Re-entrant, because the collector may close an abandoned flow while the lock is held.
+        # Re-entrant, because the garbage collector may close an abandoned flow under the lock.
         self._lock = threading.RLock()
         self._queue: OrderedDict[Signal, None] = OrderedDict()
 
     @abstractmethod
     def _delay(self, now: float, ahead: int) -> float:
-        """Seconds until a permit is free for a call with `ahead` before it."""
+        """Seconds until a permit is free for a call that has `ahead` calls in front of it."""
 
     @abstractmethod
     def _take(self, now: float) -> None:
         """Use up a permit that is free."""
 
     def _claim(self, clock: Clock, deadline: float | None) -> Flow[float]:
-        """For the head of the queue: take a permit and give 0, or give the time to wait."""
+        """For the head of the queue: take a permit and return 0, or return the seconds to wait."""
         with self._lock:
             return finished(self._take_or_delay(clock.now()))
 
     def _take_or_delay(self, now: float) -> float:
         delay = self._delay(now, 0)
-        if delay > _INSTANT:
+        if delay > _NEGLIGIBLE_DELAY:
             return delay
         self._take(now)
         return 0.0
@@ -74,17 +85,30 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
         return not self._queue and self._take_or_delay(now) == 0
 
     def acquire(self, clock: Clock, deadline: float | None) -> Flow[DecisionError | None]:
-        """Wait for a permit and give None, or give the error that ends the attempt."""
+        """Wait for a permit.
+
+        Args:
+            clock: The clock to wait by.
+            deadline: The time on `clock` at which to give up, or None.
+
+        Returns:
+            None once the permit is held. Otherwise the error that ends the attempt, such as a
+            `RateLimitedError` if the queue is full or the wait would pass the deadline.
+        """
         with self._lock:
             now = clock.now()
             if self._take_at_once(now):
                 return None
             ahead = len(self._queue)
             delay = self._delay(now, ahead)
-            if delay > _INSTANT and self.queue_limit is not None and self._is_full(now, ahead):
-                return _refusal(QUEUE_FULL, delay)
+            if (
+                delay > _NEGLIGIBLE_DELAY
+                and self.queue_limit is not None
+                and self._is_full(now, ahead)
+            ):
+                return _rate_limited(QUEUE_FULL, delay)
             if deadline is not None and deadline <= now + delay:
-                return _refusal(TOO_LATE, delay)
+                return _rate_limited(TOO_LATE, delay)
         turn = Signal()
         try:
             try:
@@ -100,12 +124,12 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
             raise
 
     def release(self) -> None:
-        """Called once for each permit, when its attempt has ended."""
+        """Do nothing, since a rate limit does not depend on when attempts end."""
 
     def _is_full(self, now: float, ahead: int) -> bool:
         """Whether `queue_limit` calls are waiting. Those with a permit due do not count."""
         allowed = self.queue_limit or 0
-        return ahead >= allowed and self._delay(now, ahead - allowed) > _INSTANT
+        return ahead >= allowed and self._delay(now, ahead - allowed) > _NEGLIGIBLE_DELAY
 
     def _wait(
         self, turn: Signal, clock: Clock, deadline: float | None
@@ -120,7 +144,7 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
                 return RateLimitedError(TOO_LATE)
         while delay := (yield from self._claim(clock, deadline)):
             if deadline is not None and deadline - clock.now() <= delay:
-                return _refusal(TOO_LATE, delay)
+                return _rate_limited(TOO_LATE, delay)
             interruption = yield Sleep(delay)
             if isinstance(interruption, DecisionError):
                 return interruption
@@ -134,5 +158,5 @@ class QueuedLimiter(Frozen, ABC, fixed="queue_limit"):
             head.set()
 
 
-def _refusal(message: str, delay: float) -> RateLimitedError:
+def _rate_limited(message: str, delay: float) -> RateLimitedError:
     return RateLimitedError(message, retry_after=max(0.0, delay))

@@ -10,10 +10,19 @@ MAX_RATE = 1e9
 
 
 class TokenBucket(QueuedLimiter, fixed="rate burst"):
-    """`rate` attempts a second, and up to `burst` at once after a lull (by default, a second's).
+    """A limiter that allows `rate` attempts a second, with bursts.
 
-    Calls wait in order of arrival. Past `queue_limit` waiters, or if the wait would pass its
-    deadline, an attempt fails with `RateLimitedError`. A wrong setting raises `ValueError`.
+    Calls wait in order of arrival. An attempt fails with `RateLimitedError` if the queue is full,
+    or if the wait would pass its deadline.
+
+    Args:
+        rate: Attempts a second.
+        burst: The most attempts that may start at once after an idle time. By default it is `rate`,
+            rounded up.
+        queue_limit: The most calls that may wait, or None for no limit.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def __init__(
@@ -40,9 +49,18 @@ class _Window(QueuedLimiter, fixed="limit window"):
 
 
 class FixedWindow(_Window):
-    """`limit` attempts per `window` seconds. A window opens with the first attempt in it.
+    """A limiter that allows `limit` attempts in each window, which opens at its first attempt.
 
-    It waits and fails as `TokenBucket` does.
+    Calls wait in order of arrival. An attempt fails with `RateLimitedError` if the queue is full,
+    or if the wait would pass its deadline.
+
+    Args:
+        limit: The most attempts in one window.
+        window: The window's length in seconds.
+        queue_limit: The most calls that may wait, or None for no limit.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def _delay(self, now: float, ahead: int) -> float:
@@ -61,9 +79,18 @@ class FixedWindow(_Window):
 
 
 class SlidingWindow(_Window):
-    """At most `limit` attempts in any `window` seconds.
+    """A limiter that allows at most `limit` attempts in any `window` seconds.
 
-    It waits and fails as `TokenBucket` does.
+    Calls wait in order of arrival. An attempt fails with `RateLimitedError` if the queue is full,
+    or if the wait would pass its deadline.
+
+    Args:
+        limit: The most attempts in one window.
+        window: The window's length in seconds.
+        queue_limit: The most calls that may wait, or None for no limit.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def _delay(self, now: float, ahead: int) -> float:

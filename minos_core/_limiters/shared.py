@@ -11,23 +11,24 @@ from minos_core._limiters.rates import TokenBucket
 from minos_core._log import emit
 from minos_core._service_pause import TimedService
 
-_TIMEOUT = 0.5
-_PAUSE = 2.0
-# Permits are reserved this far ahead, so that a distant service does not set the rate. One that
-# is this long overdue is dropped, or permits saved up could leave together.
+_RESERVE_TIMEOUT = 0.5
+_COOLDOWN = 2.0
+# Permits are reserved this many seconds ahead, so that the service's latency does not limit the
+# rate. A permit that is this long overdue is dropped, or saved permits could cause a burst.
 _HORIZON = 0.25
 
 
 class SharedBucket(TokenBucket):
-    """The base of a fleet's limiter: write `reserve`, and this does the waiting.
+    """The base class of a token bucket that many processes share. Subclasses write `reserve`.
 
-    While `reserve` fails or takes over half a second, each process keeps the rate by itself.
+    It takes the arguments of `TokenBucket`, and waits and fails in the same way. While `reserve`
+    fails or takes over half a second, each process applies the full rate by itself.
     """
 
     def __init__(
         self, rate: float, burst: int | None = None, *, queue_limit: int | None = None
     ) -> None:
-        self._service = TimedService(_TIMEOUT, _PAUSE)
+        self._service = TimedService(_RESERVE_TIMEOUT, _COOLDOWN)
         super().__init__(rate, burst, queue_limit=queue_limit)
 
     def _reset(self) -> None:
@@ -38,11 +39,16 @@ class SharedBucket(TokenBucket):
     def reserve(
         self, count: int, horizon: float
     ) -> tuple[int, float] | Awaitable[tuple[int, float]]:
-        """Take up to `count` tokens that are due within `horizon` seconds, in one atomic step.
+        """Take tokens from the shared bucket, in one atomic step. It may block or be async.
 
-        Give how many were taken, and the seconds until the next token was due: under 0 while
-        some are saved up. Each of the others is due `1 / rate` later. It may block or be async.
-        A `count` of 0 only tests that the service answers.
+        Args:
+            count: The most tokens to take. 0 only checks that the service answers.
+            horizon: Take only tokens that are due within this many seconds.
+
+        Returns:
+            How many tokens were taken, and the seconds until the first available token is due,
+            whether or not it was taken. That is negative if tokens have been saved up. Each further
+            token is due `1 / rate` later.
         """
 
     def _take_at_once(self, now: float) -> bool:
@@ -52,8 +58,8 @@ class SharedBucket(TokenBucket):
         due, now = self._due, clock.now()
         while due and due[0] < now - _HORIZON:
             due.popleft()
-        # The local bucket is kept too. It spares the service the calls that could not succeed,
-        # and holds the right number of tokens when the service goes away.
+        # A local bucket is kept too. It avoids asking the service when no token could be due, and
+        # it is up to date if the service fails.
         if not due and self._delay(now, 0) <= _HORIZON:
             allowed = self._service.time_for(deadline, now)
             reserved = yield from self._service.call(

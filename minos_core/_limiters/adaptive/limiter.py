@@ -1,4 +1,4 @@
-"""A permit is a place in the window, and then a turn in the schedule."""
+"""The adaptive limiter. An attempt first takes a concurrency slot, then waits for the rate."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,16 +14,26 @@ from minos_core._limiters.queue import QUEUE_FULL
 from minos_core._request import DecisionRequest
 from minos_core._settings import whole
 
-_AT_THE_DEADLINE = 0.02  # seconds; a timeout this near it is the caller's, and no sign of a queue
+# A timeout within this many seconds of the caller's deadline does not mean an overloaded provider.
+_DEADLINE_MARGIN = 0.02
 
 
 class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
-    """A limiter that finds the provider's limits, and follows them as they move.
+    """A limiter that learns the provider's limits, and follows them as they change.
 
-    It starts with `concurrency` attempts in flight and no limit on the rate. The first grows, up
-    to `max_concurrency`, while replies stay prompt. The second is learned from 429, 503 and 529
-    replies. It obeys `Retry-After` in full, for every call, and `x-ratelimit-*` headers. Give each
-    provider's account one of its own. A wrong setting raises `ValueError`.
+    The concurrency grows while replies stay fast, and shrinks when attempts time out. The rate is
+    unlimited at first, and is learned from 429, 503 and 529 replies. `x-ratelimit-*` headers are
+    obeyed, and a `Retry-After` pauses every call for its full length. Use one limiter for each
+    provider account.
+
+    Args:
+        concurrency: How many attempts may be in flight at first.
+        max_concurrency: The most attempts that may ever be in flight.
+        queue_limit: The most calls that may wait, or None for no limit. Further calls fail with
+            `RateLimitedError`.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def __init__(
@@ -46,17 +56,27 @@ class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
     def acquire(
         self, clock: Clock, deadline: float | None, holder: object = None
     ) -> Flow[DecisionError | None]:
-        """Wait for a permit and give None, or give the error that ends the attempt."""
+        """Wait for a permit.
+
+        Args:
+            clock: The clock to wait by.
+            deadline: The time on `clock` at which to give up, or None.
+            holder: An object that identifies the attempt, to pass to `release` later.
+
+        Returns:
+            None once the permit is held. Otherwise the error that ends the attempt, such as a
+            `RateLimitedError` if the queue is full or the wait would pass the deadline.
+        """
         if not self.try_acquire(holder):
             if self.queue_limit is not None and self._waiting >= self.queue_limit:
                 return RateLimitedError(QUEUE_FULL)
-            if refusal := (yield from super().acquire(clock, deadline, holder)):
-                return refusal
+            if error := (yield from super().acquire(clock, deadline, holder)):
+                return error
         keeps_permit = False
         try:
-            refusal = yield from self._schedule.acquire(clock, deadline)
-            keeps_permit = refusal is None
-            return refusal
+            error = yield from self._schedule.acquire(clock, deadline)
+            keeps_permit = error is None
+            return error
         finally:
             if not keeps_permit:
                 self.release(holder)
@@ -64,7 +84,11 @@ class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
     def watch(
         self, request: DecisionRequest, clock: Clock
     ) -> Callable[[Outcome, HttpResponse | None], None]:
-        """Called as an attempt starts. Gives the function that is told how it ended."""
+        """Note that an attempt is starting, so as to learn from how it ends.
+
+        Returns:
+            A function to call with the attempt's outcome, and its `HttpResponse` or None.
+        """
         return partial(self._learn, self._schedule.started, clock.now(), request.deadline, clock)
 
     def _learn(
@@ -77,10 +101,10 @@ class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
         reply: HttpResponse | None,
     ) -> None:
         self._schedule.learn(outcome, reply, number, started, clock)
-        is_hurried = deadline is not None and clock.now() > deadline - _AT_THE_DEADLINE
+        hit_deadline = deadline is not None and clock.now() > deadline - _DEADLINE_MARGIN
         with self._lock:
             if not isinstance(outcome, DecisionError):
                 self._window.succeeded(started, clock.now(), self._in_flight)
-            elif isinstance(outcome, DecisionTimeoutError) and not is_hurried:
+            elif isinstance(outcome, DecisionTimeoutError) and not hit_deadline:
                 self._window.timed_out(started, clock.now())
             self._size = self._window.size

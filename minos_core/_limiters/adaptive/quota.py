@@ -4,37 +4,46 @@ import math
 
 from minos_core._providers.limit_headers import Allowance
 
-# A new allowance is taken to last this many seconds, unless a reply says otherwise first.
-_UNTIL_A_REPLY = 2.0
+# After a reset, assume that the next one is this many seconds away until a reply gives the time.
+_ASSUMED_RESET = 2.0
 
 
 class Quota:
-    """Attempts are numbered as they start. An allowance says which number is the last to fit."""
+    """One announced limit, of requests or of tokens.
+
+    Attempts are numbered as they start, so what remains of the limit becomes the number of the last
+    attempt that fits.
+    """
 
     def __init__(self) -> None:
         self._reading: Allowance | None = None
-        self._read_from = -1  # the attempt whose reply gave it
+        self._read_from_attempt = -1  # the attempt whose reply gave it
         self._read_at = 0.0
         self._cost = 1.0
         self._limit = self._last_allowed = math.inf
         self._resets_at = math.inf
-        self._refills = False
+        self._is_bucket = False
 
     def read(self, reading: Allowance, number: int, cost: float, now: float) -> None:
         """`cost` is what an attempt takes from this allowance: 1, or its tokens."""
-        if number < self._read_from:
+        if number < self._read_from_attempt:
             return
         earlier = self._reading
         if earlier and earlier.remaining != reading.remaining and earlier.reset != reading.reset:
-            # A window's reset draws nearer as it is spent. A bucket's, the time until it is full
-            # again, recedes.
+            # Tell a fixed window from a token bucket. As a window is used up, its reset gets
+            # nearer. A bucket's reset is the time until it is full again, so it gets further away.
             is_spending = reading.remaining < earlier.remaining
-            self._refills = is_spending == (reading.reset > earlier.reset)
-        # Every reply is late and some resets are rounded up, so a window's earliest is the truest.
-        is_same_window = earlier and not self._refills and reading.remaining <= earlier.remaining
+            self._is_bucket = is_spending == (reading.reset > earlier.reset)
+        # Replies arrive late and some resets are rounded up, so keep a window's earliest reset.
+        is_same_window = earlier and not self._is_bucket and reading.remaining <= earlier.remaining
         known = self._resets_at if is_same_window and self._resets_at > now else math.inf
         self._resets_at = min(known, now + reading.reset)
-        self._reading, self._read_from, self._read_at, self._cost = reading, number, now, cost
+        self._reading, self._read_from_attempt, self._read_at, self._cost = (
+            reading,
+            number,
+            now,
+            cost,
+        )
         self._limit = reading.limit / cost
         self._last_allowed = number + reading.remaining // cost
 
@@ -46,13 +55,18 @@ class Quota:
         if reading is None:
             return self._resets_at
         spent = reading.limit - reading.remaining
-        if self._refills and 0 < spent < math.inf:
-            lacking = (number - self._read_from) * self._cost - reading.remaining
+        if self._is_bucket and 0 < spent < math.inf:
+            lacking = (number - self._read_from_attempt) * self._cost - reading.remaining
             return self._read_at + reading.reset * min(1.0, lacking / spent)
         return self._resets_at
 
     def started(self, number: int, now: float) -> None:
         if now >= self._resets_at:
-            # The allowance is whole again, and replies still on their way speak of the old one.
+            # The limit has reset. Ignore replies that are still on their way, as they are out of
+            # date.
             self._last_allowed = number - 1 + self._limit
-            self._read_from, self._reading, self._resets_at = number, None, now + _UNTIL_A_REPLY
+            self._read_from_attempt, self._reading, self._resets_at = (
+                number,
+                None,
+                now + _ASSUMED_RESET,
+            )

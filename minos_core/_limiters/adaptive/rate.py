@@ -1,34 +1,37 @@
-"""Finds a rate limit from nothing but refusals.
+"""Estimates a provider's rate limit from throttled attempts alone.
 
-At a refusal the provider's allowance is spent. So what it accepted between two refusals, over the
-time between them, is its rate. The pace drops to just under that, stays near it for a while, and
-then climbs faster and faster in case the limit has risen, until the next refusal.
+When an attempt is throttled, the provider's allowance is used up. So the attempts accepted between
+two throttlings, divided by the time between them, give its rate. Our rate is cut to just under that
+and stays near it for a while. It then climbs faster and faster, in case the limit has risen, until
+the next throttling.
 """
 
 import math
 
-# The pace after a refusal, as a share of the measured rate. It passes that rate after _SETTLE
-# seconds, on a cubic curve as in TCP (RFC 9438). As there, a job below _AT_RATE gets there sooner
-# and one above it later, so that jobs which share a limit drift towards equal shares.
-_UNDER = 0.93
-_SETTLE, _AT_RATE, _LONGEST_SETTLE = 1.8, 20.0, 2.2
-# A success moves the curve on by its share of a second, but by no more than this. At a low rate a
-# refusal costs more, so the limit is tried less often.
-_MOST_PER_SUCCESS = 0.1
-# The first estimate is rough, so from there the pace doubles in this many seconds, or in two
+# The rate after a cut, as a share of the measured rate.
+_SHARE_AFTER_CUT = 0.93
+# The rate returns to the measured one along a cubic curve, as in TCP CUBIC (RFC 9438). That takes
+# _RECOVERY_SECONDS at _REFERENCE_RATE attempts a second. A slower job recovers sooner and a faster
+# one later, so jobs that share a limit drift towards equal shares.
+_RECOVERY_SECONDS, _REFERENCE_RATE, _MAX_RECOVERY_SECONDS = 1.8, 20.0, 2.2
+# Each success advances the curve by 1 / rate seconds, but by no more than this. Being throttled
+# costs more at a low rate, so the limit is then tested less often.
+_MAX_STEP_SECONDS = 0.1
+# The first estimate is rough, so after it the rate doubles in this many seconds, or in two
 # successes if those take longer.
-_DOUBLING = 0.7
-# A pause in the job makes the measure too low, so one cut takes at most half.
+_DOUBLING_SECONDS = 0.7
+# A pause in the job makes the measured rate too low, so one cut at most halves the rate.
 _DEEPEST_CUT = 0.5
 # Rows that are always throttled would otherwise halve the rate without end.
-_LEAST_RATE = 0.1
-# A measure this many times the last one shows that the last one was too low.
-_SURPRISE = 1.1
-# One stray refusal says nothing of the rate. It takes this many, less _FORGIVEN for each success.
-_CONVINCING = 2.0
-_FORGIVEN = 0.05
-# A late timer may be made up for, by this many seconds.
-_SLACK = 0.02
+_MIN_RATE = 0.1
+# A measurement this many times the previous one shows that the previous one was too low.
+_UNDERESTIMATE_RATIO = 1.1
+# One stray 429 says nothing about the rate. Each adds 1 to a score, each success subtracts
+# _SCORE_DECAY, and the rate is cut when the score reaches this.
+_SCORE_TO_CUT = 2.0
+_SCORE_DECAY = 0.05
+# If a timer fires late, later attempts may catch up by this many seconds.
+_TIMER_SLACK = 0.02
 
 
 class RateFinder:
@@ -36,14 +39,14 @@ class RateFinder:
         self.rate = math.inf
         self.next_start = -math.inf
         self._measured = math.inf
-        self._is_rough = False
+        self._is_first_estimate = False
         self._climbed = 0.0  # seconds along the curve
-        self._settle = _SETTLE
+        self._recovery_seconds = _RECOVERY_SECONDS
         self._cut_at = -math.inf
         self._accepted = 0  # since the cut, counting those in flight
         self._down_for = 0.0  # seconds since the cut
         self._has_succeeded = True  # since the cut
-        self._doubt = 0.0
+        self._throttle_score = 0.0
         self._recent = 0.0  # accepted in about the last second
         self._last_start = -math.inf
 
@@ -51,49 +54,52 @@ class RateFinder:
         self._accepted += 1
         self._recent = self._recent * math.exp(min(0.0, self._last_start - now)) + 1
         self._last_start = now
-        self.next_start = max(self.next_start, now - _SLACK) + 1 / self.rate
+        self.next_start = max(self.next_start, now - _TIMER_SLACK) + 1 / self.rate
 
-    def succeeded(self, started: float, is_wanted: bool) -> None:
-        """The pace climbs only if more `is_wanted`: an unused rate has not been tested."""
-        self._doubt = max(0.0, self._doubt - _FORGIVEN)
+    def succeeded(self, started: float, is_bottleneck: bool) -> None:
+        """Raise the rate, but only if it is holding calls back. An unused rate is untested."""
+        self._throttle_score = max(0.0, self._throttle_score - _SCORE_DECAY)
         if started < self._cut_at:
             return
         self._has_succeeded = True
-        if is_wanted and self.rate < math.inf:
-            if self._is_rough:
-                self.rate *= 2 ** min(1 / self.rate / _DOUBLING, 0.5)
+        if is_bottleneck and self.rate < math.inf:
+            if self._is_first_estimate:
+                self.rate *= 2 ** min(1 / self.rate / _DOUBLING_SECONDS, 0.5)
             else:
-                self._climbed += min(1 / self.rate, _MOST_PER_SUCCESS)
+                self._climbed += min(1 / self.rate, _MAX_STEP_SECONDS)
                 self.rate = self._measured * (
-                    1 + (1 - _UNDER) * (self._climbed / self._settle - 1) ** 3
+                    1 + (1 - _SHARE_AFTER_CUT) * (self._climbed / self._recovery_seconds - 1) ** 3
                 )
 
-    def refused(self, started: float, now: float, is_explicit: bool) -> None:
-        self._accepted -= started >= self._cut_at
+    def throttled(self, started: float, now: float, has_retry_after: bool) -> None:
+        """`has_retry_after` makes one throttled attempt enough to cut the rate."""
+        self._accepted -= 1 if started >= self._cut_at else 0
         self._recent -= 1
-        self._doubt = min(self._doubt + 1, _CONVINCING)
-        # Until an attempt at the new pace has succeeded, refusals only repeat what is known.
-        is_news = started >= self._cut_at and self._has_succeeded
-        if is_news and (is_explicit or self._doubt >= _CONVINCING):
-            self._cut(now, is_explicit)
+        self._throttle_score = min(self._throttle_score + 1, _SCORE_TO_CUT)
+        # Do not cut again until an attempt at the new rate has succeeded.
+        may_cut = started >= self._cut_at and self._has_succeeded
+        if may_cut and (has_retry_after or self._throttle_score >= _SCORE_TO_CUT):
+            self._cut(now, has_retry_after)
 
     def was_down(self, since: float, until: float) -> None:
-        """Time in which nothing could be accepted says nothing of the rate."""
+        """Leave an outage out of the measurement, since nothing could be accepted during it."""
         self._down_for += max(0.0, until - max(since, self._cut_at))
 
-    def _cut(self, now: float, is_explicit: bool) -> None:
-        self._is_rough = self.rate == math.inf
-        if self._is_rough:
+    def _cut(self, now: float, has_retry_after: bool) -> None:
+        self._is_first_estimate = self.rate == math.inf
+        if self._is_first_estimate:
             self._measured = max(1.0, self._recent)
         else:
-            seen = (self._accepted + 1) / max(now - self._cut_at - self._down_for, _SLACK)
-            if is_explicit or seen > self._measured * _SURPRISE:
-                # Some of the allowance went unused, in a pause or while the pace was too low.
+            seen = (self._accepted + 1) / max(now - self._cut_at - self._down_for, _TIMER_SLACK)
+            if has_retry_after or seen > self._measured * _UNDERESTIMATE_RATIO:
+                # Some allowance went unused, during a pause or while our rate was too low.
                 seen = (seen + self.rate) / 2
             self._measured = min(self.rate, max(seen, self.rate * _DEEPEST_CUT))
-            self._measured = max(self._measured, _LEAST_RATE)
-        self.rate = self._measured * _UNDER
-        self._settle = min(_SETTLE * (self._measured / _AT_RATE) ** (1 / 3), _LONGEST_SETTLE)
+            self._measured = max(self._measured, _MIN_RATE)
+        self.rate = self._measured * _SHARE_AFTER_CUT
+        self._recovery_seconds = min(
+            _RECOVERY_SECONDS * (self._measured / _REFERENCE_RATE) ** (1 / 3), _MAX_RECOVERY_SECONDS
+        )
         self.next_start = now + 1 / self.rate
         self._cut_at, self._accepted, self._has_succeeded = now, 0, False
-        self._climbed = self._doubt = self._down_for = 0.0
+        self._climbed = self._throttle_score = self._down_for = 0.0
