@@ -17,18 +17,19 @@ from minos_core._providers.base import Metadata, Runtime
 from minos_core._request import AnyRequest
 
 Payee = tuple[Metadata, str | None]  # a provider and a model
-# The most that an attempt is likely to cost, and whether that rests on what others have cost.
+# Returns the most that an attempt is likely to cost, and whether that is based on real costs.
 Estimate = Callable[[], tuple[float | None, bool]]
-# What an attempt must do before it may go: nothing, fail, wait for a signal, or run a flow that is
-# given the seconds left to its deadline.
-Verdict = DecisionError | Signal | Callable[[float], Flow[DecisionError | None]] | None
+# The result of `Account.admit`: an error to fail with, a signal to wait for, a function that takes
+# the seconds left and returns a flow to run first, or None to go ahead.
+Admission = DecisionError | Signal | Callable[[float], Flow[DecisionError | None]] | None
+# Multiply by this before comparing sums of money, to allow for floating-point error.
 ROUNDING = 1 - 1e-9
-_BACKGROUND_SHARE = 0.9  # of the cap, so that a shadow's reservations hold up no real call
-# Until a model has shown what it charges, an estimate from its price may be this many times low.
+_BACKGROUND_SHARE = 0.9  # of the cap; the rest is kept from shadows for real calls
+# Until a model has reported a cost, assume that an estimate may be this many times too low.
 _PRICE_MARGIN = 100
-# With no price and no cost to go by, this many attempts may go unanswered. After that, one more is
-# allowed after a pause, which doubles each time.
-_MOST_UNPRICED_FAILURES, _FIRST_PAUSE = 3, 60.0
+# With no price and no reported cost, this many attempts may fail before the model is blocked. One
+# more is then allowed after a cooldown in seconds, which doubles each time.
+_MOST_UNPRICED_FAILURES, _FIRST_COOLDOWN = 3, 60.0
 
 
 class Account:
@@ -43,10 +44,10 @@ class Account:
         self.clock = SYSTEM_CLOCK
         self._period = period
         self._spent = 0.0
-        self._others = 0.0  # what other processes have spent or set aside
+        self._spent_by_others = 0.0  # what other processes have spent or set aside
         self._renews_at: float | None = None
         self._unpriced = Counter[Payee]()  # attempts that are missing from the total
-        self._barred_until: dict[Payee, float] = {}  # because their cost cannot be known
+        self._blocked_until: dict[Payee, float] = {}  # models whose cost is unknown
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
@@ -56,11 +57,12 @@ class Account:
 
     @property
     def spent(self) -> float:
-        return 0.0 if self._is_period_over() else self._spent + self._others
+        return 0.0 if self._is_period_over() else self._spent + self._spent_by_others
 
     @property
     def is_estimated(self) -> bool:
-        return self._has_estimates or self._others > 0  # their shares include unspent leases
+        # other processes' shares include unspent leases
+        return self._has_estimates or self._spent_by_others > 0
 
     @property
     def unpriced(self) -> int:
@@ -69,15 +71,15 @@ class Account:
     def _renew(self) -> None:
         now = self._now()
         if self._renews_at is None or now >= self._renews_at:
-            self._spent = self._others = 0.0
-            self._barred_until.clear()
+            self._spent = self._spent_by_others = 0.0
+            self._blocked_until.clear()
             self._renews_at = self._begin_period(now)
 
     def _now(self) -> float:
         return self.clock.wall() if isinstance(self._period, str) else self.clock.now()
 
     def _begin_period(self, now: float) -> float:
-        """Gives when it ends. One in seconds starts with its first call."""
+        """Returns when the period ends. A period in seconds starts at its first call."""
         if isinstance(self._period, str):
             return span_at(self._period, now).ends_at
         return now + (self._period or math.inf)
@@ -85,11 +87,11 @@ class Account:
     def _is_period_over(self) -> bool:
         return self._renews_at is None or self._now() >= self._renews_at
 
-    def refusal(self, payee: Payee, is_free: bool) -> DecisionError | None:
-        """The error for an attempt that no waiting would let through."""
+    def blocking_error(self, payee: Payee, is_free: bool) -> DecisionError | None:
+        """The error for an attempt that cannot be admitted however long it waits, or None."""
         if self.cap == math.inf or self._is_period_over():
             return None
-        if self.clock.now() < self._barred_until.get(payee, -math.inf):
+        if self.clock.now() < self._blocked_until.get(payee, -math.inf):
             problem = f"{payee[0].provider} reports no cost and has no price; give one"
             return RateLimitedError(f"the budget cannot count: {problem}", code=NO_PRICE)
         return self._exceeded() if self._is_spent() and not is_free else None
@@ -105,38 +107,40 @@ class Account:
         problem = f"{self._description()} is spent"
         return RateLimitedError(problem, code=BUDGET_EXCEEDED, retry_after=left)
 
-    def admit(self, reservation: "Reservation", is_background: bool) -> Verdict:
-        """Reserve for an attempt and give None, or say what stands in its way."""
+    def admit(self, reservation: "Reservation", is_background: bool) -> Admission:
+        """Reserve the attempt's cost and return None, or return what it must do first."""
         with self._lock:
             self._renew()
             cost = reservation.estimate_again() if self._has_limit() else 0
             if cost == 0:
                 return None
-            if refusal := self.refusal(reservation.payee, False):
-                return refusal
+            if error := self.blocking_error(reservation.payee, is_free=False):
+                return error
             needed = self._spent + self._reserved() + reservation.amount
-            if is_background and self._others + needed > self.cap * _BACKGROUND_SHARE:
+            if is_background and self._spent_by_others + needed > self.cap * _BACKGROUND_SHARE:
                 problem = "the rest of the budget is kept for real calls"
                 return RateLimitedError(problem, code=BUDGET_EXCEEDED)
             if not reservation.is_known and not self._has_room_for_a_new_model(
                 reservation.payee, cost
             ):
                 return self._changed
-            if (verdict := self._wait_or_refusal(needed)) is None:
+            if (admission := self._check_room(needed)) is None:
                 self._running.add(reservation)
-            return verdict
+            return admission
 
     def _has_limit(self) -> bool:
         return self.cap < math.inf
 
-    def _wait_or_refusal(self, needed: float) -> Verdict:
-        """`needed` is all that this process would then have spent or reserved.
+    def _check_room(self, needed: float) -> Admission:
+        """Check `needed`, this process's spending and reservations with the new attempt included.
 
-        An attempt that is alone may pass the cap, or its last cents could never be used.
+        If nothing else is in flight, the attempt may exceed the cap. Otherwise the last of the
+        budget could never be used.
         """
         return self._changed if self._running and needed * ROUNDING > self.cap else None
 
     def after_admission(self) -> Flow[None]:
+        """A hook for `SharedAccount`, which is run after each attempt is admitted."""
         yield from ()
 
     def close(self) -> object:
@@ -145,18 +149,22 @@ class Account:
 
     def _reserved(self) -> float:
         for reservation in self._running:
-            if not reservation.is_known:  # another attempt may have shown what the model charges
+            if not reservation.is_known:  # another attempt may have reported a cost since
                 reservation.estimate_again()
         return sum(reservation.amount for reservation in self._running)
 
     def _has_room_for_a_new_model(self, payee: Payee, cost: float | None) -> bool:
-        """With no price, allow one request at a time until one reports its cost."""
+        """Limit the attempts in flight at a model that has not yet reported a cost.
+
+        With no price, allow one at a time. With a price, allow as many as fit with a wide margin.
+        """
         others = sum(reservation.payee == payee for reservation in self._running)
         if not others or cost is None:
             return not others
         return (others + 1) * cost * _PRICE_MARGIN <= self.cap - self.spent
 
     def book(self, payee: Payee, cost: float | None, is_estimated: bool, is_answer: bool) -> None:
+        """Add an attempt's cost to the total. A `cost` of None means that it is unknown."""
         with self._lock:
             self._renew()
             if cost is None:
@@ -164,7 +172,7 @@ class Account:
                 return
             # Earlier attempts of unknown cost are taken to have cost as much as this one.
             earlier = self._unpriced.pop(payee, 0)
-            self._barred_until.pop(payee, None)
+            self._blocked_until.pop(payee, None)
             self._spent += cost * (1 + earlier)
             self._bookings += 1
             self._has_estimates |= is_estimated or (earlier > 0 and cost > 0)
@@ -174,13 +182,13 @@ class Account:
         excess = self._unpriced[payee] - _MOST_UNPRICED_FAILURES
         if not is_answer and excess < 0:
             return
-        if payee not in self._barred_until:
+        if payee not in self._blocked_until:
             emit("CostUnknown", provider=payee[0].provider)
-        pause = math.inf if is_answer else _FIRST_PAUSE * 2 ** min(excess, 10)
-        self._barred_until[payee] = self.clock.now() + pause
+        cooldown = math.inf if is_answer else _FIRST_COOLDOWN * 2 ** min(excess, 10)
+        self._blocked_until[payee] = self.clock.now() + cooldown
 
     def release(self, reservation: "Reservation") -> None:
-        """Safe at any moment and any number of times, which a `KeyboardInterrupt` calls for."""
+        """Drop a reservation. It is idempotent, so that cleanup after an interrupt is safe."""
         with self._lock:
             if reservation in self._running:
                 self._notify()
@@ -192,7 +200,7 @@ class Account:
 
 
 class Reservation:
-    """One attempt's claim on one account."""
+    """The money that one attempt has set aside in one account."""
 
     __slots__ = ("_account", "_estimate", "amount", "is_known", "payee")
 
@@ -212,24 +220,25 @@ class Reservation:
         account, clock = self._account, runtime.clock
         account.clock = clock
         deadline = math.inf if request.deadline is None else request.deadline
-        patient_until = clock.now() + runtime.timeout
+        timeout_at = clock.now() + runtime.timeout
         while True:
-            verdict = account.admit(self, request.call.is_background)
-            if verdict is None:
+            admission = account.admit(self, request.call.is_background)
+            if admission is None:
                 yield from account.after_admission()
                 return None
-            if isinstance(verdict, DecisionError):
-                return verdict
-            # Behind a provider that hangs, each call would otherwise go alone in its turn.
-            until = deadline if self.is_known else min(deadline, patient_until)
+            if isinstance(admission, DecisionError):
+                return admission
+            # Calls of unknown cost go one at a time. Limit their wait, or a provider that hangs
+            # would make each call wait for the timeouts of all those before it.
+            until = deadline if self.is_known else min(deadline, timeout_at)
             if (left := until - clock.now()) <= 0:
                 if until == deadline:
                     return RateLimitedError("waiting for the budget would pass the deadline")
                 return DecisionTimeoutError("no call has shown its cost in time", code=NOT_SENT)
-            if isinstance(verdict, Signal):
-                interruption = yield Wait(verdict, None if left == math.inf else left)
+            if isinstance(admission, Signal):
+                interruption = yield Wait(admission, None if left == math.inf else left)
             else:
-                interruption = yield from verdict(left)
+                interruption = yield from admission(left)
             if isinstance(interruption, DecisionError):
                 return interruption
 

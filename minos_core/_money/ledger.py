@@ -7,17 +7,20 @@ from msgspec import Struct
 
 
 class Claim(Struct, frozen=True, kw_only=True):
-    """One process's whole share of a total: what it has spent, and what it may spend next.
+    """A process's request to a `Ledger` for its share of a budget.
 
-    It replaces that process's earlier claim, so a claim that arrives twice does no harm.
+    The share covers all that the process has spent and what it may spend next. A claim replaces the
+    process's previous one, so it is idempotent. Amounts are in US dollars, or in requests for a
+    `Shadow`.
 
     Attributes:
         name: The budget's name. Each `name` and `period` has a total of its own.
-        period: Such as `2026-12-29`, `2026-12` or `all`.
-        holder: Stands for the process.
-        sequence: Rises with each of the holder's claims. One that arrives late is ignored.
-        least: What the holder gets in any case, because it may already be spent.
-        most: What it gets if the cap leaves room.
+        period: The period's name, such as `2026-12-29`, `2026-12` or `all`.
+        holder: Identifies the process.
+        sequence: Increases with each of the holder's claims. Ignore a claim that arrives after a
+            later one.
+        least: The share to grant even if it exceeds the cap, because it may already be spent.
+        most: The share to grant if the cap leaves room.
         cap: The budget's `max_cost`.
         keep_for: Seconds after which the total may be deleted, or None to keep it.
     """
@@ -34,13 +37,22 @@ class Claim(Struct, frozen=True, kw_only=True):
 
 @runtime_checkable
 class Ledger(Protocol):
-    """Shared storage for budgets, such as `minos_client.SqliteLedger`. Its `str` names it."""
+    """Storage through which processes share a budget, such as `minos_client.SqliteLedger`.
+
+    Error messages name a ledger by its `str()`.
+    """
 
     def claim(self, claim: Claim, /) -> tuple[float, float] | Awaitable[tuple[float, float]]:
         """In one atomic step, set the holder's share to `max(least, min(most, cap - others))`.
 
-        Give that share, and the total of the others. It may block or be async. Raise `ValueError`
-        if the store is damaged or of an unknown version, and anything else if it cannot be reached.
+        `others` is the sum of the other holders' shares. The method may block or be async.
+
+        Returns:
+            The holder's share, and `others`.
+
+        Raises:
+            ValueError: The store is damaged, or of an unknown version.
+            Exception: Any other exception means that the store cannot be reached.
         """
 
 

@@ -1,7 +1,8 @@
-"""The one count: what an attempt cost, whether or not a cap applies.
+"""Works out what each attempt cost, whether or not a budget applies.
 
-An attempt that may have reached the provider costs what the provider reports, or else its tokens
-times a price, or else an estimate. A reply with an error status costs only what it reports.
+An attempt that may have reached the provider costs what the provider reports. Failing that, it
+costs its tokens times a price, and failing that, an estimate. A reply with an error status costs
+only what it reports.
 """
 
 import warnings
@@ -19,6 +20,9 @@ from minos_core._providers.replies import raw_origin
 from minos_core._request import LISTING, AnyRequest
 from minos_core._usage import NO_USAGE, Usage
 
+# Errors with no status after which the provider may well have done the work.
+_MAY_BE_BILLED = ("Timeout", "Network", "InvalidResponse", "Refused", "Disposed")
+
 
 def refusal_if_spent(
     budgets: Sequence[Any], request: AnyRequest, metadata: Metadata
@@ -26,8 +30,10 @@ def refusal_if_spent(
     """The error that one of `budgets` is already sure to give. It reserves nothing."""
     is_free = price_for(budgets, metadata.provider, request.model) == FREE
     for budget in budgets:
-        if refusal := budget._account.refusal((metadata, request.model), is_free):
-            error: DecisionError = refusal
+        error: DecisionError | None = budget._account.blocking_error(
+            (metadata, request.model), is_free
+        )
+        if error:
             return error
     return None
 
@@ -46,8 +52,8 @@ def reserve(
 
     for budget in budgets:
         reservations.append(reservation := Reservation(budget._account, payee, estimate))
-        if refusal := (yield from reservation.wait_for_room(request, runtime)):
-            return refusal
+        if error := (yield from reservation.wait_for_room(request, runtime)):
+            return error
     return None
 
 
@@ -78,7 +84,7 @@ def count_cost(attempt: Any, reservations: Sequence[Reservation], runtime: Runti
 
 
 def _reported(outcome: object) -> tuple[Usage | None, str | None]:
-    """The usage that came back and the model that answered. No usage if nothing is owed."""
+    """The reported usage, and the model that answered. The usage is None if nothing is owed."""
     if isinstance(outcome, DecisionResponse):
         return (None if outcome.is_cached else outcome.usage), outcome.model
     if isinstance(outcome, dict):
@@ -90,10 +96,6 @@ def _reported(outcome: object) -> tuple[Usage | None, str | None]:
         outcome.kind not in _MAY_BE_BILLED if outcome.status is None else outcome.status >= 300
     )
     return (None if is_unbilled else outcome.usage), outcome.model
-
-
-# Errors with no status after which the provider may well have done the work.
-_MAY_BE_BILLED = ("Timeout", "Network", "InvalidResponse", "Refused", "Disposed")
 
 
 def _from_history(

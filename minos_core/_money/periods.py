@@ -1,4 +1,4 @@
-"""A budget's periods, as every process names them."""
+"""Budget periods, named so that all processes agree on them."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, TypeAlias

@@ -1,4 +1,4 @@
-"""What tokens cost, for providers that do not say."""
+"""Token prices, for providers that do not report a cost."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,15 @@ from minos_core._usage import Usage
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
-    """US dollars per million tokens. A wrong value raises `ValueError`."""
+    """The price of a model's tokens.
+
+    Attributes:
+        input: US dollars per million input tokens.
+        output: US dollars per million output tokens.
+
+    Raises:
+        ValueError: A price is not a number from 0 to under a billion.
+    """
 
     input: float = 0.042
     output: float = 0.0
@@ -24,7 +32,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"a price must be a number of dollars, 0 or more, not {value!r}")
 
     def of(self, usage: Usage) -> float:
-        """What the tokens in `usage` cost."""
+        """The cost in US dollars of the tokens in `usage`. An unknown count is taken as 0."""
         return (
             (usage.input_tokens or 0) * self.input + (usage.output_tokens or 0) * self.output
         ) / 1e6
@@ -60,7 +68,7 @@ def price_for(budgets: Sequence[Any], provider: str, *models: str | None) -> Pri
 
 
 def cost_of(usage: Usage, price: Price | None) -> float | None:
-    """A reported cost wins. None if there is no telling."""
+    """The reported cost, or else the tokens times `price`. None if neither is known."""
     if usage.cost is not None or price is None:
         return usage.cost
     return price.of(usage) if usage.input_tokens is not None or price == FREE else None

@@ -14,7 +14,7 @@ from minos_core._effects import Flow, Invoke, Signal, Spawn, Wait
 from minos_core._errors import DecisionError, RateLimitedError
 from minos_core._faults import LEDGER_DAMAGED, LEDGER_UNREACHABLE
 from minos_core._log import emit
-from minos_core._money.account import ROUNDING, Account, Verdict
+from minos_core._money.account import ROUNDING, Account, Admission
 from minos_core._money.ledger import Claim, Ledger
 from minos_core._money.periods import Period, span_at
 from minos_core._service_pause import ServicePause
@@ -25,12 +25,16 @@ _FIRST_LEASE, _LEASE_GROWTH = _LARGEST_LEASE / 16, 4
 _LEASE_WITHOUT_A_CAP = 0.01  # US dollars
 _LEDGER_TIMEOUT = 2.0
 _ASK_AGAIN_AFTER = 1.0  # seconds, once the ledger has failed or has had too little to give
-_IDLE = 5.0  # seconds without an attempt, after which the lease is given back
-_KEPT_AFTER_ITS_END = 400 * 86_400.0
+_IDLE_SECONDS = 5.0  # seconds without an attempt, after which the lease is given back
+# Seconds for which the ledger keeps a day's or a month's total after the period ends.
+_RETENTION = 400 * 86_400.0
 
 
 class SharedAccount(Account):
-    """If it `is_exact` it counts whole things, and not even the last one may pass the cap."""
+    """An account whose total is kept in a ledger.
+
+    With `is_exact` it counts whole things, such as requests, and never exceeds the cap.
+    """
 
     def __init__(
         self, cap: float, period: Period, ledger: Ledger, name: str, *, is_exact: bool = False
@@ -48,39 +52,39 @@ class SharedAccount(Account):
         self._span = span_at(None, 0)
         self._share = 0.0
         self._lease_size = _FIRST_LEASE
-        self._short_until = -math.inf  # until then the ledger is taken to have no more to give
-        self._asking: object = None
+        self._exhausted_until = -math.inf  # until then, assume that the ledger has no more to give
+        self._pending_claim: object = None  # identifies the claim in flight, if there is one
         self._idle_watch: Signal | None = None
 
     def _now(self) -> float:
         return self.clock.wall()
 
     def _begin_period(self, now: float) -> float:
-        self._span, self._share, self._short_until = span_at(self._period, now), 0.0, -math.inf
+        self._span, self._share, self._exhausted_until = span_at(self._period, now), 0.0, -math.inf
         return self._span.ends_at
 
     def _has_limit(self) -> bool:
         return True
 
     def _is_spent(self) -> bool:
-        return not self._has_share_left() and self.clock.now() < self._short_until
+        return not self._has_share_left() and self.clock.now() < self._exhausted_until
 
     def _has_share_left(self) -> bool:
         return self._spent < self._share * ROUNDING
 
-    def _wait_or_refusal(self, needed: float) -> Verdict:
+    def _check_room(self, needed: float) -> Admission:
         if needed * ROUNDING <= self._share and self._has_share_left():
             return None
         now = self.clock.now()
         is_failing = self._service_pause.affects()
-        if self._asking is not None and not is_failing:
+        if self._pending_claim is not None and not is_failing:
             return self._changed
         if (
-            self._asking is None
-            and now >= self._short_until
+            self._pending_claim is None
+            and now >= self._exhausted_until
             and not self._service_pause.is_paused(now)
         ):
-            return partial(self._ask_for_more, needed)
+            return partial(self._extend_lease, needed)
         if self._running and self._has_share_left():
             return self._changed
         if self._has_share_left() and not self._is_exact:
@@ -97,22 +101,22 @@ class SharedAccount(Account):
         problem = f"the budget's ledger {self._ledger} cannot be reached, and its lease is spent"
         return RateLimitedError(problem, code=LEDGER_UNREACHABLE, retry_after=_ASK_AGAIN_AFTER)
 
-    def _ask_for_more(self, needed: float, seconds_left: float) -> Flow[DecisionError | None]:
+    def _extend_lease(self, needed: float, seconds_left: float) -> Flow[DecisionError | None]:
         lease = _LEASE_WITHOUT_A_CAP if self.cap == math.inf else self.cap * self._lease_size
         self._lease_size = min(self._lease_size * _LEASE_GROWTH, _LARGEST_LEASE)
         lease = math.floor(lease) if self._is_exact else lease
         with self._lock:
             most = max(needed, self._spent + self._reserved() + lease)
-        yield from self._ask(most, min(_LEDGER_TIMEOUT, seconds_left))
+        yield from self._send_claim(most, min(_LEDGER_TIMEOUT, seconds_left))
         return None
 
-    def _ask(self, most: float, timeout: float) -> Flow[None]:
+    def _send_claim(self, most: float, timeout: float) -> Flow[None]:
         ticket = object()
         try:
             with self._lock:
-                if self._asking is not None:
+                if self._pending_claim is not None:
                     return
-                self._asking, claim = ticket, self._claim(most)
+                self._pending_claim, claim = ticket, self._make_claim(most)
             try:
                 share, others = yield Invoke(self._ledger.claim, (claim,), timeout)
             except Exception as error:
@@ -123,12 +127,12 @@ class SharedAccount(Account):
                 self._note_share(claim, share, others)
         finally:
             with self._lock:
-                if self._asking is ticket:
-                    self._asking = None
+                if self._pending_claim is ticket:
+                    self._pending_claim = None
                     self._notify()
 
-    def _claim(self, most: float) -> Claim:
-        """Whether or not the claim arrives, nothing beyond it may be spent from now on."""
+    def _make_claim(self, most: float) -> Claim:
+        """Build a claim. The share shrinks to `most` now, since the reply may be lost."""
         least = self._spent + self._reserved()
         most = max(most, least)
         self._share, self._sequence = min(self._share, most), self._sequence + 1
@@ -146,15 +150,15 @@ class SharedAccount(Account):
 
     def _keep_for(self, left: float) -> float:
         period = self._period
-        return left + (10 * period if isinstance(period, float) else _KEPT_AFTER_ITS_END)
+        return left + (10 * period if isinstance(period, float) else _RETENTION)
 
     def _note_share(self, claim: Claim, share: float, others: float) -> None:
         self._service_pause.succeeded()
         with self._lock:
             if claim.sequence == self._sequence and claim.period == self._span.name:
-                self._share, self._others = share, others
+                self._share, self._spent_by_others = share, others
                 if share < claim.most * ROUNDING:
-                    self._short_until = self.clock.now() + _ASK_AGAIN_AFTER
+                    self._exhausted_until = self.clock.now() + _ASK_AGAIN_AFTER
 
     def _note_failure(self, error: Exception) -> None:
         self._failure = error
@@ -181,13 +185,13 @@ class SharedAccount(Account):
     def _give_back_when_idle(self, closing: Signal) -> Flow[None]:
         while not closing.is_set:
             bookings = self._bookings
-            yield Wait(closing, _IDLE)
+            yield Wait(closing, _IDLE_SECONDS)
             if bookings == self._bookings and not self._running:
                 break
         self._end_watch(closing)
         self._lease_size = _FIRST_LEASE
         if not self._is_settled():
-            yield from self._ask(0.0, _LEDGER_TIMEOUT)
+            yield from self._send_claim(0.0, _LEDGER_TIMEOUT)
 
     def _is_settled(self) -> bool:
         return self._is_period_over() or self._share == self._spent
@@ -196,7 +200,7 @@ class SharedAccount(Account):
         with self._lock:
             if self._is_settled() or self._service_pause.is_paused(self.clock.now()):
                 return None
-            claim = self._claim(0.0)
+            claim = self._make_claim(0.0)
         try:
             reply = self._ledger.claim(claim)
         except Exception as error:  # the lease then counts as spent, which keeps the cap

@@ -1,4 +1,4 @@
-"""One pack: asks about its rows, gives each its own outcome, and halves itself on a failure."""
+"""Sends one pack and gives each row its own outcome. A pack that fails is split in half."""
 
 import copy
 from collections import Counter
@@ -34,10 +34,10 @@ class Member:
         self.request = request
         self.item = item
         self.json = json
-        self.calls = 1  # that wait for it, since a repeated row joins its twin
+        self.calls = 1  # how many calls wait for it; identical rows share one member
         self.outcome: Outcome | None = None
         self.paid = NO_USAGE  # its share of the requests that gave it no answer
-        self.done: Signal | None = None  # once it has to be asked again
+        self.done: Signal | None = None  # made only if the row must be sent again
 
     def settle(self, outcome: Outcome) -> None:
         if self.paid != NO_USAGE and isinstance(outcome, DecisionError):
@@ -60,7 +60,10 @@ class Group(Protocol):
 
 
 def ask_pack(group: Group, members: list[Member], answered: Signal, attempt: int = 0) -> Flow[None]:
-    """Settle every member. `answered` is set once the first request has told all that it can."""
+    """Send the members in one request, and give each its outcome.
+
+    If some must be sent again, `answered` is set first, so that the others need not wait.
+    """
     if len(members) == 1:
         request = members[0].request
         members[0].settle((yield from group.inner(request.replace(attempt=attempt))))
@@ -69,14 +72,14 @@ def ask_pack(group: Group, members: list[Member], answered: Signal, attempt: int
     outcome = yield from group.inner(request)
     shares = divide_usage(outcome.usage, _weights(group, members))
     if isinstance(outcome, DecisionResponse):
-        _give_answers(members, outcome._answers, outcome._origin, shares)
+        _settle_with_answers(members, outcome._answers, outcome._origin, shares)
         return
-    left = _give_what_is_known(group, members, request.questions, outcome, shares)
+    left = _settle_from_error(group, members, request.questions, outcome, shares)
     if not left:
         return
-    if len(left) == len(members) and not _could_be_one_rows(outcome, request, group.inner):
+    if len(left) == len(members) and not _should_split(outcome, request, group.inner):
         for member in left:
-            member.settle(own_copy(outcome))
+            member.settle(error_for_one_row(outcome))
         return
     for member in left:
         member.done = member.done or PackSignal()
@@ -112,16 +115,19 @@ def _weights(group: Group, members: list[Member]) -> list[float]:
 
 
 def _watchers(group: Group, members: list[Member]) -> tuple[Any, ...]:
-    """A watcher of every row hears of the whole attempt. Any other hears of its row's share."""
+    """The watchers for a pack's request.
+
+    A watcher that all the rows have gets the whole attempt. Any other gets its row's share.
+    """
     first = members[0].request.call.watchers
     if all(member.request.call.watchers == first for member in members):
         return first
     counts = Counter(watcher for member in members for watcher in set(member.request.call.watchers))
     common = tuple(watcher for watcher in first if counts[watcher] == len(members))
-    return (*common, partial(_tell_each_row, members, _weights(group, members), common))
+    return (*common, partial(_notify_row_watchers, members, _weights(group, members), common))
 
 
-def _tell_each_row(
+def _notify_row_watchers(
     members: list[Member], weights: list[float], common: tuple[Any, ...], attempt: Attempt
 ) -> None:
     for member, cost in zip(members, divide_cost(attempt.cost, weights), strict=True):
@@ -130,7 +136,7 @@ def _tell_each_row(
                 watcher(structs.replace(attempt, request=unwatched(member.request), cost=cost))
 
 
-def _give_answers(
+def _settle_with_answers(
     members: list[Member], answers: tuple[Any, ...], origin: Origin, shares: list[Usage]
 ) -> None:
     first = members[0].request
@@ -143,14 +149,14 @@ def _give_answers(
         member.settle(assemble(member.request.questions, answers[start : start + count], own))
 
 
-def _give_what_is_known(
+def _settle_from_error(
     group: Group,
     members: list[Member],
     packed: QuestionSet,
     error: DecisionError,
     shares: list[Usage],
 ) -> list[Member]:
-    """Settle the rows whose answers or failures `error` names. Gives the others."""
+    """Settle the rows whose answers or failures are in `error`. Returns the other rows."""
     by_question = {failure.question: failure for failure in error.failures}
     count, left = len(group.questions), []
     metadata = group.inner.metadata
@@ -164,7 +170,7 @@ def _give_what_is_known(
             elif name in by_question:
                 failures.append(structs.replace(by_question[name], question=own))
         if len(answers) == count:
-            _give_answers([member], tuple(answers.values()), origin, [share])
+            _settle_with_answers([member], tuple(answers.values()), origin, [share])
         elif failures:
             member.settle(_error_for(failures, answers, error, share))
         else:
@@ -181,8 +187,8 @@ def _error_for(
     return error_for_answers(failures, answers, error.status, error.request_id, usage)
 
 
-def _could_be_one_rows(error: DecisionError, request: DecisionRequest, inner: Inner) -> bool:
-    """Whether some of the rows might be answered without the others."""
+def _should_split(error: DecisionError, request: DecisionRequest, inner: Inner) -> bool:
+    """Whether one row may have caused the error, so that smaller packs could succeed."""
     if request.deadline is not None and inner.clock.now() >= request.deadline:
         return False
     blame = fault_of(error).blame
@@ -192,11 +198,12 @@ def _could_be_one_rows(error: DecisionError, request: DecisionRequest, inner: In
     return blame in ("provider", "rate_limit") and bool(batch and batch.would_retry(request, inner))
 
 
-def own_copy(error: DecisionError) -> DecisionError:
-    twin = copy.copy(error)
-    twin.usage, twin.answers = NO_USAGE, {}
-    twin.detail = None  # it may quote the other rows
-    return twin
+def error_for_one_row(error: DecisionError) -> DecisionError:
+    """A copy of a pack's error for one row, without what belongs to the whole pack."""
+    row_error = copy.copy(error)
+    row_error.usage, row_error.answers = NO_USAGE, {}
+    row_error.detail = None  # it may quote the other rows
+    return row_error
 
 
 def _is_too_large_alone(member: Member) -> bool:

@@ -12,20 +12,23 @@ from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DisposedError
 from minos_core._faults import fault_of
 from minos_core._packing.fit import Fit, can_pack
-from minos_core._packing.pack import Member, ask_pack, own_copy
+from minos_core._packing.pack import Member, ask_pack, error_for_one_row
 from minos_core._packing.shape import item_name
 from minos_core._packing.stepper import PackSignal
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest, state_json
 from minos_core._tasks import Task
 
-# A pack that is not full goes once no row has joined for this long, or after this many such waits.
+# A pack that is not full is sent once no row has joined for this many seconds, or at the latest
+# after this many such waits.
 _LINGER, _MOST_LINGERS = 0.1, 10
 _MOST_GROUPS = 256  # a stage may give each row questions of its own
 QUERY = "query"
 
 
 class _Group:
+    """Rows that may share a pack: they have the same chain, questions, model and budgets."""
+
     def __init__(
         self, inner: Inner, questions: QuestionSet, query: bytes | None, value: Any
     ) -> None:
@@ -49,12 +52,12 @@ class _Pack:
 
 
 class Packer:
-    """Is `request.call.packer`. `start` runs a pack's flow, and gives its task.
+    """Collects rows into packs and sends them. It is `request.call.packer`.
 
-    `on_change` is called when a pack has ended.
+    `start` runs a pack's flow and returns its task. `on_change` is called when a pack has ended.
 
-    For ranking, `ranked` has the questions that each row asks about `item_1`, and the same without
-    that sentence. Such rows have the state `{"query": ..., "item_1": ...}`, and share the query.
+    `ranked` is given only for ranking, and is the pair from `rank_questions`. Each row's state is
+    then `{"query": ..., "item_1": ...}`, and a pack holds the query only once.
     """
 
     def __init__(
@@ -92,8 +95,8 @@ class Packer:
         group = self._group(request, inner, questions, query)
         if group is None or not isinstance(json, bytes):
             return inner(request)
-        if json in group.packs_by_row and (twin := self._join_twin(group, json)):
-            return self._as_a_repeat(*twin, request, inner)
+        if json in group.packs_by_row and (original := self._join_duplicate(group, json)):
+            return self._outcome_of_duplicate(*original, request, inner)
         member = Member(request, item, json)
         return self._outcome(self._join(group, member), member)
 
@@ -122,24 +125,29 @@ class Packer:
                 self._groups = {}
             return self._groups.setdefault(key, group)
 
-    def _join_twin(self, group: _Group, json: bytes) -> tuple[_Pack, Member] | None:
+    def _join_duplicate(self, group: _Group, json: bytes) -> tuple[_Pack, Member] | None:
         with self._lock:
             pack = group.packs_by_row.get(json)
-            if pack is None or (twin := pack.members[json]).outcome is not None or not twin.calls:
+            if (
+                pack is None
+                or (original := pack.members[json]).outcome is not None
+                or not original.calls
+            ):
                 return None
-            twin.calls += 1
-        return pack, twin
+            original.calls += 1
+        return pack, original
 
-    def _as_a_repeat(
-        self, pack: _Pack, twin: Member, request: DecisionRequest, inner: Inner
+    def _outcome_of_duplicate(
+        self, pack: _Pack, original: Member, request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
-        outcome = yield from self._outcome(pack, twin)
+        outcome = yield from self._outcome(pack, original)
         if not isinstance(outcome, DecisionError):
             return outcome.replace(is_cached=True)
         if request.call.fallbacks and fault_of(outcome).should_retry:
-            # The twin gave up early, and the batch knows that only of the twin's own row.
+            # The original row may have left its provider early, but only that row is marked for a
+            # second pass. So this one makes its own attempt.
             return (yield from self.ask(request, inner))
-        error = own_copy(outcome)
+        error = error_for_one_row(outcome)
         error.answers = dict(outcome.answers)
         return error
 
@@ -227,7 +235,7 @@ def _is_query_and_item(state: object) -> bool:
 
 
 def _encoded(value: object, max_depth: int) -> bytes:
-    """Part of a state that is known to be JSON. In a list, since it may be a bare number."""
+    """Encode part of a valid state. It is wrapped in a list, as a bare number is not a state."""
     encoded = encode_state([value], max_depth)
     assert not isinstance(encoded, DecisionError)
     return encoded[1:-1]

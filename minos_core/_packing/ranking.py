@@ -34,14 +34,20 @@ _RELEVANCE = score(
         "It answers the query in full",
     ],
 )
-_MOST_PACKS = 32  # under way at once
-_MOST_SINGLE_ITEMS = 8  # likewise, where each has a request of its own
+_MOST_PACKS = 32  # in flight at once
+_MOST_SINGLE_ITEMS = 8  # in flight at once, when items are not packed
 # Begins the call about one item, given its questions, its state and the packer.
 Begin = Callable[[QuestionSet, object, Packer], Flow[Outcome]]
 
 
 class Ranked(Struct, Generic[T_co], frozen=True):
-    """One `item` of a ranking: its `index` in the input, and its `score` from 0 to 1."""
+    """One item in the result of `rank`.
+
+    Attributes:
+        index: The item's position in the input.
+        item: The item as it was given.
+        score: From 0 to 1, where higher is better.
+    """
 
     index: int
     item: T_co
@@ -49,16 +55,19 @@ class Ranked(Struct, Generic[T_co], frozen=True):
 
 
 def rank_questions(question: Question[Any] | None) -> tuple[QuestionSet, QuestionSet]:
-    """What is asked about `item_1`, and the same about any item. Raises for a wrong question."""
+    """Two forms of the ranking question: one that names `item_1`, and one that names no item.
+
+    Raises `ValueError` unless `question` is a noul, a score, or None for the default.
+    """
     if question is None:
-        return _USUAL_QUESTIONS
+        return _DEFAULT_QUESTIONS
     if not isinstance(question, Question) or question.kind not in ("noul", "score"):
         raise ValueError("question must be a noul(...) or a score(...) about one item")
     general = QuestionSet({_NAME: question})
     return QuestionSet._trusted({name: about_item(question, 0) for name in general}), general
 
 
-_USUAL_QUESTIONS = rank_questions(_RELEVANCE)
+_DEFAULT_QUESTIONS = rank_questions(_RELEVANCE)
 
 
 class Ranking(Generic[T]):
@@ -137,7 +146,7 @@ class Ranking(Generic[T]):
         self._changed.set()
 
     def _start(self, flow: Flow[Any]) -> Task[Any]:
-        """Any thread may ask for a task, but only `run` can yield the effect that starts one."""
+        """Queue a flow for `run` to spawn. Any thread may call this, but only `run` can yield."""
         task = Task[Any]()
         with self._lock:
             self._to_spawn.append((flow, task))
@@ -148,29 +157,29 @@ class Ranking(Generic[T]):
 
     def _spawn_helpers(self) -> Flow[None]:
         while self._to_spawn:
-            flow, promised = self._to_spawn[0]
+            flow, placeholder = self._to_spawn[0]
             task = yield Spawn(flow)
             self._to_spawn.popleft()
-            promised.cancelled.subscribe(task.cancel)
-            task.done.subscribe(partial(self._end_helper, task, promised))
+            placeholder.cancelled.subscribe(task.cancel)
+            task.done.subscribe(partial(self._end_helper, task, placeholder))
 
-    def _end_helper(self, task: Task[Any], promised: Task[Any]) -> None:
+    def _end_helper(self, task: Task[Any], placeholder: Task[Any]) -> None:
         try:
             result = task.result()
         except BaseException as exception:
             self._exceptions.append(exception)
             result = DisposedError()
-        promised.finish(result)
+        placeholder.finish(result)
         self._wake()
 
     def _close(self) -> None:
-        """The driver ends the helpers that have started, and this ends the others."""
+        """End the helpers that were never spawned. The driver ends the others."""
         with self._lock:
             self._is_over = True
             unstarted, self._to_spawn = self._to_spawn, deque()
-        for flow, promised in unstarted:
+        for flow, placeholder in unstarted:
             flow.close()
-            promised.finish(DisposedError())
+            placeholder.finish(DisposedError())
 
 
 def _score(response: DecisionResponse) -> float:

@@ -1,4 +1,4 @@
-"""The request of a pack. Changing a word here can change answers.
+"""The wording and layout of a packed request. Changing a word here can change answers.
 
 The state has a member for each row: `item_1`, `item_2` and so on. Each question is repeated for
 each row, with one more sentence that names that row's member.
@@ -13,7 +13,7 @@ from minos_core._questions.question_set import QuestionSet
 _SENTENCE = "Answer about {item} only, and ignore the other items."
 # What packing adds to each question, with its longer name, and to each row's state.
 EXTRA_QUESTION_BYTES, EXTRA_STATE_BYTES = len(_SENTENCE) + 8, 11
-_SIZES_KEPT = 8  # each holds the JSON of all its questions
+_SIZES_KEPT = 8  # pack sizes to cache; each holds the JSON of all its questions
 
 
 def item_name(place: int) -> str:
@@ -42,6 +42,6 @@ def about_item(question: Question[Any], place: int) -> Question[Any]:
         instructions = sentence
     else:
         instructions = f"{given}\n{sentence}" if isinstance(given, str) else [given, sentence]
-    twin = copy.copy(question)
-    twin._wire, twin._name = {**question._wire, "instructions": instructions}, None
-    return twin
+    copied = copy.copy(question)
+    copied._wire, copied._name = {**question._wire, "instructions": instructions}, None
+    return copied

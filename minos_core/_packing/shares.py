@@ -17,7 +17,7 @@ def divide_cost(cost: float | None, weights: Sequence[float]) -> list[float | No
 
 
 def _running_shares(weights: Sequence[float]) -> list[float]:
-    """From 0 to exactly 1."""
+    """The cumulative shares of `weights`, from 0 to exactly 1."""
     totals = list(accumulate(weights, initial=0.0))
     return [total / totals[-1] for total in totals]
 

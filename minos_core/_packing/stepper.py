@@ -18,9 +18,9 @@ from minos_core._errors import DisposedError
 from minos_core._tasks import Task
 
 Ended = Callable[[Any, Any, BaseException | None], None]  # a token, and a result or an exception
-_OWNERS_TURN = 0.02  # seconds
+_OWNER_GRACE = 0.02  # seconds that the owner has to call `resume` before the standby task does
 _MOST_TASKS = 256
-_ROUNDING = 1e-6  # of a timer
+_ROUNDING = 1e-6  # seconds by which a timer may fire early
 
 
 class PackSignal(Signal):
@@ -29,7 +29,7 @@ class PackSignal(Signal):
     __slots__ = ()
 
 
-class _Stepped:
+class _SteppedFlow:
     __slots__ = ("context", "due", "flow", "token")
 
     flow: Flow[Any]
@@ -41,10 +41,13 @@ class _Stepped:
 
 
 class Stepper:
-    """`start` runs a flow as a task. `ended` is told how each flow ends.
+    """Steps flows on its owner's thread, and parks each one while it waits for a signal.
 
-    The owner calls `resume` after each `on_change`. Two threads that stepped flows at once would
-    spend their time on each other's locks, so one task does it only when the owner is busy.
+    A flow gets a task, from `start`, only while it needs a driver for some other effect. `ended` is
+    called when a flow ends.
+
+    The owner calls `resume` after each `on_change`. One standby task does so if the owner is busy.
+    It does not do so otherwise, because two threads would contend for the same locks.
     """
 
     def __init__(
@@ -56,27 +59,28 @@ class Stepper:
     ) -> None:
         self._start, self._ended, self._on_change = start, ended, on_change
         self._clock = clock
-        self._parked: dict[Signal, list[_Stepped]] = {}
+        self._parked: dict[Signal, list[_SteppedFlow]] = {}
         self._due: dict[Signal, float] = {}  # the first timeout among those that wait for it
         self.ready: deque[Signal] = deque()
         self._has_work = Signal()
         self._idle = Signal()
         self._resumed = 0
-        self._resumer: object = None
+        self._standby: object = None
         self._lock = threading.RLock()
-        #: The flows that have a task just now, or that stand in some queue with a time limit.
+        # The flows that have a task now, or that wait with a timeout for anything but a pack.
         self.busy: set[object] = set()
-        self._with_children: set[object] = set()  # these keep it even while they wait in a pack
+        # Flows that have spawned a child. They keep their task even while they wait for a pack.
+        self._with_children: set[object] = set()
 
-    def has_room(self, most_at_work: int) -> bool:
-        """Whether to run another flow. Too many at work, as on a store, would time out in line."""
+    def has_room(self, max_busy: int) -> bool:
+        """Whether to run another flow. Too many busy ones would time out queueing for a store."""
         tasks = len(self.busy)
-        return tasks < _MOST_TASKS and tasks - len(self._with_children) < most_at_work
+        return tasks < _MOST_TASKS and tasks - len(self._with_children) < max_busy
 
     def run(
         self, make_flow: Callable[..., Flow[Any]], args: tuple[Any, ...], token: object
     ) -> None:
-        stepped = _Stepped(token)
+        stepped = _SteppedFlow(token)
         try:
             stepped.flow = stepped.context.run(make_flow, *args)
         except Exception as error:
@@ -84,7 +88,7 @@ class Stepper:
         else:
             self._step(stepped, None)
 
-    def _step(self, stepped: _Stepped, reply: object) -> None:
+    def _step(self, stepped: _SteppedFlow, reply: object) -> None:
         self.busy.discard(stepped)
         try:
             effect = stepped.context.run(stepped.flow.send, reply)
@@ -98,11 +102,14 @@ class Stepper:
             else:
                 self.busy.add(stepped)
                 # In a copy, since the task's thread may enter the context before this one leaves.
-                task = stepped.context.copy().run(self._start, self._with_a_driver(stepped, effect))
+                task = stepped.context.copy().run(self._start, self._run_in_task(stepped, effect))
                 task.done.subscribe(partial(self._task_ended, stepped, task))
 
-    def _with_a_driver(self, stepped: _Stepped, effect: Effect) -> Flow[Any]:
-        """Gives the wait to park on, or a tuple with the flow's result."""
+    def _run_in_task(self, stepped: _SteppedFlow, effect: Effect) -> Flow[Any]:
+        """Run a flow in a task until it can be parked or it ends.
+
+        Returns the `Wait` to park on, or a 1-tuple of the flow's result.
+        """
         flow, step, has_children = stepped.flow, stepped.context.run, False
         try:
             while has_children or type(effect) is not Wait:
@@ -120,7 +127,7 @@ class Stepper:
             return (done.value,)
         return effect
 
-    def _task_ended(self, stepped: _Stepped, task: Task[Any]) -> None:
+    def _task_ended(self, stepped: _SteppedFlow, task: Task[Any]) -> None:
         self._with_children.discard(stepped)
         self.busy.discard(stepped)
         try:
@@ -136,7 +143,7 @@ class Stepper:
         else:
             self._drop(stepped)
 
-    def _park(self, stepped: _Stepped, wait: Wait) -> None:
+    def _park(self, stepped: _SteppedFlow, wait: Wait) -> None:
         signal, ticket, is_sooner = wait.signal, None, False
         stepped.due = math.inf if wait.timeout is None else self._clock.now() + wait.timeout
         if wait.timeout is not None and type(signal) is not PackSignal:
@@ -148,17 +155,17 @@ class Stepper:
                 waiting.append(stepped)
             else:
                 self._parked[signal] = [stepped]
-            if self._resumer is None:
-                ticket = self._resumer = object()
+            if self._standby is None:
+                ticket = self._standby = object()
         if waiting is None:
             signal.subscribe(partial(self._wake, signal))
         if ticket is not None:
-            self._start(self._stand_by()).done.subscribe(partial(self._resumer_ended, ticket))
+            self._start(self._stand_by()).done.subscribe(partial(self._standby_ended, ticket))
         elif is_sooner:
             self._has_work.set()
 
     def _wake(self, signal: Signal) -> None:
-        """It only takes note, since the signal may be set on any thread, and under any lock."""
+        """Only queue the signal, since this may be called on any thread and under any lock."""
         self.ready.append(signal)
         self._has_work.set()
         self._on_change()
@@ -178,13 +185,13 @@ class Stepper:
             self._has_work.set()
 
     def _stand_by(self) -> Flow[None]:
-        """Resumes what the owner leaves, and what times out. Ends when nothing is parked."""
+        """Resume flows that time out or that the owner is slow to resume, until none is parked."""
         seen = self._resumed
         while True:
             self._has_work, self._idle = has_work, idle = Signal(), Signal()
             with self._lock:
                 if not self._parked:
-                    self._resumer = None
+                    self._standby = None
                     return
                 signal, due = min(self._due.items(), key=itemgetter(1), default=(idle, math.inf))
             left = due - self._clock.now()
@@ -193,7 +200,7 @@ class Stepper:
                 self._on_change()
             elif self.ready or self._resumed != seen:
                 seen = self._resumed
-                if (yield Wait(idle, min(left, _OWNERS_TURN))):
+                if (yield Wait(idle, min(left, _OWNER_GRACE))):
                     return
                 if self._resumed == seen:
                     self.resume()
@@ -213,18 +220,18 @@ class Stepper:
             if stepped.due <= due:
                 self._step(stepped, None)
 
-    def _resumer_ended(self, ticket: object) -> None:
-        """If it was cancelled, or the client closed, nothing would resume what is parked."""
+    def _standby_ended(self, ticket: object) -> None:
+        """Drop the parked flows if the standby task was cancelled, as nothing would resume them."""
         with self._lock:
-            if self._resumer is not ticket:
+            if self._standby is not ticket:
                 return
-            self._resumer, parked = None, self._parked
+            self._standby, parked = None, self._parked
             self._parked, self._due = {}, {}
         for waiting in parked.values():
             for stepped in waiting:
                 self._drop(stepped)
 
-    def _drop(self, stepped: _Stepped) -> None:
+    def _drop(self, stepped: _SteppedFlow) -> None:
         try:
             stepped.context.run(stepped.flow.close)
         finally:

@@ -1,1 +1,1 @@
-"""Keeps a record of each decision, and tries a candidate beside it."""
+"""Records each decision, and can ask a candidate provider too for comparison."""

@@ -20,8 +20,16 @@ from minos_core._usage import Usage
 class Result(Struct, frozen=True, kw_only=True):
     """How a call ended.
 
-    `answers` has each one's `to_dict()` and its `source`, by name. `cost` is in US dollars, for
-    all the call's attempts: 0 for a hit, and None if one's is unknown. `error` is a failure's kind.
+    Attributes:
+        latency: The seconds that the call took.
+        answers: Each answer's `to_dict()`, by question name. If the call succeeded, each also has
+            its `source`.
+        model: The model that answered, or None if the call failed.
+        usage: The outcome's usage.
+        cost: US dollars for all the call's attempts. It is 0 for a cache hit, and None if the cost
+            of any attempt is unknown.
+        is_cached: Whether the answers came from a cache.
+        error: The error's kind, or None if the call succeeded.
     """
 
     latency: float
@@ -34,10 +42,25 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 class Decision(Result, frozen=True, kw_only=True):
-    """One call. `time` is when it began, in Unix seconds, and `images` are SHA-256 hashes.
+    """The record of one call.
 
-    `questions` has each one's `type`, `instructions`, `criteria` and `options`, by name, and
-    `digest` stands for them all. A sink fills in the last four when it gives a record back.
+    It has the fields of how the call ended (`latency`, `answers`, `model`, `usage`, `cost`,
+    `is_cached` and `error`) and those below. A sink fills in `shadow`, `labels`, `rejected` and
+    `signals` when it reads a record back.
+
+    Attributes:
+        id: The `id` in the call's context, or else a new UUID that sorts by time.
+        subject: The `subject` in the call's context, such as a customer, or None.
+        time: When the call began, in Unix seconds.
+        digest: A SHA-256 hash of `questions`.
+        questions: Each question's `type`, `instructions`, `criteria` and `options`, by name.
+        state: The state after redaction, or None if it could not be encoded.
+        images: The SHA-256 hash of each image.
+        tenant: The tenant's name, or None.
+        shadow: How the shadow's call ended, if one was made.
+        labels: The right answers that have been reported, by question name.
+        rejected: Why a label that arrived before its record does not fit, by question name.
+        signals: The signals that have been reported for this decision.
     """
 
     id: str
@@ -50,7 +73,7 @@ class Decision(Result, frozen=True, kw_only=True):
     tenant: str | None = None
     shadow: Result | None = None
     labels: dict[str, Any] = {}
-    rejected: dict[str, str] = {}  # why a label that came before its record does not fit
+    rejected: dict[str, str] = {}
     signals: list[str] = []
 
     def __repr__(self) -> str:
@@ -58,13 +81,13 @@ class Decision(Result, frozen=True, kw_only=True):
 
 
 class Sink(Protocol):
-    """Where `Record` puts decisions. `minos_data.Records` is one."""
+    """Where `Record` writes decisions, such as `minos_data.Records`."""
 
     def write(self, decisions: Sequence[Decision], /) -> None:
-        """Keep them all, or raise and keep none. It is called on a thread, one batch at a time.
+        """Store all of `decisions`, or raise and store none.
 
-        One with a `shadow` repeats an earlier one, of the same `tenant`, `id` and `time`, to add
-        that.
+        It is called on a thread, one batch at a time. A decision that has a `shadow` is an update:
+        it adds the shadow's result to an earlier one with the same `tenant`, `id` and `time`.
         """
 
 
@@ -84,7 +107,8 @@ def result_of(outcome: Outcome, latency: float, attempts: Sequence[Attempt]) -> 
     return {"latency": latency, "answers": answers, "usage": outcome.usage, "cost": cost, **ending}
 
 
-def described(questions: QuestionSet) -> tuple[str, dict[str, dict[str, Any]]]:
+def describe_questions(questions: QuestionSet) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The digest and the plain form of `questions`, as a `Decision` holds them."""
     if "record" not in questions._memo:
         plain = {
             name: {

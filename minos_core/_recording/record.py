@@ -16,24 +16,44 @@ from minos_core._clock import SYSTEM_CLOCK
 from minos_core._content.plain import encode, to_plain
 from minos_core._effects import Flow, Invoke
 from minos_core._log import emit
-from minos_core._recording.decision import Decision, Result, Sink, described, new_id, result_of
+from minos_core._recording.decision import (
+    Decision,
+    Result,
+    Sink,
+    describe_questions,
+    new_id,
+    result_of,
+)
 from minos_core._recording.outbox import Outbox
 from minos_core._recording.shadow import Shadow
 from minos_core._request import DecisionRequest, with_own_state
 from minos_core._settings import Frozen, whole
 from minos_core._signals import counts
 
-_TELL_EVERY = 60.0  # seconds between log records of one trouble
+_LOG_INTERVAL = 60.0  # seconds between log records about the same problem
 
 
 class Record(Frozen, fixed="records redact shadow routes"):
-    """Keeps each decision in `records`, cache hits and failures too, and never delays or fails one.
+    """A stage that records every decision, including cache hits and failures.
 
-    The call's `context` may give its `id` and its `subject`, such as a customer. `redact` makes the
-    state that is kept from a copy of the one that is sent; if it raises, nothing is kept. Up to
-    `queue_limit` of each tenant's wait to be written, and `dropped` counts those that never were.
-    Closing the client, or the end of the program, writes what is waiting. In a `multiprocessing`
-    pool's worker each call waits for its record. A wrong setting raises `ValueError`.
+    Records are written in the background, so recording neither delays nor fails a call. The
+    exception is a worker of a `multiprocessing` pool, where each call waits for its record. Queued
+    records are written when the client closes or the program ends. A call's `context` may give the
+    record's `id`, and its `subject`, such as a customer.
+
+    Args:
+        records: Where to write, such as `minos_data.Records(path)`.
+        redact: Takes a copy of the state, and returns the state to record. If it raises, the
+            decision is not recorded.
+        shadow: A second provider to ask, whose answers are only recorded.
+        queue_limit: The most records of each tenant that may wait to be written. Further ones are
+            dropped.
+
+    Attributes:
+        dropped: How many records were never written.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     traits = Traits(falls_back=False)
@@ -58,7 +78,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
             records, whole("queue_limit", queue_limit), partial(self._drop, "rejected", 1)
         )
         self._clock = SYSTEM_CLOCK
-        self._told_at: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         if request.call.is_trial:
@@ -73,14 +93,14 @@ class Record(Frozen, fixed="records redact shadow routes"):
         except Exception as error:
             self._drop("redact", 1, error)
             return outcome
-        is_kept = yield from self._keep(decision)
+        is_queued = yield from self._enqueue(decision)
         if (
-            is_kept
+            is_queued
             and self.shadow
             and isinstance(outcome, DecisionResponse)
             and not outcome.is_cached
         ):
-            yield from self.shadow.start(request, inner, partial(self._keep_shadow, decision))
+            yield from self.shadow.start(request, inner, partial(self._enqueue_shadow, decision))
         return outcome
 
     def _decision(
@@ -94,7 +114,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         else:
             state = inner.runtime.state_json(request)
         given_id, subject = request.context.get("id"), request.context.get("subject")
-        digest, questions = described(request.questions)
+        digest, questions = describe_questions(request.questions)
         return Decision(
             id=new_id(wall) if given_id is None else str(given_id),
             subject=None if subject is None else str(subject),
@@ -107,23 +127,26 @@ class Record(Frozen, fixed="records redact shadow routes"):
             **result,
         )
 
-    def _keep(self, decision: Decision) -> Flow[bool]:
-        if not (is_kept := self._outbox.put(decision)):
+    def _enqueue(self, decision: Decision) -> Flow[bool]:
+        if not (is_queued := self._outbox.put(decision)):
             self._drop("queue_full", 1)
         if self._outbox.needs_writer(self._clock.now()):
             yield Invoke(
                 self._outbox.write, (self._clock,), on_done=self._on_written, at_exit=self.close
             )
-        return is_kept
+        return is_queued
 
-    def _keep_shadow(
+    def _enqueue_shadow(
         self, decision: Decision, outcome: Outcome, latency: float, attempts: list[Attempt]
     ) -> Flow[None]:
         result = Result(**result_of(outcome, latency, attempts))
-        yield from self._keep(structs.replace(decision, shadow=result))
+        yield from self._enqueue(structs.replace(decision, shadow=result))
 
     def close(self) -> None:
-        """Write what is waiting. The client calls this, and `records` stays open."""
+        """Write the queued records, and count any that cannot be written as dropped.
+
+        The client calls this when it closes. `records` is left open.
+        """
         try:
             self._outbox.finish(self._clock)
         except Exception as error:
@@ -134,23 +157,23 @@ class Record(Frozen, fixed="records redact shadow routes"):
     def _drop(self, reason: str, count: int, error: Exception | None = None) -> None:
         self.dropped += count
         counts.add_plain("records.dropped", count, {"minos.reason": reason})
-        if self._is_news(reason):
-            emit("RecordsDropped", reason=reason, total=self.dropped, error_type=_kind(error))
+        if self._should_log(reason):
+            emit("RecordsDropped", reason=reason, total=self.dropped, error_type=_type_name(error))
 
     def _on_written(self, error: BaseException | None) -> None:
         if error is None:
             return
         counts.add_plain("records.write_failures", 1, {})
-        if self._is_news("write"):
-            emit("RecordWriteFailed", error_type=_kind(error))
+        if self._should_log("write"):
+            emit("RecordWriteFailed", error_type=_type_name(error))
 
-    def _is_news(self, trouble: str) -> bool:
+    def _should_log(self, problem: str) -> bool:
         now = self._clock.now()
-        if is_news := now >= self._told_at.get(trouble, -math.inf) + _TELL_EVERY:
-            self._told_at[trouble] = now
-        return is_news
+        if is_due := now >= self._logged_at.get(problem, -math.inf) + _LOG_INTERVAL:
+            self._logged_at[problem] = now
+        return is_due
 
 
-def _kind(error: BaseException | None) -> str | None:
-    """Only its class, since its words may quote the state."""
+def _type_name(error: BaseException | None) -> str | None:
+    """Only the error's class name, since its message may quote the state."""
     return None if error is None else type(error).__name__

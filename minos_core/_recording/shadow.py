@@ -1,4 +1,4 @@
-"""A candidate that is asked beside the provider, for the record only."""
+"""A candidate provider whose answers are recorded but never returned to the caller."""
 
 import threading
 from collections.abc import Callable
@@ -23,12 +23,26 @@ _DAY = 86_400
 
 
 class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
-    """For `Record`: asks `provider` too, in the background, about a `sample` of uncached successes.
+    """A second provider that `Record` asks in the background, to record its answers for comparison.
 
-    It gets the state as it was sent, not as it is recorded. Each process asks at most `max_per_day`
-    times in a UTC day and `concurrency` times at once, for `timeout` seconds each; `skipped` counts
-    the rest. Given a ledger as `store`, all shadows of one `name` share `max_per_day`. It comes
-    under the client's budget, as a `Route` does. A wrong setting raises `ValueError`.
+    It is asked only about calls that succeeded and were not cached. It gets the state as it was
+    sent, without redaction. Its cost counts towards the client's budget, as a `Route`'s does.
+
+    Args:
+        provider: The provider to ask, or a `Pipeline` that has its own stages.
+        sample: The share of those calls to ask about: above 0, and at most 1.
+        max_per_day: The most calls in a UTC day, for each process unless `store` is given.
+        timeout: The seconds allowed for each call.
+        concurrency: The most calls at once in each process.
+        store: A ledger through which all shadows of the same `name` share `max_per_day`.
+        name: The name of the shared count in `store`.
+
+    Attributes:
+        skipped: How many sampled calls were left out because of those limits.
+        route: The `Route` to `provider`.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     def __init__(
@@ -48,7 +62,7 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         self.concurrency = whole("concurrency", concurrency)
         self.skipped = 0
         self.route = Route(provider)
-        self._day = self._asked = 0
+        self._day = self._asked_today = 0
         check_ledger(store, name)
         # It counts requests as a budget counts dollars.
         self._shared_count = store and SharedAccount(
@@ -66,47 +80,50 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         inner: Inner,
         then: Callable[[Outcome, float, list[Attempt]], Flow[None]],
     ) -> Flow[None]:
-        """For a stage: ask in the background, if `request` is sampled and there is room.
+        """Ask about `request` in the background, if it is sampled and the limits allow.
 
-        The flow that `then` makes is run afterwards. It is given the outcome, the seconds that it
-        took, and its attempts.
+        Args:
+            request: The request that the primary provider answered.
+            inner: The calling stage's `inner`.
+            then: Called with the shadow's outcome, its latency in seconds and its attempts. The
+                flow that it returns is run in the background too.
         """
         if inner.runtime.random() >= self.sample:
             return
-        place = object()
+        slot = object()
         try:
-            if reason := self._take(place, inner):
+            if reason := self._take_slot(slot, inner):
                 counts.add("shadow.skipped", 1, request, inner, {"minos.reason": reason})
                 return
             task = yield Spawn(self._ask(request, inner, then), detached=True)
-            task.done.subscribe(partial(self._running.discard, place))
+            task.done.subscribe(partial(self._running.discard, slot))
         except BaseException:  # the call was cancelled before the task started
-            self._running.discard(place)
+            self._running.discard(slot)
             raise
 
-    def _take(self, place: object, inner: Inner) -> str | None:
-        """Takes a place and gives None, or gives the reason why there is none."""
+    def _take_slot(self, slot: object, inner: Inner) -> str | None:
+        """Take a slot and return None, or return the reason why none is free."""
         with self._lock:
             if (day := int(inner.clock.wall() // _DAY)) != self._day:
-                self._day, self._asked = day, 0
-            if self._asked >= self.max_per_day or len(self._running) >= self.concurrency:
+                self._day, self._asked_today = day, 0
+            if self._asked_today >= self.max_per_day or len(self._running) >= self.concurrency:
                 self.skipped += 1
-                return "daily_cap" if self._asked >= self.max_per_day else "busy"
-            self._asked += 1
-            self._running.add(place)
+                return "daily_cap" if self._asked_today >= self.max_per_day else "busy"
+            self._asked_today += 1
+            self._running.add(slot)
             return None
 
-    def _count_one(
+    def _take_from_shared_count(
         self, count: SharedAccount, request: DecisionRequest, inner: Inner
     ) -> Flow[bool]:
         reservation = Reservation(count, (self.route.metadata, None), lambda: (1.0, True))
         try:
-            refusal = yield from reservation.wait_for_room(
+            error = yield from reservation.wait_for_room(
                 request.replace(deadline=None), inner.runtime
             )
-            if refusal is None:
+            if error is None:
                 reservation.book(1.0, is_estimated=False, is_answer=True)
-            return refusal is None
+            return error is None
         finally:
             reservation.release()
 
@@ -117,13 +134,13 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         then: Callable[[Outcome, float, list[Attempt]], Flow[None]],
     ) -> Flow[None]:
         if self._shared_count and not (
-            yield from self._count_one(self._shared_count, request, inner)
+            yield from self._take_from_shared_count(self._shared_count, request, inner)
         ):
             self.skipped += 1
             counts.add("shadow.skipped", 1, request, inner, {"minos.reason": "daily_cap"})
             return
         started, attempts = inner.clock.now(), list[Attempt]()
-        # Outside the batch, or a slow candidate would hold back the real rows.
+        # Detach the request from its batch, or a slow candidate would hold back the real rows.
         request = request.with_call(batch=None, rows=(), fallbacks=(), is_background=True)
         request = request.with_call(packer=None, depth=1, min_depth=1, limit=None)
         request = request.replace(deadline=started + self.timeout).watched_by(attempts.append)

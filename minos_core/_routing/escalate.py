@@ -1,4 +1,4 @@
-"""Puts the questions that a provider was unsure of to a stronger one."""
+"""Sends the questions that a provider was unsure of to a stronger provider."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -28,14 +28,23 @@ from minos_core._signals import counts
 
 
 class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity routes"):
-    """Asks `provider`, in one request, the questions whose certainty is under `threshold`.
+    """A stage that asks a stronger provider the questions that the first was unsure of.
 
-    `threshold` is one number, or one per question name. By default a question that is left out is
-    never escalated, and if the second request fails or no time is left, the first answers stand.
+    All of a call's unsure questions go in one request. By default, if that request fails or no time
+    is left for it, the first answers are returned. A budget error still fails the call.
 
-    With `send_on_rest`, questions that are left out, or that the first provider cannot take, go to
-    `provider` too. With `require_sure`, a failed second request fails the call, and its error holds
-    the answers that were sure. A wrong setting raises `ValueError`.
+    Args:
+        provider: The stronger provider, or a `Pipeline` that has its own stages.
+        threshold: An answer is unsure if its certainty is under this number, from 0 to 1. Give a
+            mapping to set one for each question name. By default, a question that the mapping
+            leaves out is never escalated.
+        send_on_rest: Also send `provider` the questions that `threshold` leaves out, and those that
+            the first provider cannot take.
+        require_sure: Fail the call if the second request fails. The error's `answers` holds the
+            answers that were sure.
+
+    Raises:
+        ValueError: A setting is invalid.
     """
 
     traits = Traits(falls_back=False)
@@ -52,20 +61,19 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         self.send_on_rest, self.require_sure = send_on_rest, require_sure
         each = dict(threshold) if isinstance(threshold, Mapping) else {"": threshold}
         if not all(isinstance(name, str) for name in each):
-            raise ValueError("thresholds are by the question's name, which is a string")
+            raise ValueError("each key of threshold must be a question's name, as a string")
         for value in each.values():
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
                 raise ValueError(f"a threshold must be a number from 0 to 1, not {value!r}")
         self.threshold = MappingProxyType(each) if isinstance(threshold, Mapping) else threshold
         self._route = Route(provider)
         self.routes = (self._route,)
-        manner = (b" rest" if send_on_rest else b"") + (b" sure" if require_sure else b"")
-        self.identity = self._route.identity + encode(sorted(each.items())) + manner
+        flags = (b" rest" if send_on_rest else b"") + (b" sure" if require_sure else b"")
+        self.identity = self._route.identity + encode(sorted(each.items())) + flags
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        first = yield from (self._ask_what_fits if self.send_on_rest else self._ask_all)(
-            request, inner
-        )
+        ask_first = self._ask_what_fits if self.send_on_rest else self._ask_all
+        first = yield from ask_first(request, inner)
         if isinstance(first, DecisionError):
             return first
         unsure = {
@@ -78,7 +86,7 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
             second = DecisionTimeoutError("no time was left to escalate", code=NOT_SENT)
         elif unsure:
             counts.add("escalations", len(unsure), request, inner)
-            second = yield from self._route.ask(_only(unsure, request), inner)
+            second = yield from self._route.ask(_with_questions(unsure, request), inner)
             if isinstance(second, DecisionError):
                 name = self._route.metadata.provider
                 emit("EscalationFailed", provider=name, error_kind=str(second.kind))
@@ -97,17 +105,17 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         unsure: Mapping[str, object],
     ) -> Outcome:
         if second is None:
-            assert first is not None  # or every question would be unsure
+            assert first is not None  # without a first answer, every question is escalated
             return first
         if isinstance(second, DecisionResponse):
-            # The route may escalate in turn, and that it failed to must stay known.
+            # The route may have its own Escalate. If that failed, keep its `not_escalated` mark.
             settled = [n for n, s in second.sources.items() if s.reason != "not_escalated"]
             second = _with_reason(second, settled, reason="escalated")
             return merge_outcomes(questions, [second] if first is None else [first, second])
         if first is None:
             return second
-        is_whole = len(first) == len(questions)
-        if is_whole and not self.require_sure and fault_of(second).blame != "budget":
+        has_all_answers = len(first) == len(questions)
+        if has_all_answers and not self.require_sure and fault_of(second).blame != "budget":
             first = _with_reason(first, unsure, reason="not_escalated", cause=str(second.kind))
             return merge_outcomes(questions, [first, second])
         error = merge_outcomes(questions, [first, second], failure=second)
@@ -127,16 +135,15 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         named = self.threshold if isinstance(self.threshold, Mapping) else request.questions
         fitting = {name: each for name, each in request.questions.items() if name in named}
         while fitting:
-            outcome = yield from inner(_only(fitting, request))
+            outcome = yield from inner(_with_questions(fitting, request))
             if not isinstance(outcome, DecisionError):
                 return outcome
             if not isinstance(outcome, UnsupportedError) and not is_too_large(outcome):
                 return outcome
-            if outcome.code in MODEL_CODES:  # it is set up wrongly, which must not go unnoticed
+            if outcome.code in MODEL_CODES:  # a wrong model name must not go unnoticed
                 return outcome
-            unfit = fitting.keys() & {failure.question for failure in outcome.failures} or set(
-                fitting
-            )
+            failed = {failure.question for failure in outcome.failures}
+            unfit = (fitting.keys() & failed) or set(fitting)
             fitting = {name: each for name, each in fitting.items() if name not in unfit}
         return None
 
@@ -146,7 +153,9 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         return bool((response[name].certainty or 0.0) < least)
 
 
-def _only(questions: Mapping[str, Question[Any]], request: DecisionRequest) -> DecisionRequest:
+def _with_questions(
+    questions: Mapping[str, Question[Any]], request: DecisionRequest
+) -> DecisionRequest:
     if len(questions) == len(request.questions):
         return request
     return request.replace(questions=QuestionSet._trusted(questions))

@@ -30,16 +30,24 @@ def _is_providers_fault(error: DecisionError) -> bool:
 
 
 class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
-    """On a failure, asks each of `providers` in turn. The state reaches every one that is tried.
+    """A stage that asks other providers, in order, when the first one fails.
 
-    Give a `Pipeline` in place of a provider to set its retries, cache, limiter or timeout. Under a
-    deadline each provider has an equal share of the time that is left. When its share ends, the
-    next one starts beside it, and the first answer wins.
+    Every provider that is tried receives the state. Under a deadline, each provider gets an equal
+    share of the time that is left. When its share ends the next one starts too, and the first
+    answer wins.
 
-    A provider that is down is passed over for `cooldown` seconds, as by a `CircuitBreaker`; with
-    None, each is always tried. If all are out, one is still tried. A batch probes the provider
-    itself instead. `should_fall_back` says which errors go on to the next: by default, those that
-    are not about the request. A wrong setting raises `ValueError`.
+    Args:
+        *providers: The providers to fall back to. Give a `Pipeline` in place of a provider to set
+            its retries, cache, limiter or timeout.
+        should_fall_back: Says whether an error moves on to the next provider. By default every
+            error does, except invalid requests, invalid questions and refusals. A budget error or a
+            closed client never does.
+        cooldown: Seconds for which a provider that is down is skipped, as by a `CircuitBreaker`. If
+            all are down, one is still tried. With None, none is ever skipped. A batch ignores this,
+            and probes the provider itself.
+
+    Raises:
+        ValueError: There is no provider, or a setting is invalid.
     """
 
     needs_guard = False
@@ -58,13 +66,14 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         self.cooldown = None if cooldown is None else positive("cooldown", cooldown)
         self.routes = tuple(map(Route, providers))
         self.identity = b"fallback" + b"".join(route.identity for route in self.routes)
-        # By route, and by the metadata of each provider that this stage has stood in front of.
+        # Keyed by route for the fallbacks, and by metadata for the primary provider, because one
+        # stage may be used with several primaries.
         self._circuits: dict[Route | Metadata, Circuit] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         keys: list[Route | Metadata] = [inner.metadata, *self.routes]
         circuits = [self._circuit(key, request) for key in keys]
-        return _Turns(self, circuits, request, inner).run()
+        return _FallbackCall(self, circuits, request, inner).run()
 
     def _circuit(self, key: Route | Metadata, request: DecisionRequest) -> Circuit | None:
         if self.cooldown is None:
@@ -74,8 +83,8 @@ class Fallback(Frozen, fixed="should_fall_back cooldown identity routes"):
         return known.for_call(request.call)
 
 
-class _Turns:
-    """One call's way through the providers. A provider's place is 0 for the first."""
+class _FallbackCall:
+    """The state of one call. A provider's `place` is 0 for the primary, then 1, 2 and so on."""
 
     def __init__(
         self,
@@ -94,28 +103,30 @@ class _Turns:
     def run(self) -> Flow[Outcome]:
         deadline = self._request.deadline
         if deadline is None:
-            yield from self._in_turn()
-        elif interruption := (yield from self._overlapping(deadline)):
+            yield from self._ask_in_turn()
+        elif interruption := (yield from self._ask_overlapping(deadline)):
             return interruption
-        if all(map(_is_out, self._outcomes.values())):
+        if all(map(_is_circuit_open, self._outcomes.values())):
             yield from self._probe_one()
         answered_by = None if self._winner is None else self._names[self._winner]
-        about = {
+        attributes = {
             "minos.fallback.steps": len(self._causes),
             "minos.fallback.answered_by": answered_by,
         }
-        counts.annotate_span({name: value for name, value in about.items() if value is not None})
+        counts.annotate_span(
+            {name: value for name, value in attributes.items() if value is not None}
+        )
         return self._result()
 
-    def _in_turn(self) -> Flow[None]:
+    def _ask_in_turn(self) -> Flow[None]:
         for place in range(len(self._names)):
             if place:
-                self._announce(place)
+                self._report_fallback(place)
             self._note(place, (yield from self._ask(place, self._request)))
-            if not self._may_go_on():
+            if not self._may_try_next():
                 break
 
-    def _overlapping(self, deadline: float) -> Flow[DecisionError | None]:
+    def _ask_overlapping(self, deadline: float) -> Flow[DecisionError | None]:
         """Start each provider when the one before it fails, or has used its share of the time."""
         clock, count = self._inner.clock, len(self._names)
         tasks: list[Task[Outcome]] = []
@@ -124,11 +135,11 @@ class _Turns:
             while True:
                 if is_next_due:
                     if tasks:
-                        self._announce(len(tasks))
+                        self._report_fallback(len(tasks))
                     share_ends_at = clock.now() + (deadline - clock.now()) / (count - len(tasks))
                     tasks.append((yield Spawn(self._ask(len(tasks), self._request))))
                 running = [task for place, task in enumerate(tasks) if place not in self._outcomes]
-                has_next = len(tasks) < count and self._may_go_on()
+                has_next = len(tasks) < count and self._may_try_next()
                 left = max(0.0, share_ends_at - clock.now()) if has_next else None
                 if interruption := (yield from wait_for_any(running, left)):
                     return interruption
@@ -139,7 +150,7 @@ class _Turns:
                 is_share_over = len(self._outcomes) == ended_before
                 is_next_due = (
                     len(tasks) < count
-                    and self._may_go_on()
+                    and self._may_try_next()
                     and clock.now() < deadline
                     and (is_share_over or len(tasks) - 1 in self._outcomes)
                 )
@@ -162,7 +173,7 @@ class _Turns:
         return True
 
     def _probe_one(self) -> Flow[None]:
-        """All are out. Try the one that was tried longest ago, so that a recovery is soon found."""
+        """Every circuit is open. Probe the provider tried longest ago, in case it has recovered."""
         tried_at = [circuit.tried_at for circuit in self._circuits if circuit is not None]
         if tried_at:
             place = tried_at.index(min(tried_at))
@@ -183,7 +194,7 @@ class _Turns:
         if self._winner is None and isinstance(outcome, DecisionResponse):
             self._winner = place
 
-    def _may_go_on(self) -> bool:
+    def _may_try_next(self) -> bool:
         return all(map(self._falls_back, self._outcomes.values()))
 
     def _falls_back(self, outcome: Outcome) -> bool:
@@ -193,7 +204,7 @@ class _Turns:
             return False
         return outcome.code == CIRCUIT_OPEN or self._stage.should_fall_back(outcome)
 
-    def _announce(self, place: int) -> None:
+    def _report_fallback(self, place: int) -> None:
         before = self._outcomes.get(place - 1)
         cause = str(before.kind if isinstance(before, DecisionError) else ErrorKind.Timeout)
         self._causes[place], following = cause, self._names[place]
@@ -203,14 +214,14 @@ class _Turns:
             error_kind=cause,
             next_provider=following,
         )
-        about = {"error.type": cause, "minos.fallback.to": following}
-        counts.add("fallbacks", 1, self._request, self._inner, about)
+        attributes = {"error.type": cause, "minos.fallback.to": following}
+        counts.add("fallbacks", 1, self._request, self._inner, attributes)
 
     def _result(self) -> Outcome:
         outcomes = [self._outcomes[place] for place in sorted(self._outcomes)]
         errors = [outcome for outcome in outcomes if isinstance(outcome, DecisionError)]
         if self._winner is None:
-            failure = errors[-1] if _is_telling(errors[-1], errors[0]) else errors[0]
+            failure = errors[-1] if _should_report_last(errors[-1], errors[0]) else errors[0]
             return merge_outcomes(self._request.questions, errors, failure=failure)
         response = self._outcomes[self._winner]
         if self._winner and isinstance(response, DecisionResponse):
@@ -221,11 +232,15 @@ class _Turns:
         return merge_outcomes(self._request.questions, [*errors, response]) if errors else response
 
 
-def _is_out(outcome: Outcome) -> bool:
+def _is_circuit_open(outcome: Outcome) -> bool:
     return isinstance(outcome, DecisionError) and outcome.code == CIRCUIT_OPEN
 
 
-def _is_telling(last: DecisionError, first: DecisionError) -> bool:
-    """A spare's wrong key must not turn the first provider's passing fault into a batch's end."""
-    is_only_the_spares = fault_of(last).blame == "setup" and fault_of(first).blame != "setup"
-    return not _is_out(last) and not is_only_the_spares
+def _should_report_last(last: DecisionError, first: DecisionError) -> bool:
+    """Whether to return the last provider's error rather than the first's.
+
+    An open circuit says nothing new. And a fallback's setup error, such as a wrong key, would end a
+    whole batch although the primary's failure may be transient.
+    """
+    is_fallback_misconfigured = fault_of(last).blame == "setup" and fault_of(first).blame != "setup"
+    return not _is_circuit_open(last) and not is_fallback_misconfigured

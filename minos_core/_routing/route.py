@@ -1,4 +1,4 @@
-"""Another provider, with stages of its own, as a routing stage reaches it."""
+"""How a stage reaches another provider, which has stages of its own."""
 
 from msgspec import structs
 
@@ -12,11 +12,22 @@ from minos_core._request import DecisionRequest
 
 
 class Route:
-    """The way from a stage to another provider: a bare one, with default retries, or a `Pipeline`.
+    """Lets a stage send a request to another provider.
 
-    It comes under the client's `Budget`, unless the pipeline has one of its own. A stage lists its
-    routes in a `routes` attribute, and makes their `identity` part of its own. Raises `ValueError`
-    for any other target.
+    A stage must list its routes in a `routes` attribute, and include each route's `identity` in its
+    own. Requests count towards the client's `Budget`, unless the target has one of its own.
+
+    Args:
+        target: A provider, which gets the default retries, or a `Pipeline`.
+
+    Attributes:
+        provider: The target's provider.
+        stages: The target's stages, without those that only observe.
+        metadata: The target's `Metadata`.
+        identity: Bytes that identify the provider, its stages and its model in cache keys.
+
+    Raises:
+        ValueError: `target` is neither a provider nor a `Pipeline`.
     """
 
     def __init__(self, target: Provider | Pipeline) -> None:
@@ -33,21 +44,29 @@ class Route:
     def ask(
         self, request: DecisionRequest, beside: Inner, *, breaker: Stage | None = None
     ) -> Flow[Outcome]:
-        """Send `request` here, with this provider's own model.
+        """Send `request` to this route's provider, using that provider's own model.
 
-        `beside` is the stage's `inner`. `breaker` is this provider's `Call.breaker`.
+        Args:
+            request: The request to send.
+            beside: The calling stage's `inner`.
+            breaker: A stage to run around each attempt at this provider. See `Call.breaker`.
+
+        Returns:
+            A flow whose result is the response or the error.
         """
         pipeline, runtime = self._pipeline, beside.runtime
         if self._has_own_settings:
             runtime = structs.replace(runtime, timeout=pipeline.timeout, limits=pipeline.limits)
         chain = route_chain(self, self.stages, pipeline.provider, runtime, beside)
         call, own = beside._in_this_call(request).call, pipeline._call
-        behind = call.fallbacks[call.fallbacks.index(self) + 1 :] if self in call.fallbacks else ()
+        later_fallbacks = (
+            call.fallbacks[call.fallbacks.index(self) + 1 :] if self in call.fallbacks else ()
+        )
         call = structs.replace(
             call,
             tenant=call.tenant + own.tenant,
             budgets=tuple(dict.fromkeys(call.budgets + own.budgets)),
-            fallbacks=behind,
+            fallbacks=later_fallbacks,
             breaker=breaker,
         )
         return chain(request.replace(model=self.metadata.model, attempt=0, call=call))
