@@ -68,7 +68,7 @@ def test_a_second_check_on_a_cache_costs_nothing():
     assert (world.sent, {row.is_cached for row in rows}) == ([], {True})
 
 
-def test_the_sample_comes_from_all_over_and_misses_no_pattern():
+def test_the_sample_covers_the_input_without_a_fixed_stride():
     places = PackCheck.places(128_000)
     assert [place // 1000 for place in places] == list(range(128))
     assert {place % 4 for place in places} == {0, 1, 2, 3}

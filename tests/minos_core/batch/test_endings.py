@@ -63,7 +63,7 @@ def run(world, rows, **options):
 @pytest.mark.parametrize("concurrency", [None, 1])
 @pytest.mark.parametrize("status", FAULTS)
 @pytest.mark.parametrize("bad", [[0], [99], [30, 31], [7, 50, 98]], ids=str)
-def test_a_row_that_always_fails_is_alone_in_that(bad, status, concurrency):
+def test_a_row_that_always_fails_does_not_affect_the_others(bad, status, concurrency):
     world = failing(lambda row, now: row in bad, status)
     batch = run(world, 100, concurrency=concurrency)
     assert batch.lost == bad
@@ -116,13 +116,13 @@ def test_it_goes_on_probing_and_resumes():
     assert sum(status != 200 for _, _, status in world.sent) < len(batch.lost) / 2
 
 
-def test_waits_that_were_asked_for_use_no_patience_but_are_not_endless():
+def test_retry_after_waits_use_no_patience_but_are_not_endless():
     asks = {"Retry-After": "10"}
     assert run(failing(lambda row, now: now < 300, 429, asks), 50, patience=2).lost == []
     assert len(run(failing(lambda row, now: True, 429, asks), 50, patience=2).lost) == 50
 
 
-def test_bare_refusals_from_the_start_get_a_minute():
+def test_429s_without_retry_after_are_waited_out_for_over_a_minute():
     assert run(failing(lambda row, now: now < 62, 429), 50).lost == []
     assert 75 <= run(failing(lambda row, now: True, 429), 50).ended_at < 90
 
@@ -143,15 +143,17 @@ def test_should_retry_is_obeyed():
 
 
 @pytest.mark.parametrize("status", [502, 503])
-def test_an_outage_falls_back_and_comes_home(status):
+def test_an_outage_falls_back_and_then_returns_to_the_first_provider(status):
     world = failing(lambda row, now: 1 < now < 5, status)
     batch = run(world, 4000, stages=standard_stages(routing=[Fallback(SPARE, cooldown=2)]))
     reasons = [ticket.response.sources["team"].reason for ticket in batch.outcomes]
-    assert (reasons[0], "fallback" in reasons, reasons[-1]) == ("first", True, "first")
+    assert reasons[0] == "first"
+    assert "fallback" in reasons
+    assert reasons[-1] == "first"
     assert batch.ended_at < 13
 
 
-def test_routing_hides_no_429():
+def test_429s_slow_the_batch_down_instead_of_falling_back():
     first, spare = Bucket(30), Unlimited()
     world = World(lambda state, now, url: (spare if "spare" in url else first).handle(now))
     batch = run(world, 600, stages=standard_stages(routing=[Fallback(SPARE)]))
@@ -159,10 +161,11 @@ def test_routing_hides_no_429():
     assert world.refused < 0.08
 
 
-def test_a_hit_takes_no_permit():
+def test_a_cache_hit_takes_no_permit():
     world = World.of(Bucket(5))
     batch = run(world, (str(number % 20) for number in range(2000)), cache=Cache())
-    assert (batch.lost, batch.ended_at < 6) == ([], True)
+    assert batch.lost == []
+    assert batch.ended_at < 6
 
 
 @pytest.mark.parametrize(
@@ -202,10 +205,11 @@ def test_a_key_that_stops_working_ends_the_batch(status, concurrency):
 def test_a_dead_first_provider_does_not_slow_the_spare(status, breaker):
     stages = standard_stages(routing=[Fallback(SPARE)], breaker=breaker and breaker())
     batch = run(failing(lambda row, now: True, status), 3000, stages=stages)
-    assert (batch.lost, batch.ended_at < 11) == ([], True), batch.ended_at
+    assert batch.lost == []
+    assert batch.ended_at < 11
 
 
-def test_a_job_that_is_refused_at_its_start_soon_gets_up_to_speed():
+def test_a_job_that_is_throttled_at_its_start_soon_gets_up_to_speed():
     assert run(failing(lambda row, now: now < 5, 429, server=Bucket(50)), 1000).ended_at < 31
 
 
@@ -219,7 +223,7 @@ def test_a_block_of_bad_rows_costs_no_good_row(bad, concurrency):
 
 
 @pytest.mark.parametrize("status", [429, 503, TIMEOUT])
-def test_nor_does_a_block_that_is_throttled_or_hangs(status):
+def test_a_block_of_rows_that_is_throttled_or_hangs_costs_no_good_row(status):
     batch = run(failing(lambda row, now: 50 <= row < 110, status), 200, concurrency=4)
     assert batch.lost == list(range(50, 110))
 
@@ -265,7 +269,7 @@ def test_a_stage_that_cannot_take_the_test_request_does_not_end_the_batch(events
 
 
 @pytest.mark.parametrize(("status", "wait"), [(500, 2), (429, 50)])
-def test_max_delay_bounds_every_wait_but_for_throttling(status, wait):
+def test_max_delay_bounds_every_wait_except_after_throttling(status, wait):
     world = failing(lambda row, now: row == 3 and now < 1, status, {"Retry-After": "50"})
     assert run(world, 10, retries=Retries(max_delay=2)).lost == []
     first, second = [at for at, state, _ in world.sent if state == "3"]
@@ -278,7 +282,7 @@ def test_it_can_stop_in_a_lasting_outage():
     assert len(batch.lost) == 50
 
 
-def test_bad_rows_are_no_outage_to_stop_for():
+def test_bad_rows_do_not_trigger_stop_on_outage():
     batch = run(failing(lambda row, now: row >= 0, 500), 57, stop_on_outage=True)
     assert batch.raised is None
     assert len(batch.lost) == 57
@@ -299,7 +303,7 @@ def test_rows_that_hang_do_not_shrink_the_window():
     assert job(True) < job(False) + 10
 
 
-def test_the_parts_of_one_row_are_no_outage():
+def test_failures_of_one_row_split_by_its_provider_are_not_an_outage():
     class InParts(TypeSafe):
         def split(self, request, ask):
             return (yield from gather([ask(request) for _ in range(3)]))[0]
@@ -309,7 +313,7 @@ def test_the_parts_of_one_row_are_no_outage():
     assert (batch.lost, world.attempts["9"]) == ([9], 9)
 
 
-def test_nor_are_the_parts_that_a_users_stage_makes():
+def test_failures_of_one_row_split_by_a_stage_are_not_an_outage():
     def in_three(request, inner):
         return (yield from gather([inner(request) for _ in range(3)]))[0]
 

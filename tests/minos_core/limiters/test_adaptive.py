@@ -1,4 +1,4 @@
-"""How fast whole jobs go, and how much is refused, in simulated time."""
+"""How fast whole jobs go, and how much is throttled, in simulated time."""
 
 import math
 import random
@@ -29,17 +29,19 @@ def job(make_server, rows, step=0.002):
 def test_the_benchmarks_goals(name):
     goal = JOBS[name]
     pace, world = job(goal.server, goal.rows)
-    assert (pace >= goal.pace, world.refused <= goal.refused) == (True, True), (pace, world.refused)
+    assert pace >= goal.pace
+    assert world.refused <= goal.refused
 
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.slow
-def test_any_silent_bucket(seed):
+def test_it_finds_the_rate_of_any_unannounced_token_bucket(seed):
     draw = random.Random(seed).uniform
     rate, burst, latency = draw(15, 150), draw(0.25, 2), draw(0.05, 0.4)
     options = {"latency": (latency / 2, latency * 1.5), "refusal_latency": draw(0, latency / 3)}
     pace, world = job(partial(Bucket, rate, burst, seed=seed, **options), int(rate * 25))
-    assert (pace >= 0.9, world.refused <= 0.08) == (True, True), (pace, world.refused)
+    assert pace >= 0.9
+    assert world.refused <= 0.08
 
 
 @pytest.mark.parametrize("unit", ["requests", "tokens"])
@@ -54,23 +56,26 @@ def test_any_silent_bucket(seed):
 )
 def test_an_announced_limit_is_never_passed(server, rows, unit):
     pace, world = job(partial(server, announce=unit), rows, step=0.01)
-    assert (pace >= 0.95, world.refused) == (True, 0), pace
+    assert pace >= 0.95
+    assert world.refused == 0
 
 
 @pytest.mark.parametrize(("limit", "rows"), [(300, 1400), (20, 95)])
-def test_a_silent_window_of_a_minute(limit, rows):
+def test_it_finds_an_unannounced_limit_per_minute(limit, rows):
     assert job(partial(Windows, limit, 60), rows, step=0.02)[0] >= 0.9
 
 
-def test_a_silent_limit_in_tokens_is_followed_as_rows_grow():
+def test_an_unannounced_token_limit_is_followed_as_rows_grow():
     server = Bucket(lambda now: 18_000 / (300 if now < 10 else 900))
     world = World.of(server)
     batch = world.batch(60 * 11 + 20 * 15)
     world.run()
-    assert (batch.lost, batch.ended_at < 25 / 0.9, world.refused < 0.08) == ([], True, True)
+    assert batch.lost == []
+    assert batch.ended_at < 25 / 0.9
+    assert world.refused < 0.08
 
 
-def test_an_endless_queue_is_not_lengthened():
+def test_concurrency_stays_low_at_a_provider_that_queues_without_limit():
     assert job(partial(Workers, 2, math.inf), 250)[1].most_in_flight <= 32
 
 
@@ -95,14 +100,15 @@ def test_four_jobs_share_one_limit_fairly(seed):
     assert world.refused < 0.08
 
 
-def test_stray_refusals_do_not_strangle_a_job():
+def test_stray_429s_do_not_slow_a_job_much():
     server, chance = Unlimited(), random.Random(1).random
     world = World(
         lambda state, now, url: Verdict(429, 0.01) if chance() < 0.01 else server.handle(now)
     )
     batch = world.batch(4000)
     world.run()
-    assert (batch.lost, batch.ended_at < 4000 / 150) == ([], True), batch.ended_at
+    assert batch.lost == []
+    assert batch.ended_at < 4000 / 150
 
 
 def test_retry_after_holds_the_whole_job_in_full():
@@ -115,8 +121,8 @@ def test_retry_after_holds_the_whole_job_in_full():
     world = World(answer)
     batch = world.batch(300)
     world.run()
-    [refused_at] = [at for at, _, status in world.sent if status == 429]
-    assert [at for at, _, _ in world.sent if refused_at < at < refused_at + 200] == []
+    [throttled_at] = [at for at, _, status in world.sent if status == 429]
+    assert [at for at, _, _ in world.sent if throttled_at < at < throttled_at + 200] == []
     assert batch.lost == []
 
 
@@ -127,13 +133,14 @@ def test_a_batch_stays_under_the_clients_own_limiter():
     assert 19.9 < batch.ended_at < 21
 
 
-def test_a_service_can_use_it():
+def test_adaptive_works_outside_a_batch():
     world = World.of(Bucket(30))
     pipeline = world.pipeline(limiter=Adaptive(), retries=Retries(4))
     calls = [world.start(pipeline.evaluate(Ticket, str(number))) for number in range(750)]
     world.run()
     assert all(isinstance(call.result(), Ticket) for call in calls)
-    assert (world.time < 25 / 0.9, world.refused < 0.08) == (True, True)
+    assert world.time < 25 / 0.9
+    assert world.refused < 0.08
 
 
 def test_a_full_window_honours_the_queue_limit_and_the_deadline():
@@ -142,10 +149,11 @@ def test_a_full_window_honours_the_queue_limit_and_the_deadline():
     calls = [world.start(pipeline.evaluate(Ticket, "a", deadline=d)) for d in (None, 1, None)]
     world.run()
     assert [type(call.result()) for call in calls] == [Ticket, RateLimitedError, RateLimitedError]
-    assert ("deadline" in str(calls[1].result()), "full" in str(calls[2].result())) == (True, True)
+    assert "deadline" in str(calls[1].result())
+    assert "full" in str(calls[2].result())
 
 
-def test_it_is_in_the_settings():
+def test_adaptive_can_be_built_from_config():
     settings = {"limiter": {"kind": "adaptive", "max_concurrency": "8"}}
     limiter = Client.from_config(settings, provider=FakeProvider()).stages[-1].limiter
     assert (type(limiter), limiter.concurrency, limiter.max_concurrency) == (Adaptive, 8, 8)
@@ -174,7 +182,7 @@ def test_each_spelling_of_a_reset(reset, seconds):
     assert found == (None if seconds is None else Allowance(9, 3, seconds))
 
 
-def test_callers_own_deadlines_do_not_shrink_it():
+def test_short_deadlines_do_not_shrink_the_window():
     world = World.of(Unlimited(latency=(0.2, 0.2)))
     pipeline = world.pipeline(limiter=Adaptive())
     for deadline in [0.15] * 8:

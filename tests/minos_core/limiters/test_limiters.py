@@ -103,16 +103,16 @@ def test_when_each_call_starts(limiter, starts):
     assert world.starts == pytest.approx(starts)
 
 
-def test_a_full_queue_or_a_near_deadline_is_refused_with_the_wait():
+def test_a_full_queue_or_a_near_deadline_fails_with_retry_after():
     world = Simulation(TokenBucket(rate=1, burst=1, queue_limit=1))
     world.arrive()
     hurried, queued, extra = world.arrive(0.5), world.arrive(), world.arrive()
-    refusals = [(c.outcome.kind, c.outcome.status, c.outcome.retry_after) for c in (hurried, extra)]
-    assert refusals == [("RateLimited", None, 1), ("RateLimited", None, 2)]
+    errors = [(c.outcome.kind, c.outcome.status, c.outcome.retry_after) for c in (hurried, extra)]
+    assert errors == [("RateLimited", None, 1), ("RateLimited", None, 2)]
     assert (world.waiting, len(world.starts)) == ([queued], 1)
 
 
-def test_retries_wait_out_a_refusal_and_count_against_the_limit():
+def test_retries_wait_for_the_limiter_and_count_against_it():
     pipe = pipeline(limiter=TokenBucket(rate=0.25, burst=1, queue_limit=0), random=lambda: 0)
     ticket, effects = call(pipe, reply({}, 500), reply())
     assert ticket.is_urgent

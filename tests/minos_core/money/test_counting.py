@@ -96,7 +96,7 @@ def test_what_a_failed_attempt_costs(cap, ending, cost, otel):
     assert sum(point.value for point in otel.points("minos.usage.cost")) == budget.spent
 
 
-def test_the_metric_has_lost_hedges_even_with_no_budget(otel):
+def test_the_cost_metric_counts_losing_hedges_even_with_no_budget(otel):
     world = World(lambda state, now, url: Verdict(200, 0.1 if now else 9))
     world.start(world.pipeline(stages=standard_stages(hedge=Hedge(after=1))).evaluate(Ticket, TEXT))
     world.run()
@@ -104,7 +104,7 @@ def test_the_metric_has_lost_hedges_even_with_no_budget(otel):
     assert point.value == pytest.approx(2 * 283 * 0.042e-6)
 
 
-def test_with_nothing_to_go_by_only_a_few_attempts_may_go_unanswered():
+def test_with_no_price_or_known_cost_only_a_few_attempts_may_go_unanswered():
     pipe = pipeline(OpenRouter(api_key="key"), stages=[budget := Budget(9)])
     for _ in range(3):
         call(pipe, DecisionTimeoutError())
@@ -139,7 +139,7 @@ def test_a_function_that_picks_each_callers_budget_picks_it_on_a_route_too():
     assert [each.spent for each in budgets.values()] == [2, 1]
 
 
-def test_a_views_budget_covers_every_route_and_the_clients_those_with_none():
+def test_a_views_budget_covers_all_routes_and_a_clients_only_those_without_their_own():
     clients, routes, views = Budget(9), Budget(9), Budget(3)
     stronger = Pipeline(SPARE, stages=[routes])
     pipe = pipeline(stages=standard_stages(routing=[Escalate(stronger, 0.75)], budget=clients))
@@ -150,7 +150,7 @@ def test_a_views_budget_covers_every_route_and_the_clients_those_with_none():
     assert call(pipe, costing(1), costing(2))[0].is_urgent
 
 
-def test_a_spent_view_gets_its_hits_and_takes_no_permit():
+def test_a_view_with_a_spent_budget_gets_cache_hits_and_takes_no_permit():
     pipe = pipeline(cache=Cache(), limiter=TokenBucket(0.01, 2))
     view = pipe.with_options(budget=Budget(1))
     call(view, costing(1))
@@ -160,7 +160,7 @@ def test_a_spent_view_gets_its_hits_and_takes_no_permit():
     assert pipe.clock.now() == 0
 
 
-def test_raw_calls_are_counted_and_refused_but_listings_are_not():
+def test_a_budget_applies_to_raw_calls_but_not_to_listings():
     pipe = pipeline(stages=[clients := Budget(1)]).with_options(budget=(views := Budget(9)))
     drive(pipe.evaluate_raw(RAW), costing(0.6))
     drive(pipe.evaluate_raw({**RAW, "assets": {"a": {}}}), reply({"answers": {}}))

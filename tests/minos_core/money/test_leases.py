@@ -78,7 +78,7 @@ def test_what_is_unused_is_given_back(world, ledger, how):
     assert not budget.is_estimated
 
 
-def test_a_refused_process_gets_what_another_gives_back(world, ledger):
+def test_a_process_that_ran_out_gets_what_another_gives_back(world, ledger):
     hoarder, late = (Budget(cap, store=ledger) for cap in (10, 0.01))
     ask(world, hoarder)
     assert ask(world, late).code == "budget_exceeded"
@@ -98,7 +98,7 @@ def test_each_name_and_period_has_its_own_total(world, ledger, period):
     assert budget.spent == COST
 
 
-def test_calls_are_refused_once_the_lease_is_spent_and_resume_with_the_ledger(
+def test_calls_fail_once_the_lease_is_spent_and_resume_when_the_ledger_is_back(
     world, ledger, events
 ):
     ask(world, budget := Budget(2, store=ledger), 10)
@@ -128,7 +128,7 @@ def test_a_batch_waits_for_the_ledger_within_its_patience(world, ledger, back_at
         assert batch.raised.code == "ledger_unreachable"
 
 
-def test_a_damaged_ledger_is_never_an_empty_one(world, ledger, tmp_path):
+def test_a_damaged_ledger_is_not_treated_as_empty(world, ledger, tmp_path):
     (tmp_path / "spend.db").write_text("not a database, whatever it once was")
     error = ask(world, Budget(2, store=ledger))
     assert (error.code, world.sent) == ("ledger_damaged", [])

@@ -77,10 +77,8 @@ def test_the_parts_of_any_usage_add_up_exactly():
         usage = Usage(draw.randrange(9999), draw.choice([None, 0, 3]), draw.random())
         parts = divide_usage(usage, [draw.uniform(1, 900) for _ in range(draw.randrange(1, 70))])
         total = sum(parts[1:], parts[0])
-        assert (total.input_tokens, total.output_tokens) == (
-            usage.input_tokens,
-            usage.output_tokens,
-        )
+        assert total.input_tokens == usage.input_tokens
+        assert total.output_tokens == usage.output_tokens
         assert total.cost == pytest.approx(usage.cost, rel=1e-15)
 
 
@@ -116,7 +114,8 @@ def test_a_pack_that_is_too_large_is_split_and_later_ones_are_smaller(body):
     world = PackingWorld(lambda rows: 400 if len(rows) > 20 else 200)
     world.error_body = json.dumps(body).encode()
     batch = world.ask(1000, ODD, pack=64, concurrency=1)
-    assert (len(batch.outcomes), is_right(batch.outcomes)) == (1000, True)
+    assert len(batch.outcomes) == 1000
+    assert is_right(batch.outcomes)
     assert {status for _, _, status in world.sent[-20:]} == {200}
     assert min(world.depths[-10:-1]) >= 14
 
@@ -156,7 +155,7 @@ def test_a_missing_answer_fails_only_its_row_which_keeps_its_other_answers():
     assert sum(usage.cost for usage in usages) == pytest.approx(0.01)
 
 
-def test_a_paid_reply_that_is_no_use_is_still_on_the_rows_bills():
+def test_the_cost_of_a_failed_pack_is_added_to_its_rows_usage():
     def useless_for_row_1(request, inner):
         outcome = yield from inner(request)
         if "1" not in rows_in(request.state):
@@ -231,7 +230,8 @@ def test_a_route_that_cannot_pack_gets_single_rows():
     world = PackingWorld()
     world.answer = lambda state, now, url: Verdict(200 if "spare" in url else 500, 0.05)
     batch = world.ask(40, ODD, pack=8, stages=[Fallback(spare), Retries()])
-    assert (len(batch.outcomes), is_right(batch.outcomes)) == (40, True)
+    assert len(batch.outcomes) == 40
+    assert is_right(batch.outcomes)
     assert sorted(int(body["state"]) for body in world.bodies) == list(range(40))
 
 
@@ -243,7 +243,8 @@ def test_unsure_rows_are_escalated_in_packs_of_their_own():
     world = PackingWorld(answer=answer)
     stages = [Escalate(SystemOne(base_url="http://strong"), 0.7), Retries()]
     assert is_right(world.ask(64, ODD, pack=32, stages=stages).outcomes)
-    assert (sum(world.depths), len(world.depths) <= 4) == (64 + 16, True)
+    assert sum(world.depths) == 64 + 16
+    assert len(world.depths) <= 4
 
 
 def test_rows_with_images_or_that_are_not_json_stay_out_of_packs():
@@ -346,7 +347,7 @@ def test_an_exception_in_a_stage_ends_the_job(when):
 
 
 @pytest.mark.parametrize("pack", [0, -1, 1001, 2.5, True, "Auto", "8"])
-def test_a_wrong_depth_is_refused_before_anything_is_sent(pack):
+def test_a_wrong_depth_raises_before_anything_is_sent(pack):
     world = PackingWorld()
     with pytest.raises(ValueError, match="pack"):
         world.ask(3, ODD, pack=pack)
@@ -360,7 +361,7 @@ def test_with_a_provider_that_cannot_pack_the_job_runs_row_by_row_and_says_so_on
     assert (len(told), world.depths) == (1, [1] * 5)
 
 
-def test_a_repeated_row_shares_its_twins_outcome_with_no_cache():
+def test_identical_rows_share_one_outcome_even_with_no_cache():
     world = PackingWorld(lambda rows: 422 if "2" in rows else 200)
     batch = world.ask(list("012") * 20, ODD, pack=8)
     assert (world.depths[0], len(world.sent), batch.lost) == (3, 3, list(range(2, 60, 3)))

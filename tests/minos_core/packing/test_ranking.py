@@ -55,7 +55,8 @@ def test_700_passages_of_mixed_length_take_few_requests_which_run_at_once():
     ranked = rank(world, iter(items), question=RELEVANT)
     assert [each.score for each in ranked] == [n / 1000 for n in sorted(numbers, reverse=True)]
     assert all(each.item is items[each.index] for each in ranked)
-    assert (22 < len(world.sent) <= 40, world.most_in_flight >= 22) == (True, True)
+    assert 22 < len(world.sent) <= 40
+    assert world.most_in_flight >= 22
 
 
 def test_top_and_items_that_are_not_text():
@@ -79,14 +80,16 @@ def test_an_item_that_cannot_be_scored_is_named(bad):
 def test_a_missing_answer_is_an_error_that_carries_what_was_paid():
     world = PackingWorld(answer=lambda q, row, depth: None if row == "2" else by_number(q, row, 0))
     error = rank(world, list("0123"), question=RELEVANT)
-    assert ("index 2" in str(error), error.usage.cost) == (True, pytest.approx(0.01))
+    assert "index 2" in str(error)
+    assert error.usage.cost == pytest.approx(0.01)
 
 
 def test_one_deadline_covers_every_part():
     world = PackingWorld()
     world.answer = lambda state, now, url: Verdict(200, 9 if "99" in rows_in(state) else 0.1)
     error = rank(world, list(map(str, range(100))), deadline=2, context={"id": 1})
-    assert (error.kind, "index 96" in error.message) == ("Timeout", True)
+    assert error.kind == "Timeout"
+    assert "index 96" in error.message
 
 
 @pytest.mark.parametrize("how", ["provider", "argument"])
@@ -159,7 +162,7 @@ def test_a_call_that_is_dropped_leaves_nothing_behind(steps):
         ({"items": "one text"}, TypeError),
     ],
 )
-def test_a_wrong_argument_is_refused(options, raised):
+def test_a_wrong_argument_raises(options, raised):
     with pytest.raises(raised, match=next(iter(options))):
         next(PackingWorld().pipeline().rank("why?", **{"items": ["a"], **options}))
 

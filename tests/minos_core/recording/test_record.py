@@ -43,13 +43,13 @@ def test_answers_hits_and_failures_are_each_recorded():
     assert (paid.id, paid.subject, paid.state, len(paid.images[0])) == ("7", "ann", TEXT, 64)
     assert paid.answers["team"]["probabilities"]["billing"] == 0.86
     assert (paid.answers["team"]["source"]["provider"], paid.model) == ("typesafe", "jev-1.14.0")
-    assert (paid.cost, hit.cost, hit.is_cached) == (pytest.approx(283 * 0.042e-6), 0, True)
+    assert paid.cost == pytest.approx(283 * 0.042e-6)
+    assert hit.cost == 0
+    assert hit.is_cached
     assert (failed.error, unsendable.state, uuid.UUID(hit.id).version) == ("Unauthorized", None, 7)
-    assert (
-        hit.id < failed.id,
-        TEXT in repr(kept),
-        KEY in str(list(map(msgspec.to_builtins, kept))),
-    ) == (True, False, False)
+    assert hit.id < failed.id
+    assert TEXT not in repr(kept)
+    assert KEY not in str(list(map(msgspec.to_builtins, kept)))
 
 
 def test_the_cost_is_that_of_every_attempt_at_its_own_price():
@@ -74,17 +74,13 @@ def test_redaction_works_on_a_copy_and_its_failure_records_nothing(events, otel)
     record, state = Record(kept := Kept(), redact), {"card": "4111"}
     for given in (state, {"secret": 1}, {"secret": 2}):
         assert call(pipeline(stages=[record]), reply(), state=given)[0].is_urgent
-    assert ([each.state for each in kept], state, record.dropped) == (
-        [{"card": "11"}],
-        {"card": "4111"},
-        2,
-    )
+    assert [each.state for each in kept] == [{"card": "11"}]
+    assert state == {"card": "4111"}
+    assert record.dropped == 2
     [event] = events(1107)
-    assert (event.error_type, event.exc_info, otel.points("minos.records.dropped")[0].value) == (
-        "KeyError",
-        None,
-        2,
-    )
+    assert event.error_type == "KeyError"
+    assert event.exc_info is None
+    assert otel.points("minos.records.dropped")[0].value == 2
 
 
 def test_a_stuck_sink_delays_no_call_and_closing_flushes(make):
@@ -95,7 +91,8 @@ def test_a_stuck_sink_delays_no_call_and_closing_flushes(make):
     assert all(client.evaluate(Ticket, str(number)) for number in range(50))
     release.set()
     client.close()
-    assert (len(kept) + record.dropped, 10 <= len(kept) <= 20) == (50, True)
+    assert len(kept) + record.dropped == 50
+    assert 10 <= len(kept) <= 20
 
 
 def test_a_failing_sink_is_tried_again_and_what_is_left_is_counted(events):
@@ -163,7 +160,7 @@ def test_wrong_settings(wrong):
         wrong()
 
 
-def test_a_spares_price_goes_by_the_name_that_was_asked_for():
+def test_a_fallback_is_priced_by_the_model_that_was_asked_for():
     routing = [Fallback(TypeSafe(api_key=KEY, model="large", env={}))]
     budget = Budget(9, price={"large": Price(1000)})
     record = Record(kept := Kept())
