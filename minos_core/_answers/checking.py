@@ -124,7 +124,7 @@ def check_given(question: Question[Any], given: object) -> Answer:
     try:
         wire = msgspec.convert(_to_wire(question, given), WireAnswer)
         return check_answer(question, wire, allow_unlikely_choice=True)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, TypeError) as error:
         raise BadAnswer(str(error)) from None
 
 

@@ -180,9 +180,13 @@ class TypeSafe(SystemOne):
     def _set_headers(self, key: str | None, given: Mapping[str, str]) -> None:
         super()._set_headers(key, given)
         is_long = self._identity_headers.get(_LONG_CONTEXT, "").lower() == "true"
-        if is_long and self.capabilities.max_tokens == _JEV_TOKENS:
-            limits = dict.fromkeys(("max_tokens", "max_state_tokens"), _LONG_CONTEXT_TOKENS)
-            vars(self)["capabilities"] = msgspec.structs.replace(self.capabilities, **limits)
+        usual, long = (_JEV_TOKENS, _JEV_STATE_TOKENS), (_LONG_CONTEXT_TOKENS, _LONG_CONTEXT_TOKENS)
+        before, after = (usual, long) if is_long else (long, usual)
+        # A view can turn the header off again. Limits that the user gave are left alone.
+        if self.capabilities.max_tokens == before[0] and _LONG_CONTEXT in self._identity_headers:
+            vars(self)["capabilities"] = msgspec.structs.replace(
+                self.capabilities, max_tokens=after[0], max_state_tokens=after[1]
+            )
 
     def _image_headers(self) -> Mapping[str, str]:
         opt_in = {"TypeSafe-Danger-Zone-Images": "true"}

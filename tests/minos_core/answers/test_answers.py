@@ -11,6 +11,7 @@ from minos_core import (
     QuestionSet,
     Source,
     box,
+    choice,
     score,
 )
 from tests.support.driving import read
@@ -116,3 +117,9 @@ def test_the_constructor_checks_its_answers():
     with pytest.raises(InvalidResponseError) as caught:
         DecisionResponse(Ticket, {"is_urgent": 7, "team": "legal"})
     assert [failure.question for failure in caught.value.failures] == ["is_urgent", "team", "mood"]
+
+
+@pytest.mark.parametrize("given", [["a"], {"a": "0.5"}])
+def test_a_shorthand_of_the_wrong_type_is_an_invalid_response(given):
+    with pytest.raises(InvalidResponseError):
+        DecisionResponse(QuestionSet({"q": choice("?", ["a", "b"])}), {"q": given})

@@ -3,6 +3,7 @@ import traceback
 
 import pytest
 
+from minos_client import Client
 from minos_core import (
     Capabilities,
     OpenAI,
@@ -143,3 +144,11 @@ def test_vllm_needs_a_model_before_anything_is_sent():
     pipe = pipeline(VllmSemanticRouter(base_url="http://router"))
     assert call(pipe)[0].code == "model_required"
     assert call(pipe, reply(), model="mine")[0].is_urgent
+
+
+def test_a_view_that_turns_long_context_off_gets_the_usual_limits():
+    header = "TypeSafe-Danger-Zone-Long-Context"
+    client = Client(TypeSafe(api_key="k", headers={header: "true"}))
+    view = client.with_options(headers={header: "false"})
+    assert client.provider.capabilities.max_state_tokens == 262_000
+    assert view.provider.capabilities.max_state_tokens == 32_000
