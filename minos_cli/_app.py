@@ -1,4 +1,4 @@
-"""The group of subcommands, and the one place where a failure becomes a line and a status."""
+"""The top-level command. It turns every failure into one line of text and an exit status."""
 
 import io
 import shlex
@@ -39,8 +39,9 @@ class _App(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         warnings.showwarning = lambda message, *where, **more: notice(f"Warning: {message}")
-        warnings.filterwarnings("ignore", ".*without the Rounds stage")  # it is added if needed
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a label's letters
+        warnings.filterwarnings("ignore", ".*without the Rounds stage")  # the command adds it
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A pipe's encoding may lack some of the characters in a label.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
@@ -51,8 +52,8 @@ class _App(click.Group):
         except TableError as error:
             flag = f"--{error.setting}".replace("_", "-")
             example = shlex.quote(str(error.example))
-            cure = f", with {flag}" if error.example is None else f", such as {flag} {example}"
-            message, status = error.problem + (cure if error.setting else ""), WRONG_INPUT
+            advice = f", with {flag}" if error.example is None else f", such as {flag} {example}"
+            message, status = error.problem + (advice if error.setting else ""), WRONG_INPUT
         except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
             message, status = str(error), WRONG_INPUT
         except DecisionError as error:
@@ -71,8 +72,11 @@ class _App(click.Group):
 def app() -> None:
     """Ask a decision model typed questions about text.
 
-    QUESTIONS is a JSON or TOML file that holds System One's questions object, or module:Class.
-    Keys come from the environment: TYPESAFE_API_KEY, OPENROUTER_API_KEY, OPENAI_API_KEY,
+    Most commands take QUESTIONS. That is a JSON or TOML file in the System One API's format for
+    questions, or a Python class, written as module:Class or file.py:Class.
+
+    API keys come from the environment: TYPESAFE_API_KEY, OPENROUTER_API_KEY, OPENAI_API_KEY,
     AI_GATEWAY_API_KEY for Vercel, CLOUDFLARE_API_TOKEN with CLOUDFLARE_ACCOUNT_ID, and
-    MINOS_API_KEY for a server of your own.
+    MINOS_API_KEY for a server of your own. Without TYPESAFE_API_KEY or --provider, a local model
+    answers.
     """

@@ -1,4 +1,4 @@
-"""The client that a command's options and settings file ask for."""
+"""Builds a client from a command's options and its settings file."""
 
 import io
 import json
@@ -24,7 +24,7 @@ C = TypeVar("C", Client, AsyncClient)
 _WEEK = 7 * 24 * 3600.0
 _HOSTED = ("typesafe", "openrouter", "openai", "vercel", "cloudflare")
 _NEED_A_URL = ("custom", "vllm-sr", "chat")
-_CONNECTING = (
+_CONNECTION_SETTINGS = (
     "provider",
     "base_url",
     "model",
@@ -44,22 +44,22 @@ def make_client(kind: type[C], options: Options, questions: QuestionSet | None =
 
 @dataclass
 class JobClient(Generic[C]):
-    client: C  # to close
-    view: C  # to ask through
-    budget: Budget  # the view's, which counts every request of the job
+    client: C  # close this when the job ends
+    view: C  # the client with `budget` applied; send the job's requests through this
+    budget: Budget  # counts the cost of every request of the job
 
 
 def make_job_client(
-    kind: type[C], options: Options, questions: QuestionSet, *, remembered: int
+    kind: type[C], options: Options, questions: QuestionSet, *, cache_entries: int
 ) -> JobClient[C]:
-    """A client for a whole file, which keeps `remembered` answers in memory and counts its cost."""
+    """Build a client for a whole file, with a cache and a budget that counts the job's cost."""
     settings = _settings(options)
     cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
-    _merge(settings, "cache", {"ttl": _WEEK, "max_entries": remembered}, cache)
-    is_cap_replaced = _give_way_to_flags(settings, options)
+    _merge(settings, "cache", {"ttl": _WEEK, "max_entries": cache_entries}, cache)
+    is_cap_replaced = _apply_budget_flags(settings, options)
     _merge(settings, "limits", {}, {"max_connections": options["concurrency"]})
     if rate := options["rate"]:
-        # A tenth of a second's burst makes up for the granularity of timers.
+        # Timers are coarse, so allow a burst of a tenth of a second's requests.
         burst = max(1, math.floor(min(rate, 1e9) / 10))
         settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
     client = _build(kind, settings, options, questions)
@@ -74,12 +74,15 @@ def make_job_client(
     return JobClient(client, client.with_options(budget=budget), budget)
 
 
-def _give_way_to_flags(settings: Options, options: Options) -> bool:
-    """Gives whether `--max-cost` replaces the cap in the settings, as it does one with no store."""
+def _apply_budget_flags(settings: Options, options: Options) -> bool:
+    """Apply `--price` and `--max-cost`, and return whether the settings' cap was replaced.
+
+    A cap with a store is shared with other processes, so it still applies beside `--max-cost`.
+    """
     _merge(settings, "budget", {"max_cost": math.inf}, {"price": options["price"]})
     is_replaced = options["max_cost"] is not None and "store" not in settings["budget"]
     if is_replaced:
-        settings["budget"]["max_cost"] = math.inf  # the section stays, for its prices
+        settings["budget"]["max_cost"] = math.inf  # keep the section, which may hold prices
     return is_replaced
 
 
@@ -88,11 +91,13 @@ def concurrency_for(client: Client | AsyncClient, options: Options) -> int | Non
 
 
 def _settings(options: Options) -> Options:
-    """The file's, beneath the flags'."""
+    """The settings from `--config`, overridden by the flags."""
     settings = {} if options["config"] is None else read_settings(Path(options["config"]))
     if options["provider"] and options["provider"] != settings.get("provider", "typesafe"):
         # One provider's key and address must never go to another.
-        settings = {name: value for name, value in settings.items() if name not in _CONNECTING}
+        settings = {
+            name: value for name, value in settings.items() if name not in _CONNECTION_SETTINGS
+        }
     flags = ("provider", "base_url", "model", "timeout")
     return settings | {name: options[name] for name in flags if options[name] is not None}
 
@@ -109,6 +114,7 @@ def read_settings(path: Path) -> Options:
 
 
 def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> None:
+    """Fill in the section `name`. Flags win over the file, and the file wins over `defaults`."""
     given = settings.get(name, {})
     if not isinstance(given, dict):
         raise ValueError(f"settings: {name} must be a table")
@@ -125,9 +131,11 @@ def _build(
     has_key = (
         settings.keys() & {"api_key", "api_key_env"}
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
-        or (options.get("offline") and (options["config"] or "base_url" in settings))  # needs none
+        # An offline run needs no key, so a missing one must not switch it to the local model.
+        or (options.get("offline") and (options["config"] or "base_url" in settings))
     )
-    name, overrides = settings.get("provider", "typesafe" if has_key else "local"), dict[str, Any]()
+    name = settings.get("provider", "typesafe" if has_key else "local")
+    overrides: dict[str, Any] = {}
     is_chosen = "provider" in settings
     if name == "learned":
         if "model" not in settings:
@@ -148,27 +156,29 @@ def _build(
         if "api_key_env" not in settings:
             settings.setdefault("api_key", os.environ.get("MINOS_API_KEY", "").strip() or None)
     if options.get("dry_run") or options.get("offline"):
-        _do_without_keys(settings)
+        _use_placeholder_keys(settings)
         settings.pop("records", None)
-    settings.pop("tenants", None)  # a command asks for none of them, so it needs no key of theirs
+    settings.pop("tenants", None)  # commands never use tenants, so do not require their keys
     if options["local_first"] is not None:
         overrides = {"provider": (first := Learned(options["local_first"]))}
-        settings = _behind(first, settings)
+        settings = _as_escalation_from(first, settings)
     choices = {n: len(q.options) for n, q in (questions or {}).items() if q.kind == "choice"}
     try:
         client = kind.from_config(settings, **overrides)
     except ValueError as error:
+        # Drop the advice about a Python argument, which is no use on the command line.
         raise ValueError(str(error).partition(", or pass ")[0]) from None
-    most = _most_options(client)
-    large = {name: count for name, count in choices.items() if count > most}
+    limit = _max_options(client)
+    large = {name: count for name, count in choices.items() if count > limit}
     if not large or settings.get("rounds") is False:
         return client
     for name, count in large.items():
         notice(
-            f"{name} has {count:,} options and the provider takes {most}, so it is asked in "
+            f"{name} has {count:,} options and the provider takes {limit}, so it is asked in "
             "rounds, with several requests for each text."
         )
-    return kind.from_config(settings | {"rounds": True}, **overrides)  # the first opened nothing
+    # The first client has opened no connection, so it needs no closing.
+    return kind.from_config(settings | {"rounds": True}, **overrides)
 
 
 def _local(settings: Options, options: Options, questions: QuestionSet | None) -> Local:
@@ -179,7 +189,7 @@ def _local(settings: Options, options: Options, questions: QuestionSet | None) -
         output, checkpoint = options.get("output"), options.get("checkpoint")
         if options.get("fresh") or (output is None and checkpoint is None):
             return False
-        with redirect_stderr(io.StringIO()):  # the real client gives the same notices
+        with redirect_stderr(io.StringIO()):  # the real client will print these notices
             trial = _build(
                 Client, deepcopy(settings), options | {"dry_run": True}, questions, local
             )
@@ -192,31 +202,35 @@ def _local(settings: Options, options: Options, questions: QuestionSet | None) -
     )
 
 
-def _do_without_keys(section: Options) -> None:
-    """For a command that sends nothing. A key is no part of what answers are saved under."""
+def _use_placeholder_keys(section: Options) -> None:
+    """Let a command that sends nothing run without API keys.
+
+    Saved answers are still found, because they do not depend on the API key.
+    """
     has_own_header = "authorization" in map(str.lower, section.get("headers") or ())
     if section.get("provider", "typesafe") in _HOSTED + _NEED_A_URL and not has_own_header:
         section["api_key"] = "unused"
     routes = [section.get("escalate"), section.get("fallback")]
     for route in routes + (routes[1] if isinstance(routes[1], list) else []):
         if isinstance(route, dict):
-            _do_without_keys(route)
+            _use_placeholder_keys(route)
 
 
-def _most_options(client: Client | AsyncClient) -> float:
+def _max_options(client: Client | AsyncClient) -> float:
+    """The most options in one choice that the provider and all of its routes accept."""
     routes = [route for stage in client.stages for route in getattr(stage, "routes", ())]
     declared = [getattr(each.provider, "capabilities", None) for each in (client, *routes)]
-    return min(getattr(able, "max_options", None) or math.inf for able in declared)
+    return min(getattr(capabilities, "max_options", None) or math.inf for capabilities in declared)
 
 
-def _behind(first: Learned, settings: Options) -> Options:
-    """The settings in which the provider gets only what `first` is not sure of."""
+def _as_escalation_from(first: Learned, settings: Options) -> Options:
+    """Settings that ask `first`, and escalate to the given provider where `first` is unsure."""
     if not first.thresholds:
-        notice("The learned model has no threshold, so every row is sent on.")
-    manner = {"threshold": dict(first.thresholds), "send_on_rest": True, "require_sure": True}
+        notice("The learned model has no threshold, so every row is sent on to the provider.")
+    escalation = {"threshold": dict(first.thresholds), "send_on_rest": True, "require_sure": True}
     shared = {
         name: settings.pop(name)
         for name in ("budget", "limits", "deadline", "records")
         if name in settings
     }
-    return shared | {"cache": {"max_entries": 0}, "escalate": settings | manner}
+    return shared | {"cache": {"max_entries": 0}, "escalate": settings | escalation}

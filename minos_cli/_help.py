@@ -18,5 +18,5 @@ class Command(click.Command):
 
 
 def command(example: str, name: str | None = None) -> Callable[[Callable[..., Any]], Command]:
-    """The mark in front keeps click from wrapping the example."""
+    # The leading \b stops click from wrapping the example.
     return click.command(name, cls=Command, epilog=f"\b\nExample:\n  minos {example}")

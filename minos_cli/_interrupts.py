@@ -12,13 +12,13 @@ _SHOW_CURSOR = b"\x1b[?25h\n"
 
 def handle_interrupts() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _first)
+        signal.signal(signal.SIGINT, _on_first_interrupt)
 
 
-def _first(*signal_and_frame: object) -> None:
-    signal.signal(signal.SIGINT, _second)
+def _on_first_interrupt(*signal_and_frame: object) -> None:
+    signal.signal(signal.SIGINT, _on_second_interrupt)
     if asyncio := sys.modules.get("asyncio"):
-        # Between two steps of a loop, so that no task is left half done.
+        # Raise between two steps of the event loop, so that no task is left half done.
         with suppress(RuntimeError, AttributeError):
             asyncio.get_running_loop().call_soon_threadsafe(_interrupt)
             return
@@ -29,8 +29,8 @@ def _interrupt() -> NoReturn:
     raise KeyboardInterrupt
 
 
-def _second(*signal_and_frame: object) -> None:
-    """What was paid for is on disk already, so there is nothing that must be cleaned up."""
+def _on_second_interrupt(*signal_and_frame: object) -> None:
+    """Exit at once. Paid answers are already on disk, so no cleanup is needed."""
     if os.isatty(2):
         os.write(2, _SHOW_CURSOR)
     os._exit(INTERRUPTED)

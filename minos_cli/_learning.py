@@ -12,9 +12,11 @@ from rich import progress as bars
 from minos_cli._options import Options, table_arguments
 from minos_cli._terminal import console, counted, notice
 
-_LINE_SECONDS = 10.0  # where standard error is a file
+_LINE_SECONDS = 10.0  # between progress lines, when standard error is not a terminal
 encoder_option = click.option(
-    "--encoder", metavar="NAME", help="A hub name or a folder. Default: an English one."
+    "--encoder",
+    metavar="NAME",
+    help="The text encoder, as a Hugging Face name or a folder. Default: an English one.",
 )
 
 
@@ -25,7 +27,7 @@ def call_with_options(
     options: Options,
     **more: Any,
 ) -> dict[str, Any]:
-    """Call `minos_local.learn` or `suggest`, and say what it noticed about the rows."""
+    """Call `minos_local.learn` or `suggest` with a progress bar, and print its notes."""
     more |= table_arguments(options)
     more |= {n: options[n] for n in ("labels", "label_table", "key", "encoder") if options[n]}
     try:
@@ -38,7 +40,7 @@ def call_with_options(
     return found
 
 
-def about_unusable_rows(found: dict[str, Any], action: str) -> list[str]:
+def describe_unusable_rows(found: dict[str, Any], action: str) -> list[str]:
     lines = []
     if found["too_long"]:
         lines.append(f"{action} {counted(found['too_long'], 'row')} too long for the encoder")

@@ -11,9 +11,13 @@ def choose_local(
     model: str | None,
     *,
     will_answer: bool = True,
-    job_began_with: Callable[[Local], bool] = lambda plain: False,
+    job_began_with: Callable[[Local], bool] = lambda local: False,
 ) -> Local:
-    """The blend, unless a model is named, the job began without it, or it cannot run here."""
+    """The local model, blended with embedding similarity where possible.
+
+    It is not blended if the user named a model, if the job's saved answers came from the plain
+    model, or if the encoder cannot be loaded.
+    """
     plain = Local(model)
     if model is not None:
         return plain
@@ -22,7 +26,7 @@ def choose_local(
         return plain
     blend = Local(blend=True)
     try:
-        if will_answer:  # or nothing need be downloaded
+        if will_answer:  # a command that asks nothing should not download the encoder
             blend.load_encoder()
     except UnsupportedError as error:
         notice(f"The local model answers without the blend, and less accurately: {error}")

@@ -58,7 +58,7 @@ def _label_columns(context: object, parameter: object, labels: tuple[str, ...]) 
     return columns
 
 
-def _depth(context: object, parameter: object, given: str | None) -> int | str | None:
+def _pack_depth(context: object, parameter: object, given: str | None) -> int | str | None:
     if given in (None, "auto"):
         return given
     if not given.isdecimal() or not 1 <= int(given) <= _MAX_DEPTH:
@@ -95,7 +95,8 @@ threshold_option = click.option(
     multiple=True,
     callback=_thresholds,
     metavar="NAME=CERTAINTY",
-    help="Add needs_review, true for a row that is less sure. May be repeated.",
+    help="Add a column needs_review, which is true where this question's certainty is below "
+    "CERTAINTY or the row failed. May be repeated.",
 )
 label_table_option = click.option(
     "--labels",
@@ -104,13 +105,15 @@ label_table_option = click.option(
     type=click.Path(path_type=Path),
     callback=lambda context, parameter, given: list(given) or None,
     metavar="FILE",
-    help="Take the label columns from this table, by --key. May be repeated.",
+    help="Read the label columns from this other table, matching rows by --key. May be repeated.",
 )
-key_option = click.option("--key", metavar="COLUMN", help="What pairs --labels with the rows.")
+key_option = click.option(
+    "--key", metavar="COLUMN", help="The column that matches rows of --labels to rows of INPUT."
+)
 read_levels_option = click.option(
     "--levels",
     type=click.Choice(["index", "text"]),
-    help="How run wrote a score, if its cells do not show that.",
+    help="The --levels that run was given. Needed only if a score's cells could be either.",
 )
 progress_options = _section(
     "Saved answers",
@@ -119,7 +122,8 @@ progress_options = _section(
         "checkpoint",
         type=click.Path(path_type=Path, dir_okay=False),
         metavar="FILE",
-        help="Save and reuse answers here. Any command and output may share it.",
+        help="Save answers in this file and reuse them. Several jobs may share it. Default: a file "
+        "beside the output for run, and none for eval.",
     ),
     click.option("--fresh", is_flag=True, help="Forget this command's saved answers first."),
 )
@@ -131,77 +135,143 @@ provider_options = _section(
         type=click.Choice(_PROVIDERS, case_sensitive=False),
         help="Default: typesafe if TYPESAFE_API_KEY is set, otherwise local.",
     ),
-    click.option("--base-url", metavar="URL", help="The provider's address."),
+    click.option(
+        "--base-url",
+        metavar="URL",
+        help="The provider's URL. Required for custom, chat and vllm-sr.",
+    ),
     click.option(
         "--model",
         metavar="NAME",
         multiple=True,
         callback=_last_model,
-        help="For local or learned, it may be a folder.",
+        help="The model to ask. For local it may be a folder, and for learned it must be.",
     ),
-    click.option("--timeout", type=POSITIVE, help="Seconds per attempt. Default: 60."),
-    click.option("--local-first", metavar="FOLDER", help="Ask this learned model first."),
+    click.option(
+        "--timeout",
+        type=POSITIVE,
+        metavar="SECONDS",
+        help="The time limit for each attempt. Default: 60.",
+    ),
+    click.option(
+        "--local-first",
+        metavar="FOLDER",
+        help="Ask this model from learn first, and the provider only where it is unsure.",
+    ),
     click.option("--config", metavar="FILE", help="A client's settings, in TOML or JSON."),
 )
 column_option = click.option(
     "--column",
     metavar="NAME",
     multiple=True,
-    help="What to send. May be repeated. Default: the whole row.",
+    help="The column that holds the text. May be repeated. Default: the whole row.",
 )
 selection_options = _section(
     "What is sent",
     column_option,
-    click.option("--limit", type=click.IntRange(1), help="Use only the first rows."),
+    click.option("--limit", type=click.IntRange(1), metavar="N", help="Use only the first N rows."),
     click.option(
-        "--sample", type=click.IntRange(1), help="Use so many rows from all over the file."
+        "--sample",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Use N rows, spread over the whole file.",
     ),
 )
 format_option = click.option(
-    "--format", type=click.Choice(_FORMATS), help="For - or a name that does not say."
+    "--format",
+    type=click.Choice(_FORMATS),
+    help="The file's format, for - or a name without a known extension.",
 )
 table_options = _section(
     "How the file is read",
     format_option,
-    click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the first visible."),
-    click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Default: UTF-8."),
-    click.option("--delimiter", metavar="CHAR", help="Default: worked out from the file."),
-    click.option("--quoting", type=click.Choice(["none", "double"]), help="Default: double."),
-    click.option("--header-line", type=click.IntRange(1), help="Default: worked out."),
     click.option(
-        "--header-rows", type=click.IntRange(1), default=1, help="The first has the names."
+        "--sheet", metavar="NAME", help="The Excel sheet to read. Default: the first visible one."
     ),
-    click.option("--no-header", is_flag=True, help="The columns are called 1, 2 and so on."),
+    click.option(
+        "--encoding",
+        default="utf-8-sig",
+        metavar="NAME",
+        help="The input's text encoding. Default: UTF-8.",
+    ),
+    click.option(
+        "--delimiter",
+        metavar="CHAR",
+        help="The character between cells, or tab. Default: detected.",
+    ),
+    click.option(
+        "--quoting",
+        type=click.Choice(["none", "double"]),
+        help="With none, a quote is an ordinary character. Default: double.",
+    ),
+    click.option(
+        "--header-line",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The line that the header is on. Default: detected.",
+    ),
+    click.option(
+        "--header-rows",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="How many rows the header has. The first holds the column names. Default: 1.",
+    ),
+    click.option(
+        "--no-header",
+        is_flag=True,
+        help="The file has no header. Its columns are called 1, 2 and so on.",
+    ),
 )
 job_options = _section(
     "Cost and pace",
-    click.option("--dry-run", is_flag=True, help="Send nothing; show what would be, and its cost."),
+    click.option(
+        "--dry-run",
+        is_flag=True,
+        help="Show what would be sent and its estimated cost. Nothing is sent.",
+    ),
     click.option("--max-cost", type=POSITIVE, metavar="USD", help="Stop once this is spent."),
     click.option(
         "--price",
         type=click.FloatRange(0),
         metavar="USD",
-        help="Per million input tokens, if no cost is reported.",
+        help="The price per million input tokens, for a provider that reports no cost.",
     ),
     click.option(
         "--concurrency",
         type=click.IntRange(1, _MAX_CONCURRENCY),
-        help="Most requests in flight. Default: as many as help, up to 100; 1 for local.",
+        metavar="N",
+        help="Keep at most N requests in flight. Default: adaptive, up to 100; 1 for local.",
     ),
     click.option(
         "--pack",
         metavar="N|auto",
-        callback=_depth,
-        help="Most rows in a request. It can change answers; auto checks that first.",
+        callback=_pack_depth,
+        help="Send up to N rows in each request. This can change answers, so auto tests a sample "
+        "first and chooses N.",
     ),
-    click.option("--rate", type=POSITIVE, help="Most requests a second. Default: the provider's."),
-    click.option("--cache", metavar="FILE|URL", help="A SQLite file or a Redis URL."),
-    click.option("--cache-ttl", type=POSITIVE, help="Seconds. Default: seven days."),
+    click.option(
+        "--rate",
+        type=POSITIVE,
+        metavar="N",
+        help="Send at most N requests a second. Default: adapt to the provider's limit.",
+    ),
+    click.option(
+        "--cache",
+        metavar="FILE|URL",
+        help="Cache answers in this SQLite file or at this Redis URL.",
+    ),
+    click.option(
+        "--cache-ttl",
+        type=POSITIVE,
+        metavar="SECONDS",
+        help="How long a cached answer lasts. Default: seven days.",
+    ),
 )
 
 
 def table_arguments(options: Options) -> Options:
-    """The keywords that say how a table is read, and which of it."""
+    """The keyword arguments that say how to read a table, and which rows and columns to use."""
     names = ("format", "sheet", "encoding", "quoting", "header_line", "limit", "sample")
     return {
         **{name: options[name] for name in names if name in options},
@@ -211,7 +281,7 @@ def table_arguments(options: Options) -> Options:
     }
 
 
-def check_progress_is_apart(options: Options) -> None:
+def check_progress_is_not_cache(options: Options) -> None:
     saved, cache = options["checkpoint"], options["cache"]
     if saved is not None and cache is not None and saved.resolve() == Path(cache).resolve():
         raise ValueError(f"{saved}: --progress and --cache need a file each")

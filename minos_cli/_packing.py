@@ -5,10 +5,11 @@ from typing import Any
 
 from minos_cli._terminal import dollars, notice
 
-_MANY_ROWS, _MOST_TOKENS_OF_A_SHORT_ROW = 1000, 1200
-_DEPTH = 32
+# Packing is suggested only for many short rows.
+_MIN_ROWS, _MAX_TOKENS_PER_ROW = 1000, 1200
+_ASSUMED_DEPTH = 32
 # TypeSafe's published limits, and the tokens that a request and a packed question add.
-_REQUESTS_A_SECOND, _TOKENS_A_SECOND = 20, 250_000
+_REQUESTS_PER_SECOND, _TOKENS_PER_SECOND = 20, 250_000
 _TOKENS_PER_REQUEST, _TOKENS_PER_PACKED_QUESTION = 250, 18
 
 
@@ -16,21 +17,24 @@ def describe_depth(depth: int, agreement: float | None) -> str:
     if agreement is None:
         return "Not packed: there are too few rows that could be packed to check that it is safe."
     if depth == 1:
-        return f"Not packed: even in small packs, only {agreement:.1%} of the answers held."
-    return f"Packed up to {depth} rows a request: {agreement:.1%} of the sample's answers held."
+        return f"Not packed: even in small packs, only {agreement:.1%} of the answers matched."
+    return f"Packed up to {depth} rows a request: {agreement:.1%} of the sample's answers matched."
 
 
 def suggest_packing(
     client: Any, questions: int, rows: int, tokens: int, cost: float | None, seconds: float | None
 ) -> None:
-    """For `rows` that take a request each. With no `seconds`, the published limits are assumed."""
+    """Print what `--pack auto` could save on `rows` that take one request each.
+
+    In a dry run `seconds` is None, and the time is estimated from TypeSafe's published limits.
+    """
     packs = getattr(getattr(client.provider, "capabilities", None), "packs", False)
-    if not packs or rows < _MANY_ROWS or not 0 < tokens / rows <= _MOST_TOKENS_OF_A_SHORT_ROW:
+    if not packs or rows < _MIN_ROWS or not 0 < tokens / rows <= _MAX_TOKENS_PER_ROW:
         return
     own = max(tokens / rows - _TOKENS_PER_REQUEST, 0) + _TOKENS_PER_PACKED_QUESTION * questions
-    packed_tokens = min(tokens, rows * (own + _TOKENS_PER_REQUEST / _DEPTH))
-    seconds = rows / _REQUESTS_A_SECOND if seconds is None else seconds
-    packed_seconds = max(seconds / _DEPTH, packed_tokens / _TOKENS_A_SECOND)
+    packed_tokens = min(tokens, rows * (own + _TOKENS_PER_REQUEST / _ASSUMED_DEPTH))
+    seconds = rows / _REQUESTS_PER_SECOND if seconds is None else seconds
+    packed_seconds = max(seconds / _ASSUMED_DEPTH, packed_tokens / _TOKENS_PER_SECOND)
     savings = []
     if packed_seconds < seconds:
         savings.append(f"{_duration(seconds - packed_seconds)} of {_duration(seconds)}")

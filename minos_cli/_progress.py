@@ -14,6 +14,7 @@ from minos_core import Budget, DecisionError, Outcome
 from minos_core.authoring import fault_of
 from minos_data import Progress
 
+# The `event_id` of the log records that the progress display reacts to.
 _STORE_EVENTS = (1007, 1008)
 _WAITING_EVENT = 1103
 _WAITING = "waiting for the provider"
@@ -23,10 +24,15 @@ _REASONS = {
     "not_escalated": ", since escalation failed",
 }
 _REDRAW_SECONDS = 0.1
-_LINE_SECONDS = 10.0  # where standard error is a file
+_LINE_SECONDS = 10.0  # between progress lines, when standard error is not a terminal
 
 
 class Tally(Progress, logging.Handler):
+    """Counts outcomes and draws the progress bar.
+
+    It is also a log handler, to show when the provider is being waited for or the cache fails.
+    """
+
     def __init__(self, budget: Budget) -> None:
         super().__init__(logging.WARNING)
         self.budget = budget
@@ -38,8 +44,8 @@ class Tally(Progress, logging.Handler):
         self.errors = Counter[str]()
         self.first_error: DecisionError | None = None
         self.total = self.rows_in_file = 0
-        self._said_waiting = -math.inf
-        self._started = self._drawn = time.monotonic()
+        self._waiting_printed_at = -math.inf
+        self._started = self._drawn_at = time.monotonic()
         terminal = console(stderr=True)
         self._bar = bars.Progress(
             bars.BarColumn(20),
@@ -57,7 +63,7 @@ class Tally(Progress, logging.Handler):
 
     def start(self, rows: int, of: int) -> None:
         self.total, self.rows_in_file = rows, of
-        self._started = self._drawn = time.monotonic()
+        self._started = self._drawn_at = time.monotonic()
         self._bar.update(self._task, total=rows)
         self._bar.start()
 
@@ -85,8 +91,8 @@ class Tally(Progress, logging.Handler):
             usage = outcome.usage
             self.tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
         now = time.monotonic()
-        if now - self._drawn >= (_LINE_SECONDS if self._bar.disable else _REDRAW_SECONDS):
-            self._drawn = now
+        if now - self._drawn_at >= (_LINE_SECONDS if self._bar.disable else _REDRAW_SECONDS):
+            self._drawn_at = now
             self._bar.update(self._task, completed=self.rows, description=self.figures())
             if self._bar.disable:
                 notice(f"{self.rows:,}/{self.total:,}  {self.figures()}")
@@ -112,11 +118,15 @@ class Tally(Progress, logging.Handler):
         budget = self.budget
         if budget.unpriced and not budget.spent:
             return "cost unknown (see --price)"
-        known = f"{dollars(budget.spent)} spent" + " (estimated)" * budget.is_estimated
-        return known + f" and {budget.unpriced:,} calls of unknown cost" * bool(budget.unpriced)
+        text = f"{dollars(budget.spent)} spent"
+        if budget.is_estimated:
+            text += " (estimated)"
+        if budget.unpriced:
+            text += f" and {budget.unpriced:,} calls of unknown cost"
+        return text
 
-    def stop_for(self, error: DecisionError, advice: str = "") -> Stop:
-        """For a budget's error."""
+    def budget_stop(self, error: DecisionError, advice: str = "") -> Stop:
+        """The exception that ends the command after a budget error."""
         if error.code == "no_price":
             return Stop(f"{error.message}, with --price{advice}", STOPPED)
         return Stop(f"stopped: {error.message} ({self.spending()}){advice}", STOPPED)
@@ -125,15 +135,15 @@ class Tally(Progress, logging.Handler):
         """What to raise for an error that ended the batch."""
         if error.code == "provider_down":
             return Stop(f"{error}{advice}", CALL_FAILED)
-        return self.stop_for(error, advice) if fault_of(error).blame == "budget" else error
+        return self.budget_stop(error, advice) if fault_of(error).blame == "budget" else error
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "event_id", None) == _WAITING_EVENT:
             self._bar.update(self._task, completed=self.rows, description=_WAITING)
-            if self._bar.disable and time.monotonic() - self._said_waiting >= _LINE_SECONDS:
-                self._said_waiting = time.monotonic()
+            if self._bar.disable and time.monotonic() - self._waiting_printed_at >= _LINE_SECONDS:
+                self._waiting_printed_at = time.monotonic()
                 notice(f"{self.rows:,}/{self.total:,}  {_WAITING}")
-        # Without this, a cache that cannot be reached would cost money in silence.
+        # Without this, a cache that cannot be reached would cost money and nobody would know.
         if getattr(record, "event_id", None) in _STORE_EVENTS and record.exc_info:
             notice(f"Warning: the cache failed, and the run goes on: {record.exc_info[1]!r}")
 

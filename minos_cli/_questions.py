@@ -32,18 +32,18 @@ def _from_file(path: Path) -> Any:
         text = path.read_text(encoding="utf-8-sig")
         if suffix == ".toml":
             return tomllib.loads(text)
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_reject_duplicate_keys)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}; {_FORMS}") from None
     except UnicodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         kind = "TOML" if suffix == ".toml" else "JSON"
-        cure = "" if suffix in (".toml", ".json") else f"; {_FORMS}"
-        raise ValueError(f"{path}: cannot be read as {kind}: {error}{cure}") from None
+        advice = "" if suffix in (".toml", ".json") else f"; {_FORMS}"
+        raise ValueError(f"{path}: cannot be read as {kind}: {error}{advice}") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:

@@ -9,12 +9,12 @@ from rich.console import Console
 from minos_core import Question
 from minos_core.authoring import as_text, key_of
 
-CALL_FAILED, WRONG_INPUT, STOPPED = 1, 2, 3
-MOST_BARS = 10
+CALL_FAILED, WRONG_INPUT, STOPPED = 1, 2, 3  # exit statuses
+MAX_BARS = 10
 
 
 class Stop(Exception):
-    """Ends the command. Holds one line for the user, and the exit status."""
+    """Ends the command. Its arguments are a line for the user and the exit status."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,7 +27,7 @@ def notice(message: str) -> None:
 
 
 def with_flags(message: str) -> str:
-    """The library's advice, in the command's words."""
+    """Rewrite advice about a Python argument as advice about the matching flag."""
     return message.replace('levels="text"', "--levels text")
 
 
@@ -43,12 +43,12 @@ def bar(share: float, width: int = 20) -> str:
 
 
 def shown(value: object) -> str:
-    """An answer's plain value, for people."""
+    """A plain value as text, with booleans as yes and no."""
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
 def label(question: Question[Any], value: Any) -> str:
-    """An answer's value for people. A level from a list is shown by its text."""
+    """An answer's value as text. A score's level is shown by its description, not its index."""
     if question.kind == "score" and type(value) is int:
         return as_text(question.criteria[str(value)]).partition("\n")[0]
     return shown(key_of(value))

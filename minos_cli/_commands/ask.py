@@ -13,7 +13,7 @@ from minos_cli._clients import make_client
 from minos_cli._help import command
 from minos_cli._options import json_option, provider_options
 from minos_cli._questions import load_questions
-from minos_cli._terminal import MOST_BARS, bar, console, label, notice, print_json
+from minos_cli._terminal import MAX_BARS, bar, console, label, notice, print_json
 from minos_client import Client
 from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
 
@@ -69,8 +69,8 @@ def _show(questions: QuestionSet, response: DecisionResponse) -> None:
             shares = [(True, answer.probability), (False, 1 - answer.probability)]
         else:
             shares = list(answer.probabilities.items())
-        if len(shares) > MOST_BARS:
-            shares = sorted(shares, key=lambda share: -share[1])[:MOST_BARS]
+        if len(shares) > MAX_BARS:
+            shares = sorted(shares, key=lambda share: -share[1])[:MAX_BARS]
         table = Table.grid(padding=(0, 2))
         for value, share in shares:
             style = "cyan" if value == answer.value else "dim"

@@ -27,15 +27,19 @@ _ROWS_SHOWN = 10
 @click.argument("b", type=click.Path(path_type=Path))
 @label_option(required=False)
 @label_table_option
-@click.option("--key", metavar="COLUMN", help="What pairs the rows. Default: their position.")
-@click.option("--prefix", default="", metavar="TEXT", help="The one that run had.")
+@click.option(
+    "--key",
+    metavar="COLUMN",
+    help="The column that matches rows of A and B. Default: match by position.",
+)
+@click.option("--prefix", default="", metavar="TEXT", help="The --prefix that run was given.")
 @read_levels_option
 @json_option
 @table_options
 def compare(
     questions: str, a: Path, b: Path, labels: dict[str, str], key: str | None, **options: Any
 ) -> None:
-    """Compare two answered tables, A and B. Nothing is sent."""
+    """Compare the answers in two outputs of run, A and B. Nothing is sent."""
     found = minos_data.compare(
         load_questions(questions),
         a,
@@ -58,7 +62,7 @@ def compare(
         if each.interval is not None:
             lines += [
                 f"  {each.labelled:,} labelled: A {each.accuracy_a:.1%}, B {each.accuracy_b:.1%}",
-                f"  B less A {each.difference:+.1%} (95% interval {each.interval[0]:+.1%} to "
+                f"  B minus A {each.difference:+.1%} (95% interval {each.interval[0]:+.1%} to "
                 f"{each.interval[1]:+.1%}), McNemar's p {each.p_value:.2g}",
                 f"  B fixed {_listed(each.fixed)}",
                 f"  B broke {_listed(each.broken)}",
@@ -67,5 +71,8 @@ def compare(
 
 
 def _listed(rows: list[Any]) -> str:
-    shown = ", ".join(map(str, rows[:_ROWS_SHOWN])) + ", ..." * (len(rows) > _ROWS_SHOWN)
-    return f"{len(rows):,}" + f": {shown}" * bool(rows)
+    if not rows:
+        return "0"
+    shown = ", ".join(map(str, rows[:_ROWS_SHOWN]))
+    more = ", ..." if len(rows) > _ROWS_SHOWN else ""
+    return f"{len(rows):,}: {shown}{more}"

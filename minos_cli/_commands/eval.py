@@ -16,7 +16,7 @@ from minos_cli._clients import concurrency_for, make_job_client
 from minos_cli._help import command
 from minos_cli._options import (
     SHARE,
-    check_progress_is_apart,
+    check_progress_is_not_cache,
     job_options,
     json_option,
     key_option,
@@ -51,7 +51,7 @@ from minos_data import QuestionReport, Report, assess, measure, plan
 _THRESHOLDS_SHOWN = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CLASSES_SHOWN = 15
 _FILE = click.Path(path_type=Path, dir_okay=False)
-_NO_REPORT = Report(
+_EMPTY_REPORT = Report(
     questions={},
     rows=0,
     calls=0,
@@ -71,17 +71,35 @@ Targets = tuple[float | None, float | None]
 @label_option(required=True)
 @label_table_option
 @key_option
-@click.option("--answered", is_flag=True, help="INPUT is the output of run, so send nothing.")
-@click.option("--prefix", default="", metavar="TEXT", help="With --answered: the one that run had.")
-@read_levels_option
-@click.option("--target-accuracy", type=SHARE, help="Find a threshold for this, such as 0.95.")
 @click.option(
-    "--target-recall", type=SHARE, help="For a noul: find a cut-off that catches this share."
+    "--answered", is_flag=True, help="Score the answers that run wrote to INPUT. Nothing is sent."
 )
-@click.option("--fail-under", type=click.FloatRange(0, 1), help="Exit with 3 under this accuracy.")
-@click.option("--mistakes", type=_FILE, help="Save the wrong rows as a table, the surest first.")
-@click.option("--html", type=_FILE, help="Save the report as one page.")
-@click.option("--plot", type=_FILE, help="Save a picture, such as report.png.")
+@click.option(
+    "--prefix", default="", metavar="TEXT", help="With --answered: the --prefix that run was given."
+)
+@read_levels_option
+@click.option(
+    "--target-accuracy",
+    type=SHARE,
+    help="Find the certainty threshold that gives this accuracy, such as 0.95.",
+)
+@click.option(
+    "--target-recall",
+    type=SHARE,
+    help="For a yes/no question (noul): find the probability cut-off that gives this recall.",
+)
+@click.option(
+    "--fail-under",
+    type=click.FloatRange(0, 1),
+    help="Exit with status 3 if any question's accuracy is below this.",
+)
+@click.option(
+    "--mistakes", type=_FILE, help="Save the wrong answers as a table, the most certain first."
+)
+@click.option("--html", type=_FILE, help="Save the report as an HTML page.")
+@click.option(
+    "--plot", type=_FILE, help="Save calibration and coverage charts, such as report.png."
+)
 @json_option
 @progress_options
 @selection_options
@@ -101,7 +119,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
         *filter(None, [options["checkpoint"]]),
         *options["label_table"] or (),
     )
-    check_progress_is_apart(options)
+    check_progress_is_not_cache(options)
     arguments |= {name: options[name] for name in ("label_table", "key")}
     tally = None
     if options["answered"]:
@@ -109,7 +127,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
             asked, source, labels, prefix=options["prefix"], levels=options["levels"], **arguments
         )
     else:
-        job = make_job_client(Client, options, asked, remembered=10_000)
+        job = make_job_client(Client, options, asked, cache_entries=10_000)
         client = job.view
         arguments |= {name: options[name] for name in ("pack", "checkpoint", "fresh")}
         with job.client:
@@ -119,15 +137,17 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
             arguments["concurrency"] = concurrency_for(client, options)
             with Tally(job.budget) as tally:
                 arguments |= {"labels": labels, "progress": tally, "stop_on_outage": True}
-                arguments["mistakes"] = options.pop("mistakes")  # so that it is checked first
+                # `measure` writes this file, and checks before any request that the rows fit it.
+                arguments["mistakes"] = options.pop("mistakes")
                 try:
                     report = measure(client, asked, source, **arguments)
                 except DecisionError as error:
                     raise tally.explain(error) from None
                 except (OSError, sqlite3.Error) as error:
                     raise Stop(f"cannot save the answers: {error}", CALL_FAILED) from None
-            for line in tally.who_answered() if len(tally.answered_by) > 1 else ():
-                notice(line)
+            if len(tally.answered_by) > 1:
+                for line in tally.who_answered():
+                    notice(line)
             if tally.packing is not None:
                 notice(tally.packing)
             if tally.budget.spent:
@@ -137,17 +157,17 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     else:
         _show(report, targets)
     _save(report, options, targets)
-    _end(report, tally, options["fail_under"])
+    _stop_if_failed(report, tally, options["fail_under"])
 
 
 def _check_files(options: dict[str, Any], *inputs: Path) -> None:
-    """Before the run, so that nothing is paid for what cannot be saved."""
+    """Check the output files before the run, so that no paid result is lost to a bad path."""
     for flag in ("mistakes", "html", "plot"):
         if (path := options[flag]) is None:
             continue
         if not path.parent.is_dir() or any(path.resolve() == each.resolve() for each in inputs):
             raise ValueError(
-                f"--{flag} {path}: name a file that is no input, in a folder that exists"
+                f"--{flag} {path}: name a file that is not an input, in a folder that exists"
             )
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise ValueError(f"--{flag} {path}: there is no permission to write it")
@@ -156,7 +176,7 @@ def _check_files(options: dict[str, Any], *inputs: Path) -> None:
         elif flag == "mistakes":
             with tempfile.TemporaryDirectory() as folder:
                 try:
-                    _NO_REPORT.write_mistakes(Path(folder, path.name))
+                    _EMPTY_REPORT.write_mistakes(Path(folder, path.name))
                 except ValueError:
                     raise ValueError(f"--mistakes {path}: name a table, such as .csv") from None
 
@@ -175,19 +195,21 @@ def _save(report: Report, options: dict[str, Any], targets: Targets) -> None:
             raise ValueError(f"--{flag} {options[flag]}: {error.strerror}") from None
 
 
-def _end(report: Report, tally: Tally | None, least: float | None) -> None:
+def _stop_if_failed(report: Report, tally: Tally | None, min_accuracy: float | None) -> None:
     if tally is not None and tally.out_of_budget is not None:
-        raise tally.stop_for(tally.out_of_budget, "; the report covers the rows that were paid for")
+        raise tally.budget_stop(
+            tally.out_of_budget, "; the report covers the rows that were paid for"
+        )
     under = [
         f"{name} is {question.accuracy or 0:.1%}"
         for name, question in report.questions.items()
-        if least is not None and (question.accuracy or 0) < least
+        if min_accuracy is not None and (question.accuracy or 0) < min_accuracy
     ]
     if under:
-        raise Stop(f"accuracy is under {least:.1%}: {', '.join(under)}", STOPPED)
+        raise Stop(f"accuracy is under {min_accuracy:.1%}: {', '.join(under)}", STOPPED)
     if tally is None and (failed := max(each.failed for each in report.questions.values())):
         problem = f"accuracy leaves out {counted(failed, 'labelled row')} with no answer"
-        if least is not None:  # or a run that mostly failed could pass the gate
+        if min_accuracy is not None:  # a run that mostly failed must not pass --fail-under
             raise Stop(problem, CALL_FAILED)
         notice(f"Warning: {problem}")
     if tally is not None and report.errors:
@@ -237,7 +259,9 @@ def _show(report: Report, targets: Targets) -> None:
 
 
 def _show_question(out: Console, question: QuestionReport, targets: Targets) -> None:
-    out.print(f"  Accuracy {question.accuracy:.1%} (95% interval {_span(question.interval)})")
+    out.print(
+        f"  Accuracy {question.accuracy:.1%} (95% interval {_format_interval(question.interval)})"
+    )
     out.print(f"  Majority baseline {question.majority_baseline:.1%}")
     out.print(f"  Expected calibration error {question.ece:.3f}")
     if question.brier is not None:
@@ -256,7 +280,7 @@ def _show_question(out: Console, question: QuestionReport, targets: Targets) -> 
         if point.threshold in _THRESHOLDS_SHOWN and point.count != covered:
             covered = point.count
             shares = f"{point.coverage:.1%}", f"{point.accuracy:.1%}"
-            table.add_row(f"{point.threshold:.2f}", *shares, _span(point.interval))
+            table.add_row(f"{point.threshold:.2f}", *shares, _format_interval(point.interval))
     out.print(table)
     for sentence in question.advice(*targets):
         out.print(f"  {sentence}", style="bold", soft_wrap=True)
@@ -281,5 +305,5 @@ def _show_classes(out: Console, question: QuestionReport) -> None:
     out.print(table)
 
 
-def _span(interval: tuple[float, float] | None) -> str:
+def _format_interval(interval: tuple[float, float] | None) -> str:
     return "" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}"

@@ -7,7 +7,7 @@ import click
 
 import minos_local
 from minos_cli._help import command
-from minos_cli._learning import about_unusable_rows, call_with_options, encoder_option
+from minos_cli._learning import call_with_options, describe_unusable_rows, encoder_option
 from minos_cli._options import (
     SHARE,
     column_option,
@@ -26,20 +26,30 @@ _CLASSES_SHOWN = 12
 @command("learn ticket.toml labelled.csv --column text --label team=team -o model")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="FOLDER")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Where to save the model.",
+)
 @column_option
 @label_option(required=False)
 @label_table_option
 @key_option
 @click.option(
-    "--unlabelled", type=click.Path(path_type=Path), metavar="FILE", help="More rows to learn from."
+    "--unlabelled",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Another table, without labels, to learn from too.",
 )
 @click.option(
     "--target-accuracy",
     type=SHARE,
     default=0.95,
     show_default=True,
-    help="What the answers above the threshold must reach.",
+    help="The accuracy that the model must reach on the rows that it answers itself.",
 )
 @encoder_option
 @json_option
@@ -58,20 +68,21 @@ def learn(questions: str, source: Path, output: Path, **options: Any) -> None:
     if options["as_json"]:
         print_json(found)
         return
-    without = f" ({found['unlabelled']:,} with no label)" * bool(found["unlabelled"])
+    without = f" ({found['unlabelled']:,} with no label)" if found["unlabelled"] else ""
     lines = [
         f"Learned from {counted(found['rows'], 'row')}{without}, and saved in {output}",
         f"It reads: {', '.join(map(repr, found['columns']))}",
-        *about_unusable_rows(found, "Left out"),
+        *describe_unusable_rows(found, "Left out"),
     ]
     for name, each in found["questions"].items():
         lines += ["", name, *(f"  Warning: {text}" for text in each["warnings"])]
-        lines += _about_accuracy(each) if each["measured"] else []
+        if each["measured"]:
+            lines += _describe_accuracy(each)
         lines.append(f"  {each['advice']}")
     console().print("\n".join(lines), soft_wrap=True)
 
 
-def _about_accuracy(figures: dict[str, Any]) -> list[str]:
+def _describe_accuracy(figures: dict[str, Any]) -> list[str]:
     low, high = figures["interval"]
     rows = counted(figures["measured"], "row")
     how = f"on {rows} that it was not fitted on"
@@ -79,7 +90,9 @@ def _about_accuracy(figures: dict[str, Any]) -> list[str]:
         how = f"by cross-validation over {rows}"
     recalls = sorted(figures["recall"].items(), key=lambda pair: pair[1])
     listed = ", ".join(f"{label} {recall:.0%}" for label, recall in recalls[:_CLASSES_SHOWN])
+    if len(recalls) > _CLASSES_SHOWN:
+        listed += ", ..."
     return [
         f"  {figures['accuracy']:.1%} right {how} (95% interval {low:.1%} to {high:.1%})",
-        f"  Recall, the lowest first: {listed}" + ", ..." * (len(recalls) > _CLASSES_SHOWN),
+        f"  Recall, the lowest first: {listed}",
     ]

@@ -21,13 +21,25 @@ def records() -> None:
 @records.command(epilog="Example: minos records export decisions.db -o live.csv")
 @click.argument("store")
 @click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A table, or -."
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The table to write, or - for standard output.",
 )
-@click.option("--shadow", is_flag=True, help="The shadow's answers, for the rows that have them.")
-@click.option("--tenant", metavar="NAME", help="Only this tenant's. Default: everyone's.")
+@click.option(
+    "--shadow",
+    is_flag=True,
+    help="Write the shadow provider's answers instead, and only the rows that have them.",
+)
+@click.option("--tenant", metavar="NAME", help="Export only this tenant's decisions. Default: all.")
 @format_option
 def export(store: str, output: Path, shadow: bool, tenant: str | None, format: str | None) -> None:
-    """Write the decisions as a table for eval --answered and compare --key id."""
+    """Write the recorded decisions as a table.
+
+    STORE is a SQLite file or a PostgreSQL URL. The table can be given to eval --answered and to
+    compare --key id.
+    """
     if output.exists() and Path(store).exists() and output.samefile(store):
         raise ValueError(f"{output}: the output would overwrite the records; choose another name")
     with _opened(store, "cannot read the records") as opened:
@@ -41,14 +53,26 @@ def export(store: str, output: Path, shadow: bool, tenant: str | None, format: s
 
 @records.command(epilog="Example: minos records erase decisions.db --subject customer-9")
 @click.argument("store")
-@click.option("--subject", help="All of one subject's decisions.")
-@click.option("--id", "id_", metavar="ID", help="One decision.")
-@click.option("--before", metavar="DATE", help="All before this, such as 2026-01-31 (UTC).")
-@click.option("--tenant", metavar="NAME", help="Whose subject, id or old decisions these are.")
+@click.option("--subject", help="Erase every decision about this subject, such as a customer.")
+@click.option("--id", "id_", metavar="ID", help="Erase the decision with this id.")
+@click.option(
+    "--before",
+    metavar="DATE",
+    help="Erase every decision before this date, such as 2026-01-31 (UTC).",
+)
+@click.option(
+    "--tenant",
+    metavar="NAME",
+    help="Erase from this tenant's decisions. Without it, --before covers every tenant, and "
+    "--subject and --id cover only decisions that have no tenant.",
+)
 def erase(
     store: str, tenant: str | None, subject: str | None, id_: str | None, before: str | None
 ) -> None:
-    """Delete decisions and their outcomes for good."""
+    """Permanently delete decisions and their outcomes.
+
+    STORE is a SQLite file or a PostgreSQL URL. Give exactly one of --subject, --id and --before.
+    """
     if [subject, id_, before].count(None) != 2:
         raise ValueError("give one of --subject, --id and --before")
     try:
@@ -62,7 +86,7 @@ def erase(
 
 @contextmanager
 def _opened(store: str, problem: str) -> Iterator["minos_data.Records"]:
-    """If the database fails, the command ends with one line that begins with `problem`."""
+    """Open the records. A database error ends the command with a line that starts `problem`."""
     with minos_data.Records(store, create=False) as opened:
         from sqlalchemy.exc import DBAPIError
 

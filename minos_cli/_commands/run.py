@@ -18,7 +18,7 @@ from minos_cli._help import command
 from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import (
     Options,
-    check_progress_is_apart,
+    check_progress_is_not_cache,
     job_options,
     progress_options,
     provider_options,
@@ -32,7 +32,7 @@ from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
-    MOST_BARS,
+    MAX_BARS,
     Stop,
     bar,
     console,
@@ -45,13 +45,13 @@ from minos_client import AsyncClient
 from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet
 from minos_data import TableError, evaluate_file, plan
 
-# By default the collector would look through the rows in flight every few rows.
+# At its default threshold, the garbage collector would scan the rows in flight every few rows.
 _OBJECTS_PER_COLLECTION = 20_000
-_GOES_ON = (
+_RESUME_ADVICE = (
     "finished rows are saved, and the same command goes on from there, "
     "or with --offline writes what there is"
 )
-_PASSED_ON = (
+_FORWARDED_OPTIONS = (
     "prefix",
     "probabilities",
     "details",
@@ -68,12 +68,23 @@ _PASSED_ON = (
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
 @click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A table, or -."
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The table to write, or - for standard output.",
 )
-@click.option("--prefix", default="", metavar="TEXT", help="Put before the added columns' names.")
+@click.option(
+    "--prefix", default="", metavar="TEXT", help="A prefix for the names of the added columns."
+)
 @click.option("--probabilities", is_flag=True, help="Add a column for each option's probability.")
-@click.option("--output-encoding", default="utf-8", metavar="NAME", help="For Excel: utf-8-sig.")
-@click.option("--details", is_flag=True, help="Add each answer's source and model.")
+@click.option(
+    "--output-encoding",
+    default="utf-8",
+    metavar="NAME",
+    help="The output's text encoding. Default: utf-8. Use utf-8-sig for Excel.",
+)
+@click.option("--details", is_flag=True, help="Add columns for each answer's source and model.")
 @threshold_option
 @click.option(
     "--levels",
@@ -91,27 +102,28 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     """Ask QUESTIONS about each row of INPUT.
 
     INPUT is CSV, TSV, JSON Lines, JSON, Parquet, xlsx or plain text, or - for standard input. The
-    output adds the columns NAME, NAME_certainty and error. If the run is stopped, the same command
-    goes on without paying for finished rows again.
+    output is a copy of it with the columns NAME and NAME_certainty for each question, and a column
+    error. If the run is stopped, the same command resumes it without paying for finished rows
+    again.
     """
     asked = load_questions(questions)
-    arguments = table_arguments(options) | {name: options[name] for name in _PASSED_ON}
+    arguments = table_arguments(options) | {name: options[name] for name in _FORWARDED_OPTIONS}
     _check_output(output, Path(questions), options["cache"])
-    check_progress_is_apart(options)
+    check_progress_is_not_cache(options)
     if options["offline"] and options["dry_run"]:
         raise ValueError("--offline sends nothing, so it has no --dry-run")
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    if options["offline"] and _write_as_last_recorded(asked, source, output, arguments, options):
+    if options["offline"] and _write_from_last_job(asked, source, output, arguments, options):
         return
-    # Saved progress already knows every earlier row, so the cache only merges calls in flight.
+    # Saved progress holds every earlier answer, so the cache need only merge calls in flight.
     is_saved = str(output) != "-" or options["checkpoint"] is not None
     options["output"] = None if str(output) == "-" else output
-    job = make_job_client(AsyncClient, options, asked, remembered=0 if is_saved else 10_000)
+    job = make_job_client(AsyncClient, options, asked, cache_entries=0 if is_saved else 10_000)
     client = job.view
     tally = _RunTally(asked, job.budget, options["local_first"] is not None)
     try:
         if options["dry_run"]:
-            with _explaining(tally, output, ""):
+            with _errors_as_stops(tally, output, ""):
                 show_plan(found := plan(client, asked, source, output, **arguments))
             if options["pack"] is None:
                 suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
@@ -120,7 +132,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
             "concurrency": concurrency_for(client, options),
             "offline": options["offline"],
         }
-        with _explaining(tally, output, f"; {_GOES_ON}" * is_saved), tally:
+        with _errors_as_stops(tally, output, f"; {_RESUME_ADVICE}" if is_saved else ""), tally:
             evaluate_file(
                 client, asked, source, output, progress=tally, stop_on_outage=True, **arguments
             )
@@ -133,16 +145,19 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     tally.stop_if_incomplete()
 
 
-def _write_as_last_recorded(
+def _write_from_last_job(
     asked: QuestionSet, source: Path, output: Path, arguments: Options, options: Options
 ) -> bool:
-    """Gives False if only a client that is built from the options can say who was asked."""
+    """Write the saved answers of the last job that matches the flags, without building a client.
+
+    Returns False if that job cannot be identified. The caller must then build the real client.
+    """
     if options["config"] or options["local_first"]:
         return False
     wanted = {name: options[name] for name in ("provider", "model", "base_url")}
     tally = _RunTally(asked, Budget(math.inf), is_local_first=False)
     try:
-        with _explaining(tally, output, ""), tally:
+        with _errors_as_stops(tally, output, ""), tally:
             evaluate_file(wanted, asked, source, output, progress=tally, offline=True, **arguments)
     except TableError as error:
         if error.setting != "provider" or str(source) == "-":
@@ -154,7 +169,7 @@ def _write_as_last_recorded(
 
 
 @contextmanager
-def _explaining(tally: Tally, output: Path, advice: str) -> Iterator[None]:
+def _errors_as_stops(tally: Tally, output: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -162,7 +177,7 @@ def _explaining(tally: Tally, output: Path, advice: str) -> Iterator[None]:
     except DecisionError as error:
         raise tally.explain(error, advice) from None
     except BrokenPipeError:
-        raise  # click ends quietly, as a filter should
+        raise  # click exits quietly on this, as a program in a pipeline should
     except (OSError, sqlite3.Error) as error:
         raise Stop(f"cannot write {output}: {error}{advice}", CALL_FAILED) from None
 
@@ -170,10 +185,10 @@ def _explaining(tally: Tally, output: Path, advice: str) -> Iterator[None]:
 def _check_output(output: Path, questions: Path, cache: str | None) -> None:
     if output.exists() and questions.exists() and output.samefile(questions):
         raise ValueError(f"{output}: the output would overwrite the input; choose another name")
-    # The files that are kept beside the output have its name and ".minos-" in front.
-    if cache is not None and str(Path(cache).resolve()).split(".minos-")[0] == str(
-        output.resolve()
-    ):
+    if cache is None:
+        return
+    # The cache may be neither the output nor a file that is kept beside it, "OUTPUT.minos-*".
+    if str(Path(cache).resolve()).split(".minos-")[0] == str(output.resolve()):
         raise ValueError(f"{output}: the output would overwrite the cache; choose another name")
 
 
@@ -210,7 +225,8 @@ class _RunTally(Tally):
             out.print(line, soft_wrap=True)
         if self.unsaved:
             out.print(
-                f"No saved answer for {counted(self.unsaved, 'row')}, as error says", soft_wrap=True
+                f"No saved answer for {counted(self.unsaved, 'row')}; see the error column",
+                soft_wrap=True,
             )
         if self.packing is not None:
             out.print(self.packing, soft_wrap=True)
@@ -220,20 +236,21 @@ class _RunTally(Tally):
             if counts:
                 out.print(f"\n{name}", style="bold")
                 grid = Grid.grid(padding=(0, 2))
-                for value, count in counts.most_common(MOST_BARS):
+                for value, count in counts.most_common(MAX_BARS):
                     share, text = count / counts.total(), label(self._questions[name], value)
                     grid.add_row(f"  {bar(share)}", f"{share:4.0%}", f"{count:,}", text)
-                if len(counts) > MOST_BARS:
-                    grid.add_row("", "", "", f"and {len(counts) - MOST_BARS} more")
+                if len(counts) > MAX_BARS:
+                    grid.add_row("", "", "", f"and {len(counts) - MAX_BARS} more")
                 out.print(grid)
 
     def stop_if_incomplete(self) -> None:
         if self.out_of_budget is not None:
-            raise self.stop_for(self.out_of_budget, f"; {_GOES_ON}")
+            raise self.budget_stop(self.out_of_budget, f"; {_RESUME_ADVICE}")
         blank = f"{self.blank:,} blank and not sent"
         if self.first_error is not None:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.most_common())
-            kinds += f"; {blank}" * bool(self.blank)
+            if self.blank:
+                kinds += f"; {blank}"
             problem = f"some rows failed ({kinds}; the first: {self.first_error})"
             raise Stop(f"{problem}; the same command tries only those again", CALL_FAILED)
         if self.blank:

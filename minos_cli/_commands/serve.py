@@ -19,17 +19,35 @@ from minos_local import Learned
     metavar="FILE",
     help="A gateway's settings, in TOML or JSON.",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs tokens.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. One that is not loopback needs tokens in the settings.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     default=8000,
     show_default=True,
-    help="0: any free one.",
+    help="The port to listen on. 0 picks a free one.",
 )
-@click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes, with --config.")
-@click.option("--model", metavar="NAME", help="Without --config: a hub name or a folder.")
-@click.option("--provider", type=click.Choice(["local", "learned"]), help="Without --config.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    help="How many processes to run. More than 1 needs --config.",
+)
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="Without --config: the model to serve, as a Hugging Face name or a folder.",
+)
+@click.option(
+    "--provider",
+    type=click.Choice(["local", "learned"]),
+    help="Without --config: local (the default), or learned for a model that learn saved.",
+)
 def serve(config: Path | None, model: str | None, provider: str | None, **options: Any) -> None:
     """Serve a System One API, for programs in any language.
 
@@ -52,4 +70,5 @@ def serve(config: Path | None, model: str | None, provider: str | None, **option
     try:
         minos_gateway.serve(target, notify=notice, **options)
     except ValueError as error:
-        raise ValueError(f"{error}" + "; try --port" * ("already in use" in str(error))) from None
+        advice = "; try --port" if "already in use" in str(error) else ""
+        raise ValueError(f"{error}{advice}") from None

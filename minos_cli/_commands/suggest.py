@@ -7,7 +7,7 @@ import click
 
 import minos_local
 from minos_cli._help import command
-from minos_cli._learning import about_unusable_rows, call_with_options, encoder_option
+from minos_cli._learning import call_with_options, describe_unusable_rows, encoder_option
 from minos_cli._options import (
     column_option,
     key_option,
@@ -22,8 +22,16 @@ from minos_cli._terminal import console, counted
 @command("suggest ticket.toml tickets.csv --column text -n 50 -o round1.csv")
 @click.argument("questions")
 @click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="A table.")
-@click.option("-n", type=click.IntRange(1), default=50, show_default=True, help="How many rows.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The table to write, or - for standard output.",
+)
+@click.option(
+    "-n", type=click.IntRange(1), default=50, show_default=True, help="How many rows to write."
+)
 @column_option
 @label_option(required=False)
 @label_table_option
@@ -46,7 +54,7 @@ def suggest(questions: str, source: Path, output: Path, n: int, **options: Any) 
         f"Wrote {counted(found['random'] + found['unsure'], 'row')} to {output}: "
         f"{found['random']:,} at random, and {found['unsure']:,} that the model is unsure of",
         f"{counted(found['labelled'], 'text')} had a label already",
-        *about_unusable_rows(found, "Could not judge"),
+        *describe_unusable_rows(found, "Could not judge"),
         "Fill in the columns that end in _label. Label the random rows too: only they can give "
         "an accuracy or a threshold.",
     ]

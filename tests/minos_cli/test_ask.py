@@ -69,7 +69,7 @@ def test_another_provider_never_gets_typesafes_key(minos, server):
 
 
 @pytest.mark.parametrize(("library", "extra"), [("click", "cli"), ("numpy", "local")])
-def test_a_missing_extra_names_its_cure(library, extra):
+def test_a_missing_extra_says_what_to_install(library, extra):
     program = f"import sys; sys.modules[{library!r}] = None; import minos_cli; minos_cli.main()"
     done = python("-c", program, "ask", QUESTIONS, TEXT, check=False)
     [line] = done.stderr.splitlines()

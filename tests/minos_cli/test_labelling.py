@@ -181,12 +181,12 @@ def test_offline_takes_the_last_packing_and_needs_no_key_for_settings(minos, ser
 
 
 @pytest.mark.parametrize("route", ["fallback", "escalate"])
-def test_a_stand_ins_answers_are_reported_and_asked_again(minos, server, tmp_path, write, route):
+def test_provisional_answers_are_reported_and_asked_again(minos, server, tmp_path, write, route):
     write([*range(30), 0])
     with Server() as other:
         broken = server if route == "fallback" else other
         other.default, broken.default = echo, http({"error": "wrong key"}, 401)
-        more = "threshold = 0.85" * (route == "escalate")
+        more = "threshold = 0.85" if route == "escalate" else ""
         minos.write("c.toml", f'[{route}]\nbase_url = "{other.url}"\n{more}')
         command = *RUN, "--config", "c.toml", "--details"
         done = minos(*command)

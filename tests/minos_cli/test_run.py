@@ -219,7 +219,7 @@ def test_two_quick_interrupts_end_it_quietly(hosted, tmp_path, command, gap):
 
 
 @pytest.mark.parametrize("start", [0, 8192], ids=["its head", "its middle"])
-def test_damaged_progress_is_named_with_its_cure(minos, server, tmp_path, write, start):
+def test_damaged_progress_is_reported_with_advice(minos, server, tmp_path, write, start):
     write(range(300))
     minos(*RUN)
     with (tmp_path / "out.csv.minos-progress").open("r+b") as progress:
