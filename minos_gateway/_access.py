@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from minos_gateway._replies import Refusal
+from minos_gateway._replies import HttpError
 
 
 class Tokens:
-    """Those that the settings' tenants name. Raises `ValueError` if one is unset or shared."""
+    """The tenants' API tokens. Raises `ValueError` if one is unset, or two tenants share one."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.tenants: dict[bytes, str] = {}  # by the token's digest
@@ -25,18 +25,18 @@ class Tokens:
                 raise ValueError(f"the tenants {other!r} and {name!r} have the same token")
 
     def tenant_of(self, headers: dict[bytes, bytes]) -> str | None:
-        """None if there are no tokens. Raises a `Refusal` for a caller who may not call."""
+        """The caller's tenant, or None if there are no tokens. Raises `HttpError` to deny it."""
         if not self.tenants:
             check_is_local(headers)
             return None
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given, found = _digest(token.strip()), None
-        for digest, name in self.tenants.items():  # all of them, in constant time
+        for digest, name in self.tenants.items():  # no early exit, so timing reveals nothing
             if hmac.compare_digest(digest, given):
                 found = name
         if found is None or scheme.lower() != b"bearer":
             problem = "the API key is missing, or is not one of this gateway's tokens"
-            raise Refusal(401, problem, "authentication_error", {"www-authenticate": "Bearer"})
+            raise HttpError(401, problem, "authentication_error", {"www-authenticate": "Bearer"})
         return found
 
 
@@ -52,19 +52,19 @@ def is_loopback(host: str | None) -> bool:
 
 
 def check_host(headers: dict[bytes, bytes]) -> None:
-    """A web page can point a name of its own at 127.0.0.1."""
-    if not _names_loopback(b"//" + headers.get(b"host", b"localhost")):
-        raise Refusal(400, "the Host header must be 127.0.0.1 or localhost")
+    """Block DNS rebinding, where a web page points its own host name at 127.0.0.1."""
+    if not _is_loopback_url(b"//" + headers.get(b"host", b"localhost")):
+        raise HttpError(400, "the Host header must be 127.0.0.1 or localhost")
 
 
 def check_is_local(headers: dict[bytes, bytes]) -> None:
-    """Any web page can also post to 127.0.0.1, and spend money without reading the reply."""
+    """Also block cross-origin requests: a web page could post to 127.0.0.1 and spend money."""
     check_host(headers)
-    if b"origin" in headers and not _names_loopback(headers[b"origin"]):
-        raise Refusal(403, "a web page may call the gateway only with a token")
+    if b"origin" in headers and not _is_loopback_url(headers[b"origin"]):
+        raise HttpError(403, "a web page may call the gateway only with a token")
 
 
-def _names_loopback(url: bytes) -> bool:
+def _is_loopback_url(url: bytes) -> bool:
     try:
         return is_loopback(urlsplit(url.decode()).hostname)
     except ValueError:

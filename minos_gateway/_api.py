@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from minos_client import AsyncClient
 from minos_core import Model
-from minos_gateway._replies import CALLER_LEFT, Refusal, json_reply, new_request_id
+from minos_gateway._replies import CLIENT_DISCONNECTED, HttpError, json_reply, new_request_id
 
 T = TypeVar("T")
 Headers = dict[bytes, bytes]
@@ -26,7 +26,7 @@ _LOG = logging.getLogger("minos.gateway")
 
 
 class Api(ABC):
-    """Each handler is given the request, its headers and its id, and gives the reply's data."""
+    """The routes of a server. A handler takes the request, its headers and id, and returns data."""
 
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
@@ -39,9 +39,9 @@ class Api(ABC):
 
     @abstractmethod
     def check_address(self, headers: Headers) -> None:
-        """Raises a `Refusal` for a request that may not reach even a route with no token."""
+        """Raise `HttpError` if the request may not use even the routes that need no token."""
 
-    def note_reply(self, request: Request, status: int) -> None:  # noqa: B027 (it is optional)
+    def on_reply(self, request: Request, status: int) -> None:  # noqa: B027 (it is optional)
         """Called as each request ends."""
 
     def as_app(self) -> Starlette:
@@ -70,13 +70,13 @@ class Api(ABC):
             try:
                 data = await handler(request, dict(request.scope["headers"]), request_id)
                 reply = json_reply(data, request_id)
-            except Refusal as refusal:
-                reply = refusal.reply(request_id)
-            except Exception as error:  # its message may quote the state, so that is left out
+            except HttpError as error:
+                reply = error.reply(request_id)
+            except Exception as error:  # do not log its message, which may quote the state
                 place = "".join(traceback.format_tb(error.__traceback__))
                 _LOG.error("request %s raised %s\n%s", request_id, type(error).__name__, place)
-                reply = Refusal(500, "the gateway failed", "internal_error").reply(request_id)
-            self.note_reply(request, reply.status_code)
+                reply = HttpError(500, "the gateway failed", "internal_error").reply(request_id)
+            self.on_reply(request, reply.status_code)
             return reply
 
         return endpoint
@@ -87,16 +87,16 @@ class Api(ABC):
 
     async def _not_found(self, request: Request, headers: Headers, request_id: str) -> object:
         self.check_address(headers)
-        raise Refusal(404, _ROUTES)
+        raise HttpError(404, _ROUTES)
 
     @asynccontextmanager
     async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
-        async with self.client:  # closing writes the records and settles the leases
+        async with self.client:  # closing flushes records and settles budget leases
             yield
 
 
 def listing(models: Iterable[Model]) -> dict[str, Any]:
-    """The official SDK requires a description and a date, which not every model has."""
+    """The reply to GET /v1/models. The official SDK requires a description and a date for each."""
     return {
         "models": [
             {
@@ -109,8 +109,11 @@ def listing(models: Iterable[Model]) -> dict[str, Any]:
     }
 
 
-async def unless_the_caller_leaves(work: Awaitable[T], request: Request) -> T:
-    """Call it once the body is read. The next message can then only be a disconnection."""
+async def cancel_on_disconnect(work: Awaitable[T], request: Request) -> T:
+    """Await `work`, and cancel it if the caller disconnects.
+
+    The body must have been read already, so that the next ASGI message can only be a disconnect.
+    """
     task, is_working, has_left = asyncio.current_task(), True, False
     assert task is not None
 
@@ -125,7 +128,7 @@ async def unless_the_caller_leaves(work: Awaitable[T], request: Request) -> T:
         return await work
     except asyncio.CancelledError:
         if has_left and not task.uncancel():
-            raise Refusal(CALLER_LEFT, "the caller left") from None
+            raise HttpError(CLIENT_DISCONNECTED, "the caller left") from None
         raise
     finally:
         is_working = False

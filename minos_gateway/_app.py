@@ -1,4 +1,4 @@
-"""The gateway: each request goes through a client's ordinary chain, as its tenant's."""
+"""The gateway. Each request goes through a client's stages, on behalf of the caller's tenant."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -11,32 +11,32 @@ from starlette.requests import Request
 from minos_client import AsyncClient
 from minos_core import DecisionError, Model, UnsupportedError
 from minos_gateway._access import Tokens, check_host
-from minos_gateway._api import Api, Headers, listing, unless_the_caller_leaves
+from minos_gateway._api import Api, Headers, cancel_on_disconnect, listing
 from minos_gateway._bodies import is_multipart, read_body, read_parts
 from minos_gateway._decoding import decode
-from minos_gateway._replies import Refusal, answered, refusal_for
+from minos_gateway._replies import HttpError, http_error_for, reply_data
 
 MAX_BODY = 32 * 1024 * 1024  # TypeSafe's own limit, which leaves room for images
-_DEFAULT_MODEL = "jev-latest"  # what the official SDKs send if their user names none
+_DEFAULT_MODEL = "jev-latest"  # what the official SDKs send when the user names no model
 _LISTING_SECONDS = 60.0
-_CONTEXT = ((b"x-minos-id", "id"), (b"x-minos-subject", "subject"))
+_CONTEXT_HEADERS = ((b"x-minos-id", "id"), (b"x-minos-subject", "subject"))
 _NO_TRACE = nullcontext()
 
 
 def create_app(settings: Mapping[str, Any], /, **overrides: Any) -> Starlette:
-    """An ASGI app, for asyncio, that speaks the System One API.
+    """Create an ASGI app that serves the System One API. It runs on asyncio.
 
     Args:
-        settings: Those of `Client.from_config`. A tenant's `token_env` names the variable that
-            holds the API key of its programs. With no tokens, only callers that address this
-            machine as localhost are served.
-        overrides: The keywords of `from_config`, such as `first=` or, in a test, `fake=`.
+        settings: As for `Client.from_config`. A tenant's `token_env` names the environment variable
+            that holds the API key which that tenant's programs send. If no tenant has one, only
+            requests addressed to localhost are served.
+        overrides: Keyword arguments for `from_config`, such as `first=` or, in a test, `fake=`.
 
     Returns:
-        The app. Its shutdown closes its client, which is `app.state.client`.
+        The app. Its client is `app.state.client`, and is closed when the app shuts down.
 
     Raises:
-        ValueError: For a wrong setting, or a token that is unset or shared.
+        ValueError: A setting is wrong, a token is not set, or two tenants share a token.
     """
     gateway = Gateway(settings, **overrides)
     app = gateway.as_app()
@@ -63,26 +63,26 @@ class Gateway(Api):
         if is_multipart(headers):
             parts = await read_parts(body, request.headers)
             if (body := parts.pop("request", b"")) == b"":
-                raise Refusal(400, "a multipart body needs a part called request")
+                raise HttpError(400, "a multipart body needs a part called request")
         asked = decode(body, parts)
         model = None if self._is_model_fixed or asked.model == _DEFAULT_MODEL else asked.model
         context = {"id": request_id}
-        for header, name in _CONTEXT:
+        for header, name in _CONTEXT_HEADERS:
             if value := headers.get(header):
                 context[name] = value.decode(errors="backslashreplace")
         call = view.try_evaluate(
             asked.questions, asked.state, model=model, images=asked.images, context=context
         )
         with _trace_of(headers):
-            outcome = await unless_the_caller_leaves(call, request)
+            outcome = await cancel_on_disconnect(call, request)
         if isinstance(outcome, DecisionError):
-            raise refusal_for(outcome, is_callers_model=model is not None)
-        return answered(outcome, asked.legends, model or view.metadata.model)
+            raise http_error_for(outcome, is_callers_model=model is not None)
+        return reply_data(outcome, asked.legends, model or view.metadata.model)
 
     async def list_models(self, request: Request, headers: Headers, request_id: str) -> object:
         tenant = self.tokens.tenant_of(headers)
         expires_at, models = self._listings.get(tenant, (0.0, []))
-        if not models or expires_at <= time.monotonic():  # no limiter covers a listing
+        if not models or expires_at <= time.monotonic():  # cached, since no limiter covers it
             with _trace_of(headers):
                 models = await self._models(self._views[tenant])
             self._listings[tenant] = time.monotonic() + _LISTING_SECONDS, models
@@ -95,7 +95,7 @@ class Gateway(Api):
         except DecisionError as error:
             if isinstance(error, UnsupportedError) or error.status == 404:
                 return default
-            raise refusal_for(error) from None
+            raise http_error_for(error) from None
 
 
 def _trace_of(headers: Headers) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""One provider with no settings, such as a local model. Requests reach it as they are."""
+"""Serves one provider, such as a local model, with no settings. Requests reach it unchanged."""
 
 import sys
 
@@ -8,9 +8,9 @@ from starlette.requests import Request
 from minos_client import AsyncClient
 from minos_core import DecisionError, Provider
 from minos_gateway._access import check_host
-from minos_gateway._api import Api, Headers, listing, unless_the_caller_leaves
+from minos_gateway._api import Api, Headers, cancel_on_disconnect, listing
 from minos_gateway._bodies import is_multipart, read_body
-from minos_gateway._replies import Refusal
+from minos_gateway._replies import HttpError
 
 _MAX_BODY = 1024 * 1024
 _DAY = 86_400
@@ -23,7 +23,7 @@ class BareProvider(Api):
     def check_address(self, headers: Headers) -> None:
         check_host(headers)
 
-    def note_reply(self, request: Request, status: int) -> None:
+    def on_reply(self, request: Request, status: int) -> None:
         print(request.method, ascii(request.scope["path"])[1:-1], status, file=sys.stderr)
 
     async def list_models(self, request: Request, headers: Headers, request_id: str) -> object:
@@ -33,13 +33,13 @@ class BareProvider(Api):
     async def decide(self, request: Request, headers: Headers, request_id: str) -> object:
         check_host(headers)
         if is_multipart(headers):
-            raise Refusal(415, "the local model takes no images, so send JSON and not multipart")
+            raise HttpError(415, "the local model takes no images, so send JSON and not multipart")
         body = await read_body(request, headers, _MAX_BODY)
         try:
             call = self.client.evaluate_raw(msgspec.json.decode(body))
-            return await unless_the_caller_leaves(call, request)
+            return await cancel_on_disconnect(call, request)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise Refusal(422, str(error)) from None
+            raise HttpError(422, str(error)) from None
         except DecisionError as error:
             code = error.code or "invalid_request"
-            raise Refusal(error.status or 422, error.message, code) from None
+            raise HttpError(error.status or 422, error.message, code) from None

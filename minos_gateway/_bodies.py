@@ -8,28 +8,28 @@ from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from minos_gateway._replies import CALLER_LEFT, Refusal
+from minos_gateway._replies import CLIENT_DISCONNECTED, HttpError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-_MOST_PARTS = 100
+_MAX_PARTS = 100
 
 
 async def read_body(request: Request, headers: dict[bytes, bytes], limit: int) -> bytes:
-    """It may have `limit` bytes, both as it comes and unpacked."""
+    """Read the body. `limit` applies to its size both before and after decompression."""
     encoding = headers.get(b"content-encoding", b"identity").lower()
     if encoding not in (b"identity", b"zstd"):
-        raise Refusal(415, "the only compression is zstd")
+        raise HttpError(415, "the only compression is zstd")
     if (length := headers.get(b"content-length", b"0")).isdigit():
         check_size(int(length[:20]), limit)
     pieces, size, has_more = [], 0, True
     while has_more:
         message = await request.receive()
         if message["type"] == "http.disconnect":
-            raise Refusal(CALLER_LEFT, "the caller left")
+            raise HttpError(CLIENT_DISCONNECTED, "the caller left")
         pieces.append(message.get("body", b""))
         size, has_more = size + len(pieces[-1]), message.get("more_body", False)
         check_size(size, limit)
@@ -38,14 +38,14 @@ async def read_body(request: Request, headers: dict[bytes, bytes], limit: int) -
         try:
             body = zstd.ZstdFile(io.BytesIO(body)).read(limit + 1)
         except (zstd.ZstdError, EOFError):
-            raise Refusal(400, "the body is not valid zstd") from None
+            raise HttpError(400, "the body is not valid zstd") from None
         check_size(len(body), limit)
     return body
 
 
 def check_size(size: int, limit: int, what: str = "the body") -> None:
     if size > limit:
-        raise Refusal(413, f"{what} may be {limit:,} bytes at most")
+        raise HttpError(413, f"{what} may be {limit:,} bytes at most")
 
 
 def is_multipart(headers: dict[bytes, bytes]) -> bool:
@@ -56,14 +56,14 @@ async def read_parts(body: bytes, headers: Headers) -> dict[str, bytes]:
     async def stream() -> AsyncGenerator[bytes, None]:
         yield body
 
-    limits = {"max_files": _MOST_PARTS, "max_fields": _MOST_PARTS, "max_part_size": len(body)}
+    limits = {"max_files": _MAX_PARTS, "max_fields": _MAX_PARTS, "max_part_size": len(body)}
     try:
         form = await MultiPartParser(headers, stream(), **limits).parse()
     except (MultiPartException, ValueError, LookupError) as error:
-        raise Refusal(400, f"the body is not valid multipart/form-data: {error}") from None
+        raise HttpError(400, f"the body is not valid multipart/form-data: {error}") from None
     try:
         if len(form) != len(form.multi_items()):
-            raise Refusal(400, "two parts of the body have one name")
+            raise HttpError(400, "two parts of the body have one name")
         return {
             name: part.encode() if isinstance(part, str) else await part.read()
             for name, part in form.items()

@@ -11,11 +11,11 @@ from starlette.responses import Response
 from minos_core import Choice, DecisionError, DecisionResponse, ErrorKind, Noul, Score
 from minos_core.authoring import fault_of
 
-CALLER_LEFT = 499  # for a log, since nobody is there to be told
+CLIENT_DISCONNECTED = 499  # nginx's convention; it only ever appears in a log
 _encode = msgspec.json.Encoder().encode
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """Ends a request with an error reply."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Refusal(Exception):
         return json_reply({"detail": self.detail}, request_id, self.status, self.headers)
 
 
-class Invalid(Refusal):
+class InvalidFields(HttpError):
     """A 422. Each problem is the path to a field, and what is wrong with it."""
 
     def __init__(self, *problems: tuple[tuple[str, ...], str]) -> None:
@@ -58,7 +58,7 @@ def json_reply(
     return reply
 
 
-def answered(
+def reply_data(
     response: DecisionResponse, legends: Mapping[str, Any], model: str | None
 ) -> dict[str, Any]:
     usage = response.usage
@@ -88,30 +88,36 @@ def _answer(answer: Any, legend: Any) -> dict[str, Any]:
     return wire
 
 
-def refusal_for(error: DecisionError, is_callers_model: bool = False) -> Refusal:
-    """Only a fault of the request is quoted. Others may hold an address, or part of a key."""
+def http_error_for(error: DecisionError, is_callers_model: bool = False) -> HttpError:
+    """The reply for a failed call.
+
+    The error's message is passed on only if the request was at fault. Other messages may hold the
+    provider's address or part of a key.
+    """
     fault, kind = fault_of(error), error.kind
     if fault.blame == "budget":
         if error.code in ("budget_exceeded", "no_price"):
             cause = "is spent" if error.code == "budget_exceeded" else "has no price for this model"
-            return Refusal(402, f"the budget {cause}", "billing_error")
-        return Refusal(503, "the budget's ledger cannot be used", "system_overloaded")
+            return HttpError(402, f"the budget {cause}", "billing_error")
+        return HttpError(503, "the budget's ledger cannot be used", "system_overloaded")
     if error.code == "circuit_open" or fault.blame == "closed":
-        return Refusal(503, "the provider is down", "system_overloaded", _retry_after(error))
+        return HttpError(503, "the provider is down", "system_overloaded", _retry_after(error))
     if fault.blame == "rate_limit" or (fault.should_slow_down and error.retry_after is not None):
-        return Refusal(429, "there are too many requests", "rate_limit_error", _retry_after(error))
+        return HttpError(
+            429, "there are too many requests", "rate_limit_error", _retry_after(error)
+        )
     if kind is ErrorKind.Timeout:
-        return Refusal(504, "there was no answer in time", "timeout_error")
+        return HttpError(504, "there was no answer in time", "timeout_error")
     if fault.blame == "setup" and is_callers_model and _is_about_the_model(error):
-        return Refusal(400, "the provider has no such model", "api_usage_error")
+        return HttpError(400, "the provider has no such model", "api_usage_error")
     if _is_the_requests_fault(error):
         if error.status == 422 or kind is ErrorKind.InvalidQuestions:
-            return Invalid(((), error.message))
+            return InvalidFields(((), error.message))
         code = "refusal" if kind is ErrorKind.Refused else error.code
-        return Refusal(400, error.message, code or "invalid_request")
+        return HttpError(400, error.message, code or "invalid_request")
     status = "" if error.status is None else f", HTTP {error.status}"
     what = "rejected the gateway's key" if kind is ErrorKind.Unauthorized else "failed"
-    return Refusal(502, f"the provider {what} ({kind}{status})", "upstream_error")
+    return HttpError(502, f"the provider {what} ({kind}{status})", "upstream_error")
 
 
 def _is_about_the_model(error: DecisionError) -> bool:
@@ -121,7 +127,7 @@ def _is_about_the_model(error: DecisionError) -> bool:
 
 def _is_the_requests_fault(error: DecisionError) -> bool:
     if error.kind in (ErrorKind.Unsupported, ErrorKind.InvalidQuestions):
-        return bool(error.failures)  # which name its questions or images
+        return bool(error.failures)  # failures point at the request's own questions or images
     is_about_it = error.kind in (ErrorKind.Validation, ErrorKind.Refused) or error.status == 403
     return is_about_it and fault_of(error).blame == "request"
 

@@ -19,11 +19,11 @@ from minos_gateway._access import is_loopback
 from minos_gateway._api import Api
 from minos_gateway._app import Gateway, create_app
 from minos_gateway._bare import BareProvider
-from minos_gateway._replies import Refusal, new_request_id
-from minos_gateway._workers import for_each_worker
+from minos_gateway._replies import HttpError, new_request_id
+from minos_gateway._workers import worker_settings
 
-_SETTINGS_VARIABLE = "MINOS_GATEWAY_WORKER_SETTINGS"  # how they reach each worker
-_SECONDS_TO_FINISH = 120  # for the calls in flight, after SIGTERM
+_SETTINGS_VARIABLE = "MINOS_GATEWAY_WORKER_SETTINGS"  # passes the settings to each worker
+_SHUTDOWN_SECONDS = 120  # for the calls in flight, after SIGTERM
 
 
 def serve(
@@ -37,16 +37,17 @@ def serve(
     """Serve a System One API until SIGTERM or Ctrl-C. This is what `minos serve` calls.
 
     Args:
-        target: The settings of `create_app`. Or a bare provider, such as a local model, which is
-            given each request unchecked, with no stages.
-        host: An address other than loopback needs tokens in the settings.
-        port: With 0, any free one.
-        workers: How many processes. Each gets an equal share of any limiter that is not in Redis.
-        notify: It is given a line for people: the address, and which limits were divided.
+        target: Settings, as for `create_app`. Or a provider, such as a local model, which gets each
+            request unchecked and with no stages.
+        host: The address to listen on. One that is not loopback needs tokens in the settings.
+        port: The port to listen on. 0 picks a free one.
+        workers: How many processes to run. More than one needs settings. Each gets an equal share
+            of any limiter that is not in Redis.
+        notify: Called with each start-up message: the address, and which limits were divided.
 
     Raises:
-        ValueError: For a wrong setting, an address that is in use or would be open to all, or a
-            budget that several workers would multiply.
+        ValueError: A setting is wrong, or the address cannot be used or needs tokens. With several
+            workers, also if a budget has no store or a limit is too small to divide.
     """
     api = BareProvider(target) if isinstance(target, Provider) else Gateway(target)
     if not is_loopback(host) and not (isinstance(api, Gateway) and api.tokens.tenants):
@@ -59,19 +60,19 @@ def serve(
         return
     if isinstance(target, Provider):
         raise ValueError("several workers need settings")
-    settings, divided = for_each_worker(target, workers)
+    settings, divided = worker_settings(target, workers)
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
         for name in divided:
             notify(f"{name} is divided among the {workers} workers")
         _announce(api, listener, notify)
-    asyncio.run(api.client.aclose())  # it only showed that the settings work
+    asyncio.run(api.client.aclose())  # this client only validated the settings
     os.environ[_SETTINGS_VARIABLE] = json.dumps(settings, default=str)
-    app = f"{__name__}:{_workers_app.__name__}"
-    uvicorn.run(app, factory=True, host=host, port=port, workers=workers, **_options(False))
+    app = f"{__name__}:{_create_worker_app.__name__}"
+    uvicorn.run(app, factory=True, host=host, port=port, workers=workers, **_options(is_bare=False))
 
 
-def _workers_app() -> Starlette:
+def _create_worker_app() -> Starlette:
     return create_app(json.loads(os.environ[_SETTINGS_VARIABLE]))
 
 
@@ -104,30 +105,32 @@ def _options(is_bare: bool) -> dict[str, Any]:
         "log_level": "error",
         "access_log": False,
         "proxy_headers": False,
-        "timeout_graceful_shutdown": 1 if is_bare else _SECONDS_TO_FINISH,
+        "timeout_graceful_shutdown": 1 if is_bare else _SHUTDOWN_SECONDS,
     }
 
 
-class _Replies:
+class _ProtocolMixin:
+    """Adjusts uvicorn's HTTP protocol classes."""
+
     transport: Any
 
     def connection_made(self, transport: Any) -> None:
-        # asyncio leaves this out for a listener that it did not make, and replies then wait 40 ms.
+        # asyncio does not set TCP_NODELAY for our own listener, and replies would wait 40 ms.
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         super().connection_made(transport)  # type: ignore[misc]
 
     def send_400_response(self, msg: str) -> None:
-        """What is not HTTP never reaches the app, and still gets a reply like the rest."""
-        reply = Refusal(400, "the request is not valid HTTP").reply(new_request_id())
+        """Reply to malformed HTTP, which never reaches the app, in the app's error format."""
+        reply = HttpError(400, "the request is not valid HTTP").reply(new_request_id())
         head = b"".join(b"%b: %b\r\n" % header for header in reply.raw_headers)
         status = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n"
         self.transport.write(b"%b%b\r\n%b" % (status, head, bytes(reply.body)))
         self.transport.close()
 
 
-class _StrictProtocol(_Replies, H11Protocol):
+class _StrictProtocol(_ProtocolMixin, H11Protocol):
     pass
 
 
-class _FastProtocol(_Replies, AutoHTTPProtocol):  # type: ignore[misc, valid-type]
-    """With httptools, if that is installed."""
+class _FastProtocol(_ProtocolMixin, AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """Uses httptools if it is installed, and otherwise h11."""

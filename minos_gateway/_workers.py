@@ -1,4 +1,4 @@
-"""Keeps the settings' caps and limits true when several processes each apply them."""
+"""Divides the settings' limits among worker processes, so that the totals still hold."""
 
 import copy
 import math
@@ -8,7 +8,7 @@ from typing import Any
 _COUNTS = ("limit", "concurrency", "max_concurrency")
 
 
-def for_each_worker(settings: Mapping[str, Any], workers: int) -> tuple[dict[str, Any], list[str]]:
+def worker_settings(settings: Mapping[str, Any], workers: int) -> tuple[dict[str, Any], list[str]]:
     """One worker's settings, and the names of the limits that were divided among the workers.
 
     Raises `ValueError` for a budget with no store, or a limit that is too small to divide.

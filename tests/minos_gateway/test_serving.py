@@ -15,7 +15,7 @@ import pytest
 from minos_client import Client
 from minos_core import Budget
 from minos_data import Records
-from minos_gateway._workers import for_each_worker
+from minos_gateway._workers import worker_settings
 from tests.minos_gateway.conftest import ASKED, TENANTS, bearer
 from tests.support.pages import blocks
 from tests.support.programs import ROOT, python
@@ -119,7 +119,7 @@ def test_limits_that_are_not_shared_are_divided():
         "tenants": {"a": {"limiter": bucket}},
         "records": {"shadow": {"max_per_day": 9}},
     }
-    own, divided = for_each_worker(settings, 2)
+    own, divided = worker_settings(settings, 2)
     assert (own["limiter"], bucket["rate"]) == (settings["limiter"], 10)
     assert own["tenants"]["a"]["limiter"] == bucket | {"rate": 5, "burst": 2}
     assert (own["records"]["shadow"]["max_per_day"], len(divided)) == (4, 2)
