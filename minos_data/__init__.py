@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "Records":  # which needs an extra, and so is imported on first use
+        if name != "Records":  # Records needs an extra, so it is imported on first use
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with needs_extra("records"):
             from minos_data._records.records import Records

@@ -37,15 +37,25 @@ from minos_data._saved.journal import (
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableOptions
 
-_USUAL_DEPTH = 64
+_ASSUMED_DEPTH = 64
 
 
 class Plan(Struct, kw_only=True):
-    """Of `rows`, some are `answered` already, `blank` or `too_long`, and `to_ask` are to be asked.
+    """What a job would send, and what that would cost.
 
-    That takes `requests`. `tokens` and `cost`, in US dollars, are estimates. They take every row to
-    be escalated, if any can be. `cost` is None if there is no price. `states` are the first that
-    would be sent.
+    The estimates assume that every row is escalated, if the client can escalate.
+
+    Attributes:
+        rows: How many rows the job covers.
+        notes: Messages for the user about the input and the estimate.
+        answered: How many rows already have their answers.
+        blank: How many rows have an empty state.
+        too_long: How many rows are estimated to be too long for the provider.
+        to_ask: How many rows would be sent.
+        requests: How many requests that would take.
+        tokens: The estimated tokens.
+        cost: The estimated cost in US dollars, or None if there is no price.
+        states: The first few states that would be sent.
     """
 
     rows: int
@@ -83,10 +93,17 @@ def plan(
     output_encoding: str = "utf-8",
     **options: Unpack[TableOptions],
 ) -> Plan:
-    """A dry run of `evaluate_file` to `output`, or of `measure` with `labels`.
+    """Do a dry run of `evaluate_file` or `measure`. Nothing is sent or written.
 
-    It takes their arguments. It sends and writes nothing, and raises as they would: for a fault in
-    the table, or for an error that every row would meet before it is sent.
+    Give `output` to plan `evaluate_file`, or `labels` to plan `measure`. The other arguments are
+    those of that function, whose `path` is `table` here.
+
+    Returns:
+        The counts of rows and requests, and the estimated tokens and cost.
+
+    Raises:
+        ValueError: A table cannot be read, or an argument is wrong.
+        DecisionError: An error that every row would get before it is sent.
     """
     asked, notes, job = QuestionSet.of(questions), list[str](), None
     if output is not None:
@@ -116,22 +133,31 @@ def has_progress(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> bool:
-    """Whether a job with this `output` or `checkpoint` has saved answers from `client`'s provider.
+    """Return whether a job has saved answers from `client`'s provider and model.
 
-    Progress of format 1 does not record who was asked, so it counts for any client. Nothing is
-    sent or written. Raises `ValueError` if the progress is damaged or in use.
+    Nothing is sent or written. Progress in format 1 does not record who was asked, so it counts for
+    any client.
+
+    Args:
+        client: The client that would resume the job.
+        output: The job's output. Its progress is in a file beside it.
+        checkpoint: The job's progress file, if it was given one.
+
+    Raises:
+        ValueError: The progress file is damaged or in use.
     """
     shared, beside = (None if path is None else Path(path) for path in (checkpoint, output))
     with open_journal(ANY_QUESTION, shared, beside, is_read_only=True) as journal:
         if journal is None or is_from_version_1(journal):
             return journal is not None
         selection = Selection(open_table([{"text": "?"}], Layout()), "text")
-        with suppress(DecisionError):  # the provider need not accept this stand-in row
+        with suppress(DecisionError):  # the provider need not accept this dummy row
             _dry_run(client, ANY_QUESTION, selection, selection.cells, None, journal, [], [])
         return journal.has_answers_from_this_client()
 
 
 def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    """A stage that, like `measure`, reuses only answers that were packed at the same depth."""
     return inner(request.with_call(min_depth=request.call.depth))
 
 
@@ -147,7 +173,7 @@ def _dry_run(
 ) -> Plan:
     found = Plan(rows=0, notes=[*selection.table.notes, *notes, selection.announcement()])
     if client.find(Escalate) is not None:
-        found.notes.append("The estimate is for the most: every row is sent on.")
+        found.notes.append("The estimate is for the worst case, in which every row is escalated.")
     dry_run = DryRun(client.stages)
 
     def take(row: object, outcome: Outcome) -> None:
@@ -180,7 +206,7 @@ def _likely_depth(job: str, journal: Journal | None, rows: int, notes: list[str]
     if rows < PackCheck.LEAST_ROWS:
         return 1
     notes.append(
-        f"The estimate is for packs of {_USUAL_DEPTH}. The check may choose fewer, and itself asks "
-        f"about {PackCheck.SAMPLE_SIZE} rows up to five times."
+        f"The estimate is for packs of {_ASSUMED_DEPTH}. The check may choose fewer, and itself "
+        f"asks about {PackCheck.SAMPLE_SIZE} rows up to five times."
     )
-    return _USUAL_DEPTH
+    return _ASSUMED_DEPTH

@@ -8,9 +8,9 @@ from minos_data._evaluation.labels import Labels, read_cell
 from minos_data._jobs.columns import Levels, check_levels
 from minos_data._jobs.selection import is_blank
 from minos_data._tables.cells import as_text
-from minos_data._tables.escapes import unguarded
+from minos_data._tables.escapes import unescape_formula
 from minos_data._tables.own_columns import answer_columns
-from minos_data._tables.table import Table, loosely
+from minos_data._tables.table import Table, normalise_name
 
 
 class AnswerReader:
@@ -31,7 +31,7 @@ class AnswerReader:
             )
         self._read = labels.read if form == "text" else labels.read_answer
 
-    def check_apart_from(self, label_key: str | None) -> None:
+    def check_is_not_label_column(self, label_key: str | None) -> None:
         if label_key == self.keys[0]:
             raise ValueError(f"the column {label_key!r} holds the answers, and not the labels")
 
@@ -41,13 +41,13 @@ class AnswerReader:
             return None
         return answer, read_cell(self._table, line, row, self.keys[1], _certainty)
 
-    def read_loosely(self, row: dict[str, Any]) -> tuple[Any, float] | None:
-        """An answer that does not fit the question is taken as its text. It has no certainty."""
+    def read_unchecked(self, row: dict[str, Any]) -> tuple[Any, float] | None:
+        """Like `read`, but an unknown answer is kept as text, and the certainty is always 0."""
         cell = row.get(self.keys[0])
         try:
             answer = self._read(cell)
         except ValueError:
-            answer = loosely(unguarded(as_text(cell)))
+            answer = normalise_name(unescape_formula(as_text(cell)))
         return None if answer is None else (answer, 0.0)
 
 

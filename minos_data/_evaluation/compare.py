@@ -1,4 +1,4 @@
-"""Two answered tables, from two models or two wordings, row against row."""
+"""Compares two answered tables row by row, such as those of two models or two wordings."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -25,16 +25,26 @@ from minos_data._tables.table import Layout, Table, TableError, TableOptions
 
 _Row = tuple[int, dict[str, Any]]
 _Pairs = dict[Any, tuple[_Row, _Row]]
-_NO_MATTER = 0.02  # an interval inside this says that the two are as good as each other
+_EQUIVALENCE_MARGIN = 0.02  # A and B count as equal if the interval lies within this
 
 
 class QuestionComparison(Struct, frozen=True, kw_only=True):
-    """`rows` were answered in both tables, and `labelled` of those have a label.
+    """How tables A and B compare on one question.
 
-    `difference` is B's accuracy less A's, with a 95% `interval` and McNemar's exact `p_value`.
-    `fixed` and `broken` are the keys, or else the rows from 1, that only B and only A got right.
-    `failed_a` and `failed_b` count the rows that have no answer on that side, which the other
-    figures leave out.
+    Attributes:
+        rows: How many rows were answered in both tables.
+        agreement: The share of those with the same answer. None if there are none.
+        verdict: The conclusion, in words.
+        labelled: How many of `rows` have a label. If none has, the five figures below are None.
+        accuracy_a: A's accuracy on the labelled rows.
+        accuracy_b: B's accuracy on the labelled rows.
+        difference: B's accuracy minus A's.
+        interval: The 95% interval of `difference`.
+        p_value: From McNemar's exact test.
+        fixed: The keys, or else the row numbers from 1, that only B got right.
+        broken: Those that only A got right.
+        failed_a: How many paired rows have no answer in A. The other figures leave them out.
+        failed_b: The same for B.
     """
 
     rows: int
@@ -53,7 +63,15 @@ class QuestionComparison(Struct, frozen=True, kw_only=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """Figures by question name. `rows` are in both tables, and `only_a` and `only_b` in one."""
+    """The result of `compare`.
+
+    Attributes:
+        questions: The figures and the `verdict` for each question, by name.
+        rows: How many rows are in both tables.
+        only_a: How many rows are only in table A.
+        only_b: How many rows are only in table B.
+        unmatched_labels: How many labelled rows of `label_table` match no row of both tables.
+    """
 
     questions: dict[str, QuestionComparison]
     rows: int
@@ -62,7 +80,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     unmatched_labels: int = 0
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON data."""
+        """Return the comparison as plain JSON data."""
         data: dict[str, Any] = msgspec.to_builtins(self)
         return data
 
@@ -79,12 +97,26 @@ def compare(
     levels: Levels | None = None,
     **options: Unpack[TableOptions],
 ) -> Comparison:
-    """Compare two tables that have their answers already. Nothing is sent.
+    """Compare two tables that already have answers. Nothing is sent.
 
-    A table is a file, a data frame or a dict for each row. `labels` maps a question's name to the
-    column, in either table, with its right answers. Rows pair by the column `key`, or by position
-    if every other column that the tables share is equal. Otherwise this raises `ValueError`.
-    `prefix`, `label_table` and `levels` are those of `assess`.
+    Args:
+        questions: The questions that were asked.
+        table_a: A file, a data frame or a dict for each row.
+        table_b: The table to compare with it.
+        labels: The column with the right answers, by question name. It may be in either table.
+            Without labels, only agreement is measured.
+        key: The column that pairs the rows. Without it they pair by position, and every column that
+            the tables share, other than the answers, must be equal.
+        prefix: As for `assess`.
+        label_table: As for `measure`. It needs `key` and `labels`.
+        levels: As for `assess`.
+        options: How to read the files. See `TableOptions`.
+
+    Returns:
+        The figures for each question that has labels, or has answers in both tables.
+
+    Raises:
+        ValueError: A table cannot be read, a label is wrong, or the rows cannot be paired.
     """
     asked, labels = QuestionSet.of(questions), labels or {}
     check_labels(asked, labels)
@@ -103,17 +135,19 @@ def compare(
         if key is None
         else _by_key(tables, key)
     )
-    others, unmatched = None, 0
+    label_tables, unmatched = None, 0
     if label_table is not None:
         parsers = {name: Labels(asked[name]) for name in labels}
-        others = LabelTables(open_label_tables(label_table, key), str(key), labels, parsers)
-        unmatched = others.unmatched(pairs)
+        label_tables = LabelTables(open_label_tables(label_table, key), str(key), labels, parsers)
+        unmatched = label_tables.unmatched(pairs)
     questions_compared = {}
     for name in names:
         readers = [AnswerReader(table, asked, name, prefix, levels) for table in tables]
         right = None
-        if others is not None and name in labels:
-            fair = (item for item in others.labels.items() if item[0] not in others.unsure)
+        if label_tables is not None and name in labels:
+            fair = (
+                item for item in label_tables.labels.items() if item[0] not in label_tables.unsure
+            )
             right = {key: found[name] for key, found in fair if name in found}
         elif name in labels:
             right = _own_labels(Labels(asked[name]), labels[name], tables, readers, pairs)
@@ -129,19 +163,18 @@ def compare(
 
 def _by_position(tables: list[Table], added: set[str]) -> _Pairs:
     a, b = tables
-    cure = "; name a column that tells the rows apart", "key", "id"
+    advice = "name a column that tells the rows apart"
     shared = [key for key in a.keys if key in b.keys and key not in added]
     if a.row_count != b.row_count or not shared:
         problem = f"one table has {a.row_count:,} rows and the other {b.row_count:,}"
         problem = problem if shared else "the tables share no column but their answers"
-        raise TableError(problem + cure[0], *cure[1:])
+        raise TableError(f"{problem}; {advice}", "key", "id")
     pairs = dict(enumerate(zip(a.rows(), b.rows(), strict=True), 1))
     for number, ((_, one), (_, other)) in pairs.items():
         for key in shared:
             if key_text(one.get(key)) != key_text(other.get(key)):
-                raise TableError(
-                    f"the tables differ in {key!r} at row {number}{cure[0]}", *cure[1:]
-                )
+                problem = f"the tables differ in {key!r} at row {number}"
+                raise TableError(f"{problem}; {advice}", "key", "id")
     return pairs
 
 
@@ -152,7 +185,7 @@ def _by_key(tables: list[Table], name: str) -> _Pairs:
         for line, row in table.rows():
             key = key_text(row.get(column))
             if not key or key in rows:
-                raise table._error(line, f"the key {key!r:.60} is blank or appears twice")
+                raise table.error_at(line, f"the key {key!r:.60} is blank or appears twice")
             rows[key] = line, row
     if found[0].keys().isdisjoint(found[1]):
         raise TableError(f"no value of {name!r} is in both tables")
@@ -167,7 +200,7 @@ def _own_labels(
     right: dict[Any, Any] = {}
     for side in sides:
         table, label_key = tables[side], tables[side].key_for(column)
-        readers[side].check_apart_from(label_key)
+        readers[side].check_is_not_label_column(label_key)
         picked = picked_column(table)
         for key, pair in pairs.items():
             line, row = pair[side]
@@ -175,7 +208,7 @@ def _own_labels(
             if label is None or is_picked_as_unsure(row, picked):
                 continue
             if right.setdefault(key, label) != label:
-                raise table._error(line, "its label is not the other table's")
+                raise table.error_at(line, "its label is not the other table's label for that row")
     return right
 
 
@@ -186,9 +219,9 @@ def _compare(
     failed = [0, 0]
     rightness: dict[Any, tuple[bool, bool]] = {}
     for key, pair in pairs.items():
-        # With no labels an answer is only compared, so it need not fit today's question.
+        # Without labels, answers are only compared, so they need not be among the current options.
         a, b = (
-            reader.read_loosely(row[1]) if labels is None else reader.read(*row)
+            reader.read_unchecked(row[1]) if labels is None else reader.read(*row)
             for reader, row in zip(readers, pair, strict=True)
         )
         failed = [failed[0] + (a is None), failed[1] + (b is None)]
@@ -199,10 +232,12 @@ def _compare(
             rightness[key] = a[0] == labels[key], b[0] == labels[key]
     agreement = agreed / rows if rows else None
     failures: dict[str, Any] = {"failed_a": failed[0], "failed_b": failed[1]}
-    caveat = (
-        f" A failed on {failed[0]:,} of {len(pairs):,} rows and B on {failed[1]:,}; "
-        "those rows are left out."
-    ) * any(failed)
+    caveat = ""
+    if any(failed):
+        caveat = (
+            f" A failed on {failed[0]:,} of {len(pairs):,} rows and B on {failed[1]:,}; "
+            "those rows are left out."
+        )
     if not rightness:
         verdict = f"They agree on {agreement or 0:.1%}; only labels can say which is better."
         verdict = verdict if rows else "No row is answered in both."
@@ -234,6 +269,6 @@ def _verdict(difference: float, interval: tuple[float, float], p_value: float) -
     if p_value <= RISK:
         better, worse = ("B", "A") if difference > 0 else ("A", "B")
         return f"{better} is better than {worse}, by {100 * abs(difference):.1f} points."
-    if max(map(abs, interval)) < _NO_MATTER:
-        return f"They are as good as each other, to within {100 * _NO_MATTER:g} points."
+    if max(map(abs, interval)) < _EQUIVALENCE_MARGIN:
+        return f"They are as good as each other, to within {100 * _EQUIVALENCE_MARGIN:g} points."
     return "There are too few rows to tell which is better."

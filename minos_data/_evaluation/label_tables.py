@@ -8,31 +8,31 @@ from typing import Any
 
 from minos_data._evaluation.labels import Labels, read_cell
 from minos_data._tables.cells import as_text
-from minos_data._tables.escapes import unguarded
+from minos_data._tables.escapes import unescape_formula
 from minos_data._tables.own_columns import PICKED
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError, loosely
+from minos_data._tables.table import Layout, Table, TableError, normalise_name
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.00?")
 
 
 def key_text(cell: object) -> str:
-    """A key as any format keeps it: 7, "7" and 7.0 are one."""
+    """A key as text, so that 7, "7" and 7.0 match whichever format stored them."""
     if isinstance(cell, float | Decimal) and abs(float(cell)) < 1e30 and cell == int(cell):
         return str(int(cell))
-    text = unguarded(as_text(cell)).strip()
+    text = unescape_formula(as_text(cell)).strip()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def picked_column(table: Table) -> str | None:
     """The column in which `suggest` said why it chose each row, if the table has that."""
-    key = next((key for key in table.keys if loosely(key) == PICKED), None)
-    words = (loosely(as_text(row.get(key))) for _, row in table.rows()) if key else ()
+    key = next((key for key in table.keys if normalise_name(key) == PICKED), None)
+    words = (normalise_name(as_text(row.get(key))) for _, row in table.rows()) if key else ()
     return key if all(word in ("random", "unsure", "") for word in words) else None
 
 
 def is_picked_as_unsure(row: Mapping[str, Any], column: str | None) -> bool:
-    return column is not None and loosely(as_text(row.get(column))) == "unsure"
+    return column is not None and normalise_name(as_text(row.get(column))) == "unsure"
 
 
 def as_tables(given: Any) -> list[Any]:
@@ -48,7 +48,7 @@ def open_label_tables(given: Any, key: str | None) -> list[Table]:
 
 
 class LabelTables:
-    """`columns` and `readers` are by question name."""
+    """The labels in other tables, by key. `columns` and `readers` are by question name."""
 
     def __init__(
         self,
@@ -57,20 +57,22 @@ class LabelTables:
         columns: Mapping[str, str],
         readers: Mapping[str, Labels],
     ) -> None:
+        if not columns:
+            raise ValueError("name at least one question's column of labels")
         self.key = key
         self.labels: dict[str, dict[str, Any]] = {}  # by key, and then by question
-        self.unsure: set[str] = set()  # the keys that were labelled only because they were unsure
-        self._others: set[str] = set()
+        self.unsure: set[str] = set()  # keys labelled only because a model was unsure of them
+        self._not_unsure: set[str] = set()
         self._without_key = 0
         for column in columns.values():
             if not any(table.has(column) for table in tables):
-                tables[0].key_for(column)  # which raises
+                tables[0].key_for(column)  # raises, and lists the columns
         for table in tables:
             present = {n: table.key_for(c) for n, c in columns.items() if table.has(c)}
             if not present:
-                table.key_for(next(iter(columns.values())))
+                table.key_for(next(iter(columns.values())))  # raises too
             self._read(table, present, readers)
-        self.unsure -= self._others
+        self.unsure -= self._not_unsure
 
     def _read(self, table: Table, columns: dict[str, str], readers: Mapping[str, Labels]) -> None:
         key_column, picked = table.key_for(self.key), picked_column(table)
@@ -85,11 +87,11 @@ class LabelTables:
             for name, label in found.items():
                 if known.setdefault(name, label) != label:
                     problem = f"the key {key!r:.80} has two labels for {name}"
-                    raise table._error(line, f"{problem}: {known[name]!r} and {label!r}")
-            (self.unsure if is_picked_as_unsure(row, picked) else self._others).add(key)
+                    raise table.error_at(line, f"{problem}: {known[name]!r} and {label!r}")
+            (self.unsure if is_picked_as_unsure(row, picked) else self._not_unsure).add(key)
 
     def unmatched(self, cells: Iterable[object]) -> int:
-        """How many labelled keys are not among these key cells."""
+        """Count the labels whose key is blank or not among `cells`. Raises if no key matches."""
         left = set(self.labels)
         left.difference_update(map(key_text, cells))
         if self.labels and len(left) == len(self.labels):
@@ -103,7 +105,7 @@ def _open(given: Any, key: str) -> Table:
     except TableError as error:
         if error.setting is None or not isinstance(given, str | os.PathLike):
             raise
-        # The options for reading a table are about the input, so they are no cure here.
+        # The reading options apply only to the main input, so do not advise one of them.
         cause = error.problem.partition("; ")[0]
         raise TableError(
             f"{cause}; save the labels as .xlsx, or as UTF-8 CSV with one header"

@@ -15,11 +15,15 @@ from minos_data._evaluation.labels import Labels, read_cell
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.own_columns import answer_columns
 from minos_data._tables.reading import open_table
-from minos_data._tables.table import Layout, Table, TableError, TableOptions, loosely
+from minos_data._tables.table import Layout, Table, TableError, TableOptions, normalise_name
 
 
 class LabelledRow(NamedTuple):
-    """One that `is_unsure` was labelled because a model was unsure, so it is no fair test."""
+    """A row and its labels.
+
+    `is_unsure` means that `suggest` picked it because the model was unsure. Such rows are harder
+    than average, so they are left out of measurements.
+    """
 
     line: int
     cells: dict[str, Any]
@@ -43,8 +47,8 @@ def _default_label_columns(questions: QuestionSet, tables: list[Table]) -> dict[
 class LabelledTable:
     """A table and its labels. Opening it checks every label.
 
-    `keys` are its own label columns, by question name. `hidden` are the columns that a whole row is
-    sent without, since they hold labels or answers.
+    `keys` are the table's own label columns, by question name. `hidden` are the columns that hold
+    labels or answers, which are left out when a whole row is sent.
     """
 
     def __init__(
@@ -64,34 +68,38 @@ class LabelledTable:
         self.questions = questions
         if label_table is None and key is not None:
             raise ValueError("a key pairs rows with the labels in another table, and none is given")
-        others = [] if label_table is None else open_label_tables(label_table, key)
+        label_tables = [] if label_table is None else open_label_tables(label_table, key)
         wanted = [key] if key else list((labels or {}).values())
         self.table = table = open_table(given, layout, [*wanted, *names_of(column)])
         if labels is None:
-            labels = _default_label_columns(questions, others or [table])
-            if others and not labels:
-                problem = f"{others[0].name} has no NAME_label column, so name the column of labels"
+            labels = _default_label_columns(questions, label_tables or [table])
+            if label_tables and not labels:
+                problem = (
+                    f"{label_tables[0].name} has no NAME_label column, so name the column of labels"
+                )
                 raise TableError(problem, "label", f"{next(iter(questions))}=COLUMN")
         self._readers = {name: Labels(questions[name]) for name in labels}
-        self._others = LabelTables(others, key, labels, self._readers) if key else None
-        self.keys = {} if self._others else {n: table.key_for(c) for n, c in labels.items()}
-        self._key = table.key_for(self._others.key) if self._others else ""
+        self._label_tables = LabelTables(label_tables, key, labels, self._readers) if key else None
+        self.keys = {} if self._label_tables else {n: table.key_for(c) for n, c in labels.items()}
+        self._key = table.key_for(self._label_tables.key) if self._label_tables else ""
         self._picked = picked_column(table)
         self.hidden = self._hidden(labels)
         self.selection = Selection(
             table, column, limit, sample, self.hidden, keeps_version_1_sample
         )
         self.unmatched = 0
-        if self._others:
-            self.unmatched = self._others.unmatched(row.get(self._key) for _, row in table.rows())
+        if self._label_tables:
+            self.unmatched = self._label_tables.unmatched(
+                row.get(self._key) for _, row in table.rows()
+            )
         self._count(labels)
 
     def _hidden(self, labels: Mapping[str, str]) -> set[str]:
-        names = set(map(loosely, labels.values()))
+        names = set(map(normalise_name, labels.values()))
         keys = self.table.keys
         hidden = set(self.keys.values()) | answer_columns(keys, self.questions)
-        if self._others:
-            hidden |= {key for key in keys if loosely(key) in names}
+        if self._label_tables:
+            hidden |= {key for key in keys if normalise_name(key) in names}
         if self._picked:
             hidden |= {self._picked, *(f"{name}_label" for name in self.questions)}
         return hidden
@@ -106,9 +114,9 @@ class LabelledTable:
                 self.count += 1
                 for name in row.labels:
                     self.labelled[name] += 1
-        doubts = {name: reader.doubt for name, reader in self._readers.items()}
+        warnings = {name: reader.warning for name, reader in self._readers.items()}
         self.warnings = {
-            name: text for name, text in doubts.items() if text and self.labelled[name]
+            name: text for name, text in warnings.items() if text and self.labelled[name]
         }
         self.table.notes += [f"Warning: {name}: {text}" for name, text in self.warnings.items()]
 
@@ -116,16 +124,19 @@ class LabelledTable:
         if not self._readers:
             raise ValueError("name at least one question's column of labels")
         if not self.count:
-            why = ", but for those that were picked as unsure" * bool(self.unsure)
+            why = ", except those that were picked as unsure" if self.unsure else ""
             raise TableError(f"{self.table.name}: no row has a label{why}")
 
     def all_rows(self) -> Iterator[LabelledRow]:
-        """Those with no label too."""
+        """Every selected row, including those with no label."""
         for line, row in self.selection.rows():
-            if self._others:
+            if self._label_tables:
                 key = key_text(row.get(self._key))
                 yield LabelledRow(
-                    line, row, self._others.labels.get(key, {}), key in self._others.unsure
+                    line,
+                    row,
+                    self._label_tables.labels.get(key, {}),
+                    key in self._label_tables.unsure,
                 )
                 continue
             found = {
@@ -151,9 +162,16 @@ def read_labelled(
     key: str | None = None,
     **options: Unpack[TableOptions],
 ) -> list[tuple[Any, dict[str, Any]]]:
-    """Each labelled row's state and right answers, read as `measure` reads them.
+    """Read a table's labelled rows, as `measure` reads them.
 
-    Rows with an empty state are left out. A fault in the table raises `ValueError`.
+    The arguments are those of `measure`, whose `path` is `table` here.
+
+    Returns:
+        For each row, its state and its right answers by question name. Rows with an empty state,
+            and rows that `suggest` picked as unsure, are left out.
+
+    Raises:
+        ValueError: A table cannot be read, a label is wrong, or no row has a label.
     """
     asked, layout = QuestionSet.of(questions), Layout(**options)
     rows = LabelledTable(table, layout, asked, labels, column, None, None, label_table, key)

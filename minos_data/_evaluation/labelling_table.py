@@ -1,4 +1,4 @@
-"""A table that is being labelled, as a model that learns from it sees it."""
+"""A partly labelled table, for a model to learn from."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,15 +15,18 @@ from minos_data._tables.writing import check_fits, check_output, write_table
 
 
 class LabellingTable:
-    """A table of which any number of rows have labels, for a model to learn from.
+    """A table in which any number of rows have labels, for a model to learn from.
 
-    The arguments are those of `measure`. If `labels` is None, each question's labels are in its
-    column NAME_label, where there is one. A fault in a table raises `ValueError`.
+    The arguments are those of `measure`. If `labels` is None, each question's labels are read from
+    the column NAME_label, if there is one.
 
     Attributes:
-        questions: The names of those that can be labelled, which is all but boxes.
+        questions: The names of the questions that can be labelled, which is all but boxes.
         columns: The columns that a row's state is made of.
-        notes: What the table's owner should know about how it was read.
+        notes: Messages for the user about how the table was read.
+
+    Raises:
+        ValueError: A table cannot be read, a label is wrong, or every question is a box.
     """
 
     def __init__(
@@ -52,7 +55,7 @@ class LabellingTable:
             self.notes.append(f"{self._rows.unmatched:,} labels have a key that matches no row.")
 
     def __iter__(self) -> Iterator[tuple[int, Any, dict[str, Any], bool]]:
-        """Each row's number, state and labels, and whether it was picked as unsure.
+        """Yield each row's number from 0, state, labels, and whether it was picked as unsure.
 
         Rows with an empty state are left out.
         """
@@ -62,7 +65,12 @@ class LabellingTable:
                 yield number, state, row.labels, row.is_unsure
 
     def check_output(self, output: str | os.PathLike[str]) -> None:
-        """Raise `ValueError` now if `write_to_label` could not use this path."""
+        """Check that `write_to_label` can use this path, before any slow work.
+
+        Raises:
+            ValueError: The format is unknown, the folder is missing, the path is one of the inputs,
+                or the table already has a column `picked` that holds something else.
+        """
         path = Path(output)
         check_output(path)
         for source in self._sources:
@@ -75,9 +83,15 @@ class LabellingTable:
             raise TableError(f"{self._table.name} already has a column {PICKED!r}; rename it")
 
     def write_to_label(self, output: str | os.PathLike[str], picked: Mapping[int, str]) -> None:
-        """Write some rows, with an empty NAME_label for each question and the column `picked`.
+        """Write some rows for labelling, adding the columns NAME_label and `picked` if missing.
 
-        `picked` gives `random` or `unsure` by row number, in the order to write them.
+        Args:
+            output: The table to write. Its extension gives the format.
+            picked: "random" or "unsure" by row number, in the order to write the rows.
+
+        Raises:
+            ValueError: As for `check_output`, or the format cannot hold the rows.
+            OSError: The file cannot be written.
         """
         self.check_output(output)
         table, path = self._table, Path(output)

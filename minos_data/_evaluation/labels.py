@@ -10,8 +10,8 @@ from minos_core import Question
 from minos_core.authoring import key_of
 from minos_data._jobs.columns import has_shifted_numbers, level_texts
 from minos_data._jobs.selection import is_blank
-from minos_data._tables.escapes import unguarded
-from minos_data._tables.table import Table, loosely
+from minos_data._tables.escapes import unescape_formula
+from minos_data._tables.table import Table, normalise_name
 
 _YES = ("yes", "y", "true", "t", "1")
 _NO = ("no", "n", "false", "f", "0")
@@ -23,12 +23,13 @@ class Labels:
 
     def __init__(self, question: Question[Any]) -> None:
         self._exact: dict[str, Any] = {}
-        # Keys come first, and a level's own text before any index, so "1" of 1 to 5 stars is that.
+        # Spellings by priority: 0 is keys, 1 is descriptions and Enum names, 2 is level indexes.
+        # So with the levels "1" to "5", the label "1" means the first level, not index 1.
         self._tiers: list[dict[str, set[Any]]] = [{}, {}, {}]
         self._is_numbered = question.kind == "score" and type(question.options[0]) is int
         self._indexes_read: set[int] = set()
         self._has_shifted_numbers = has_shifted_numbers(question)
-        self._has_read_plain_text = False  # one that could not be an index
+        self._has_read_plain_text = False  # a label that cannot be an index
         if question.kind == "noul":
             self._expected = "yes or no, true or false, 1 or 0"
             self._tiers[0] = {word: {word in _YES} for word in (*_YES, *_NO)}
@@ -48,7 +49,9 @@ class Labels:
                     self._tiers[tier].setdefault(_spelling(spelling), set()).add(value)
             if isinstance(value, str):
                 self._exact[value] = value
-        self._expected = ", ".join(map(str, values[:12])) + ", ..." * (len(values) > 12)
+        self._expected = ", ".join(map(str, values[:12]))
+        if len(values) > 12:
+            self._expected += ", ..."
         if question.kind == "score":
             self._expected += ", or a level's text or its index from 0"
 
@@ -57,14 +60,14 @@ class Labels:
         return self._read(cell, self._tiers)
 
     def read_answer(self, cell: object) -> Any:
-        """The same for a cell that Minos wrote, where a level from a list is its index."""
+        """Like `read`, for a cell that Minos wrote. There a number is first tried as an index."""
         return self._read(cell, self._tiers[::-1] if self._is_numbered else self._tiers)
 
     def _read(self, cell: object, tiers: list[dict[str, set[Any]]]) -> Any:
         if is_blank(cell):
             return None
         if isinstance(cell, str):
-            cell = cell if cell in self._exact else unguarded(cell)
+            cell = cell if cell in self._exact else unescape_formula(cell)
             if cell in self._exact:
                 return self._exact[cell]
         spelling = _spelling(cell)
@@ -92,8 +95,8 @@ class Labels:
         return "text" if spellings - self._tiers[2].keys() else None
 
     @property
-    def doubt(self) -> str | None:
-        """A warning, if the labels that were read may not mean what they were taken to."""
+    def warning(self) -> str | None:
+        """A warning if the numeric labels read so far may have been misunderstood, or None."""
         if self._has_shifted_numbers and (self._indexes_read or not self._has_read_plain_text):
             return (
                 "The labels look like indexes from 0, as a run writes them, but a number that is a "
@@ -114,15 +117,15 @@ def read_cell(
     try:
         return read(row.get(key))
     except ValueError as error:
-        raise table._error(line, f"column {key!r}: {error}") from None
+        raise table.error_at(line, f"column {key!r}: {error}") from None
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _spelled(label: str) -> str:
-    text = loosely(label)
+def _normalise_label(label: str) -> str:
+    text = normalise_name(label)
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text
 
 
 def _spelling(label: object) -> str:
-    return _spelled(str(label))
+    return _normalise_label(str(label))

@@ -1,4 +1,4 @@
-"""Scores answers against labels: those that a client gives now, or those that a table has."""
+"""Scores answers against labels. They come from a client, or are already in the table."""
 
 import os
 import time
@@ -59,22 +59,28 @@ def measure(
     The arguments that are not listed are those of `evaluate_file`.
 
     Args:
+        client: A blocking client.
         path: A file, a data frame or a dict for each row.
         labels: The column with the right answers, by question name.
         column: What to send. By default it is the whole row, without labels and earlier answers.
         label_table: Another table, or a list of them, that holds the label columns.
-        key: The column that pairs its rows with those of `path`.
+        key: The column that pairs the rows of `label_table` with those of `path`.
+        checkpoint: A file to save answers in and reuse them from. By default nothing is saved.
         pack: As for `evaluate_many`, but a saved answer is used only if it came from this depth.
-        mistakes: A file for `Report.write_mistakes`. That it can hold the rows is checked first.
+        mistakes: A file to save `Report.write_mistakes` in. It is checked before any request.
+
+    Returns:
+        The report. If a budget runs out, the remaining rows count as failed, with a warning.
 
     Raises:
-        ValueError: For a fault in a table, before any request.
-        DecisionError: One that every row would meet. The rows that a spent budget leaves only count
-            as failed.
+        ValueError: A table cannot be read, a label is wrong, or no row has a label. This is raised
+            before any request.
+        TypeError: The client is not a blocking one.
+        DecisionError: An error that would affect every row, such as a wrong key.
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
-    asked, told = QuestionSet.of(questions), progress or Progress()
+    asked, reporter = QuestionSet.of(questions), progress or Progress()
     with open_journal(
         asked, None if checkpoint is None else Path(checkpoint), fresh=fresh
     ) as saved:
@@ -83,8 +89,8 @@ def measure(
         rows.check_can_be_measured()
         if mistakes is not None:
             _check_mistakes(Path(mistakes), rows)
-        found = _Findings(rows, told)
-        begin(told, rows.selection, rows.count)
+        found = _Measurement(rows, reporter)
+        begin(reporter, rows.selection, rows.count)
         run_rows(
             client.with_options(stages=[*client.stages, found.time_from_sending]),
             asked,
@@ -94,10 +100,10 @@ def measure(
             count=rows.count,
             concurrency=concurrency,
             pack=pack,
-            progress=told,
+            progress=reporter,
             journal=saved,
             first=[found.time_each_row],
-            outlives_the_budget=True,
+            keeps_rows_over_budget=True,
             stop_on_outage=stop_on_outage,
         )
     report = found.report()
@@ -106,7 +112,7 @@ def measure(
     return report
 
 
-class _Findings:
+class _Measurement:
     def __init__(self, rows: LabelledTable, progress: Progress) -> None:
         self._rows, self._progress = rows, progress
         self._examples, self._errors, self._models = list[Example](), Counter[str](), set[str]()
@@ -123,7 +129,7 @@ class _Findings:
         return outcome
 
     def time_from_sending(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        """A row's wait for its turn is the job's, and says nothing of the model."""
+        """Restart each row's timer, so that latency leaves out the time it spent queueing."""
         timed = [row for row in request.call.rows if row in self._started]
         self._started.update(dict.fromkeys(timed, time.perf_counter()))
         return inner(request)
@@ -181,11 +187,21 @@ def assess(
     sample: int | None = None,
     **options: Unpack[TableOptions],
 ) -> Report:
-    """Score a table that has its answers already, as `evaluate_file` writes them. Nothing is sent.
+    """Score a table that already has answers, as `evaluate_file` writes them. Nothing is sent.
 
-    The arguments are those of `measure`. `column` is the text, to show beside a mistake and to
-    find repeats by. `prefix` is the one that the answers' columns were given. `levels` is needed
-    only if a score's cells could be either indexes or texts. A fault raises `ValueError`.
+    The arguments that are not listed are those of `measure`.
+
+    Args:
+        table: A file, a data frame or a dict for each row.
+        column: The text that was sent. It is shown beside mistakes, and used to find repeated rows.
+        prefix: The prefix that the answer columns were written with.
+        levels: How scores were written. Needed only if the cells could be either indexes or texts.
+
+    Returns:
+        The report, without models, latency or cost.
+
+    Raises:
+        ValueError: A table cannot be read, a label or an answer is wrong, or no row has a label.
     """
     asked = QuestionSet.of(questions)
     rows = LabelledTable(
@@ -195,7 +211,7 @@ def assess(
     labelled = [name for name in labels if rows.labelled[name]]
     readers = {name: AnswerReader(rows.table, asked, name, prefix, levels) for name in labelled}
     for name, reader in readers.items():
-        reader.check_apart_from(rows.keys.get(name))
+        reader.check_is_not_label_column(rows.keys.get(name))
     rows.hidden |= added_keys(rows.table, asked, prefix)
     examples, errors = list[Example](), Counter[str]()
     for line, cells, right, _ in rows:
@@ -219,7 +235,7 @@ def _report(
     **more: Any,
 ) -> Report:
     unsure = f"{rows.unsure:,} rows were picked as unsure, so they are left out of every figure."
-    left_out = [unsure] * bool(rows.unsure)
+    left_out = [unsure] if rows.unsure else []
     questions = {
         name: summarise(
             rows.questions[name],

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from minos_data._evaluation.question_report import Example, QuestionReport, class_name
 from minos_data._tables.cells import as_text
 
-_MISTAKES_SHOWN, _LONGEST_TEXT = 200, 600
+_MISTAKES_SHOWN, _MAX_TEXT_SHOWN = 200, 600
 _STYLE = """<style>
 .minos { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: auto; }
 .minos img { max-width: 100%; }
@@ -42,7 +42,8 @@ def sections(
     target_recall: float | None,
 ) -> str:
     parts = [_STYLE, '<div class="minos tex2jax_ignore mathjax_ignore">', _tag("h1", "Evaluation")]
-    parts += [_tag("p", f"Model: {', '.join(models)}")] * bool(models)
+    if models:
+        parts.append(_tag("p", f"Model: {', '.join(models)}"))
     for name, question in questions.items():
         parts += [_tag("h2", name), *(_tag("p", text, "warning") for text in question.warnings)]
         parts.append(_tag("p", _headline(question)))
@@ -56,7 +57,8 @@ def sections(
 
 
 def _tag(name: str, text: object, kind: str = "") -> str:
-    return f"<{name}{f' class={kind}' * bool(kind)}>{escape(str(text))}</{name}>"
+    attribute = f" class={kind}" if kind else ""
+    return f"<{name}{attribute}>{escape(str(text))}</{name}>"
 
 
 def _headline(question: QuestionReport) -> str:
@@ -91,7 +93,7 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 
 def _classes(question: QuestionReport) -> str:
-    """Each class's row of the confusion matrix is a list, which stays readable at any size."""
+    """The table of classes. Confusions are listed, since a matrix is unreadable when large."""
     rows = []
     for name, each in sorted(question.classes.items(), key=lambda pair: pair[1].f1):
         others = sorted(question.confusion[name].items(), key=lambda pair: -pair[1])
@@ -105,7 +107,13 @@ def _classes(question: QuestionReport) -> str:
 def _mistakes(mistakes: Sequence[Example]) -> str:
     shown = mistakes[:_MISTAKES_SHOWN]
     rows = [
-        [e.line, _cut(e.state), class_name(e.label), class_name(e.answer), f"{e.certainty:.2f}"]
+        [
+            e.line,
+            _shortened(e.state),
+            class_name(e.label),
+            class_name(e.answer),
+            f"{e.certainty:.2f}",
+        ]
         for e in shown
     ]
     title = f"Mistakes, the surest first ({len(shown):,} of {len(mistakes):,})"
@@ -113,8 +121,8 @@ def _mistakes(mistakes: Sequence[Example]) -> str:
     return f'<div class="mistakes">{table}</div>'
 
 
-def _cut(state: object) -> str:
+def _shortened(state: object) -> str:
     text = as_text(
         next(iter(state.values())) if isinstance(state, dict) and len(state) == 1 else state
     )
-    return text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)
+    return f"{text[:_MAX_TEXT_SHOWN]}…" if len(text) > _MAX_TEXT_SHOWN else text

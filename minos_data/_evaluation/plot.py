@@ -37,7 +37,7 @@ def save_plot(
         if question.answered:
             _reliability(left, question)
             _coverage(right, question, target)
-            for axes in (left, right):  # beneath, where a legend can cover no data
+            for axes in (left, right):  # below the axes, so that the legend hides no data
                 axes.legend(
                     loc="upper center",
                     bbox_to_anchor=(0.5, -0.15),

@@ -19,8 +19,8 @@ from minos_data._jobs.selection import is_blank
 from minos_data._tables.cells import as_text
 
 _CONFUSIONS_KEPT = 5
-_STEPS = 1000
-_ENOUGH_TO_MISS, _MISSED_SHOWN = 5, 3
+_STEPS = 1000  # cut-offs are multiples of 1 / _STEPS
+_MIN_SUPPORT_TO_WARN, _MISSED_SHOWN = 5, 3
 
 
 class Confusion(Struct, frozen=True):
@@ -30,9 +30,10 @@ class Confusion(Struct, frozen=True):
 
 
 class Example(Struct, frozen=True):
-    """One labelled answer. `line` is its line in a text file or a sheet, or else its row.
+    """One answer and its label.
 
-    `cells` are all of that row's, by column.
+    `line` is the row's line in a text file or a sheet, or else its number from 1. `cells` is the
+    whole row, by column.
     """
 
     line: int
@@ -45,7 +46,7 @@ class Example(Struct, frozen=True):
 
 
 class ClassReport(Struct, frozen=True):
-    """`support` is how many rows have this label. A share of nothing is 0."""
+    """One class's figures. `support` is how many rows have this label. 0 / 0 counts as 0."""
 
     precision: float
     recall: float
@@ -54,11 +55,31 @@ class ClassReport(Struct, frozen=True):
 
 
 class QuestionReport(Struct, frozen=True, kw_only=True):
-    """One question's figures. Those that need an answer are None if no call gave one.
+    """The figures for one question. With no answers, accuracy and all after it are None or empty.
 
-    `classes` and `confusion` (by label, then by answer) name a noul's sides `yes` and `no`. `brier`
-    and `precision_recall` are for a noul, and `mean_distance`, in levels, for a score. `warnings`
-    says in words what accuracy alone would hide.
+    Attributes:
+        labelled: How many rows have a label for this question.
+        unlabelled: How many do not.
+        answered: How many labelled rows got an answer.
+        failed: How many labelled rows did not.
+        coverage: `answered` as a share of `labelled`.
+        accuracy: The share of the answers that are right.
+        interval: The 95% interval of `accuracy`.
+        majority_baseline: The accuracy of always giving the commonest label.
+        ece: The expected calibration error.
+        confusions: The five commonest pairs of a label and a wrong answer.
+        bins: Accuracy by range of certainty, as in a reliability diagram.
+        thresholds: Coverage and accuracy at each certainty threshold, from the lowest up.
+        classes: Precision, recall, F1 and support by class. A noul's classes are `yes` and `no`.
+        confusion: The confusion matrix, by label and then by answer.
+        macro_precision: The mean precision of the classes.
+        macro_recall: The mean recall of the classes.
+        macro_f1: The mean F1 of the classes.
+        brier: For a noul, the Brier score.
+        precision_recall: For a noul, precision and recall at each cut-off, from the lowest up.
+        mean_distance: For a score, the mean distance between answer and label, in levels.
+        warnings: Problems that accuracy alone would hide, in words. There may be some even with no
+            answers.
     """
 
     labelled: int
@@ -84,18 +105,30 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
     warnings: Sequence[str] = ()
 
     def threshold_for(self, target_accuracy: float) -> Threshold | None:
-        """The lowest threshold above which accuracy reaches the target, with 95% confidence.
+        """Find the lowest certainty threshold that reaches `target_accuracy`, with 95% confidence.
 
-        That allows for the search among thresholds. None if the rows support none. A target that is
-        not above 0 and at most 1 raises `ValueError`.
+        The confidence allows for having tried many thresholds.
+
+        Returns:
+            The threshold with its coverage and accuracy, or None if the rows support none.
+
+        Raises:
+            ValueError: The target is not above 0 and at most 1.
         """
         guarantees.check_target("target_accuracy", target_accuracy)
         return guarantees.guaranteed_threshold(self.thresholds, target_accuracy)
 
     def cutoff_for(self, target_recall: float) -> Cutoff | None:
-        """For a noul: the highest probability of yes to act at, so as to catch that share of yeses.
+        """For a noul, find the highest probability cut-off that reaches `target_recall`.
 
-        It holds with 95% confidence. None if too few rows are labelled yes.
+        Treating every probability of yes at or above it as a yes gives that recall, with 95%
+        confidence.
+
+        Returns:
+            The cut-off, or None if too few rows are labelled yes or the question is not a noul.
+
+        Raises:
+            ValueError: The target is not above 0 and at most 1.
         """
         guarantees.check_target("target_recall", target_recall)
         positives = self.classes["yes"].support if self.precision_recall else 0
@@ -104,37 +137,46 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
     def advice(
         self, target_accuracy: float | None, target_recall: float | None = None
     ) -> list[str]:
-        """A sentence for each target that is given and applies."""
-        said = []
-        if target_accuracy is not None and self.answered:
-            said.append(
-                f"For {100 * target_accuracy:g}% accuracy, {self._on_accuracy(target_accuracy)}."
-            )
-        if target_recall is not None and self.brier is not None:
-            said.append(f"For {100 * target_recall:g}% recall, {self._on_recall(target_recall)}.")
-        return said
+        """Say in words what `threshold_for` and `cutoff_for` find.
 
-    def _on_accuracy(self, target: float) -> str:
+        Returns:
+            A sentence for each target that is not None and applies to this question.
+        """
+        sentences = []
+        if target_accuracy is not None and self.answered:
+            advice = self._accuracy_advice(target_accuracy)
+            sentences.append(f"For {100 * target_accuracy:g}% accuracy, {advice}.")
+        if target_recall is not None and self.brier is not None:
+            sentences.append(
+                f"For {100 * target_recall:g}% recall, {self._recall_advice(target_recall)}."
+            )
+        return sentences
+
+    def _accuracy_advice(self, target: float) -> str:
         if found := self.threshold_for(target):
             return f"use the threshold {found.threshold:g}, which covers {found.coverage:.1%}"
-        more = guarantees.labels_lacking(self.thresholds, target)
-        least = guarantees.fewest_to_pass(target)
+        more = guarantees.labels_needed(self.thresholds, target)
+        least = guarantees.min_rows_to_pass(target)
         if more:
-            hope = f"about {more:,} more labels might give one"
+            outlook = f"about {more:,} more labels might give one"
         elif self.answered < least < math.inf:
-            hope = f"that takes at least {least:,} labels"
+            outlook = f"that takes at least {least:,} labels"
         else:
-            hope = "more labels are unlikely to help"
-        return f"the data cannot support a threshold; {hope}"
+            outlook = "more labels are unlikely to help"
+        return f"the data cannot support a threshold; {outlook}"
 
-    def _on_recall(self, target: float) -> str:
+    def _recall_advice(self, target: float) -> str:
         if found := self.cutoff_for(target):
             return (
                 f"act at a probability of yes of {found.probability:g} or more; here that finds "
                 f"{found.recall:.1%}, with a precision of {found.precision:.1%}"
             )
-        least = guarantees.fewest_to_pass(target)
-        need = f"it takes at least {least:,} rows labelled yes" if target < 1 else "no sample can"
+        least = guarantees.min_rows_to_pass(target)
+        need = (
+            f"it takes at least {least:,} rows labelled yes"
+            if target < 1
+            else "no sample can prove 100%"
+        )
         return f"the data cannot support a cut-off; {need}"
 
     def __repr__(self) -> str:
@@ -154,9 +196,10 @@ def summarise(
     warnings: Sequence[str] = (),
     is_state_the_text: bool = True,
 ) -> QuestionReport:
-    """`examples` has one for each labelled row that was answered.
+    """Work out one question's figures. `examples` has one for each answered, labelled row.
 
-    Unless `is_state_the_text`, rows repeat each other only if they also got the same answer.
+    Rows with the same state count as repeats. If `is_state_the_text` is false, the state may not be
+    what was sent, so repeats must also have the same answer and certainty.
     """
     count = len(examples)
     report = QuestionReport(
@@ -192,11 +235,11 @@ def summarise(
         macro_precision=fmean(each.precision for each in classes.values()),
         macro_recall=fmean(each.recall for each in classes.values()),
         macro_f1=fmean(each.f1 for each in classes.values()),
-        **(_of_a_noul(examples) if question.kind == "noul" else {}),
+        **(_noul_figures(examples) if question.kind == "noul" else {}),
         **({"mean_distance": _distance(pairs, values)} if question.kind == "score" else {}),
     )
     if len(distinct := _distinct(examples, is_state_the_text)) < count:
-        report = _with_repeats_once(report, distinct)
+        report = _adjust_for_repeats(report, distinct)
     return msgspec.structs.replace(report, warnings=[*report.warnings, *_warnings(report)])
 
 
@@ -209,9 +252,9 @@ def _distinct(examples: Sequence[Example], is_state_the_text: bool) -> list[Exam
     return list(firsts.values())
 
 
-def _with_repeats_once(report: QuestionReport, distinct: Sequence[Example]) -> QuestionReport:
+def _adjust_for_repeats(report: QuestionReport, distinct: Sequence[Example]) -> QuestionReport:
     observations = [(each.certainty, each.label == each.answer) for each in distinct]
-    thresholds = statistics.with_repeats_once(report.thresholds, observations)
+    thresholds = statistics.adjust_for_repeats(report.thresholds, observations)
     yeses = sorted(_step(each) for each in distinct if each.label is True)
     cutoffs = []
     for cutoff in report.precision_recall if yeses else ():
@@ -245,17 +288,17 @@ def _distance(pairs: Counter[tuple[Any, Any]], values: list[Any]) -> float:
     return total / pairs.total()
 
 
-def _chance_of_yes(example: Example) -> float:
+def _probability_of_yes(example: Example) -> float:
     return example.certainty if example.answer else 1 - example.certainty
 
 
 def _step(example: Example) -> int:
-    """Rounded down, so that a cut-off is a number to type and errs on the side of recall."""
-    return math.floor(round(_chance_of_yes(example) * _STEPS, 6))
+    """The probability of yes in whole steps. Rounding down errs on the side of recall."""
+    return math.floor(round(_probability_of_yes(example) * _STEPS, 6))
 
 
-def _of_a_noul(examples: Sequence[Example]) -> dict[str, Any]:
-    chances = [(_chance_of_yes(each), each.label) for each in examples]
+def _noul_figures(examples: Sequence[Example]) -> dict[str, Any]:
+    chances = [(_probability_of_yes(each), each.label) for each in examples]
     steps = Counter((_step(each), each.label) for each in examples)
     positives, curve, found, flagged = sum(label for _, label in chances), [], 0, 0
     for step in sorted({step for step, _ in steps}, reverse=True):
@@ -268,20 +311,22 @@ def _of_a_noul(examples: Sequence[Example]) -> dict[str, Any]:
 
 
 def _warnings(report: QuestionReport) -> list[str]:
-    said, baseline = [], report.majority_baseline or 0.0
+    sentences, baseline = [], report.majority_baseline or 0.0
     if report.interval is not None and report.interval[0] <= baseline:
         commonest = max(report.classes, key=lambda name: report.classes[name].support)
         how = "no better" if (report.accuracy or 0.0) <= baseline else "not clearly better"
-        said.append(
+        sentences.append(
             f"It is {how} than the majority: always answering {commonest!r} is right "
             f"{baseline:.1%} of the time."
         )
     missed = [
-        (n, c) for n, c in report.classes.items() if c.support >= _ENOUGH_TO_MISS and c.recall < 0.5
+        (n, c)
+        for n, c in report.classes.items()
+        if c.support >= _MIN_SUPPORT_TO_WARN and c.recall < 0.5
     ]
     for name, each in sorted(missed, key=lambda pair: pair[1].recall)[:_MISSED_SHOWN]:
         found = round(each.recall * each.support)
-        said.append(f"It misses most of {name!r}: it finds {found} of {each.support}.")
+        sentences.append(f"It misses most of {name!r}: it finds {found} of {each.support}.")
     if len(missed) > _MISSED_SHOWN:
-        said.append(f"It misses most of {len(missed) - _MISSED_SHOWN} more classes too.")
-    return said
+        sentences.append(f"It misses most of {len(missed) - _MISSED_SHOWN} more classes too.")
+    return sentences

@@ -17,11 +17,23 @@ from minos_data._tables.writing import opened_to_write, write_whole
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Figures by question name. Latency and cost leave out cache hits, and may be None.
+    """The result of `measure` or `assess`. A notebook shows it as a page.
 
-    `examples` has each labelled answer, with its row's state. `unmatched_labels` counts the keys
-    in a `label_table` that no row has. In a notebook it shows as a page. The methods that save a
-    file keep an edited one of the same name, as `evaluate_file` does.
+    If a method would overwrite a file that someone has edited, that file is first renamed, with a
+    warning.
+
+    Attributes:
+        questions: The figures for each labelled question, by name.
+        rows: How many rows were selected, with or without a label.
+        calls: How many rows were asked about. 0 for `assess`.
+        cached: How many of those were answered from a cache or from saved progress.
+        errors: How many rows failed, by kind of error.
+        models: The models that answered.
+        latency_p50: The median seconds for a row that was not cached, or None.
+        latency_p95: The 95th percentile of the same.
+        cost_per_1000: US dollars for 1,000 rows that are not cached. None if no cost was reported.
+        examples: Each labelled answer, with its row.
+        unmatched_labels: How many labelled rows of `label_table` match no row.
     """
 
     questions: dict[str, QuestionReport]
@@ -37,21 +49,24 @@ class Report(Struct, frozen=True, kw_only=True):
     unmatched_labels: int = 0
 
     def mistakes(self, question: str | None = None) -> list[Example]:
-        """The wrong answers, to one question or to all, the surest first."""
+        """Return the wrong answers to `question`, or to all questions, the most certain first."""
         wrong = [e for e in self.examples if e.label != e.answer and question in (None, e.question)]
         return sorted(wrong, key=lambda example: -example.certainty)
 
     def write_mistakes(self, path: str | os.PathLike[str]) -> None:
-        """Save `mistakes()` as a table, in the format that the name says.
+        """Save `mistakes()` as a table. The extension of `path` gives the format.
 
         The input's columns follow the report's own. One whose name is taken gets `input_` in front.
-        Raises `ValueError` for a format that cannot hold them, and `OSError`.
+
+        Raises:
+            ValueError: The format is unknown, or cannot hold the rows.
+            OSError: The file cannot be written.
         """
         own = next((list(example.cells) for example in self.examples), [])
-        header = [*MISTAKE_COLUMNS, *map(_apart, own)]
+        header = [*MISTAKE_COLUMNS, *map(_input_column_name, own)]
         rows = [
             {name: getattr(example, name) for name in MISTAKE_COLUMNS}
-            | {_apart(key): cell for key, cell in example.cells.items()}
+            | {_input_column_name(key): cell for key, cell in example.cells.items()}
             for example in self.mistakes()
         ]
         write_whole(Path(path), DictsTable(rows, header))
@@ -59,7 +74,12 @@ class Report(Struct, frozen=True, kw_only=True):
     def to_dict(
         self, target_accuracy: float | None = None, target_recall: float | None = None
     ) -> dict[str, Any]:
-        """Plain JSON data, without the rows. A target adds `recommended`, or a noul's `cutoff`."""
+        """Return the report as plain JSON data, without `examples`.
+
+        Args:
+            target_accuracy: Adds `recommended` to each question, from `threshold_for`.
+            target_recall: Adds `cutoff` to each question, from `cutoff_for`.
+        """
         data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, examples=()))
         del data["examples"]
         targets = {"target_accuracy": target_accuracy, "target_recall": target_recall}
@@ -75,7 +95,15 @@ class Report(Struct, frozen=True, kw_only=True):
         return data
 
     def plot(self, path: str | os.PathLike[str], target_accuracy: float | None = None) -> None:
-        """Save a reliability diagram and a coverage curve for each question (the `plot` extra)."""
+        """Save a reliability diagram and a coverage curve for each question.
+
+        A noul also gets a precision-recall curve. This needs the `plot` extra.
+
+        Args:
+            path: The picture's file. Its extension gives the format, and `.png` is added if it has
+                none.
+            target_accuracy: Marks this target, and the threshold that reaches it.
+        """
         from minos_data._evaluation.plot import save_plot
 
         if not isinstance(path, str | os.PathLike):  # an open file
@@ -88,7 +116,10 @@ class Report(Struct, frozen=True, kw_only=True):
     def to_html(
         self, target_accuracy: float | None = None, target_recall: float | None = None
     ) -> str:
-        """One self-contained page. It holds the mistakes' texts. Plots need the `plot` extra."""
+        """Return the report as a self-contained HTML page, with advice for each target given.
+
+        The page includes the text of the wrong rows. It has plots if the `plot` extra is installed.
+        """
         return page(self._sections(target_accuracy, target_recall))
 
     def write_html(
@@ -97,7 +128,7 @@ class Report(Struct, frozen=True, kw_only=True):
         target_accuracy: float | None = None,
         target_recall: float | None = None,
     ) -> None:
-        """Save `to_html()`. Raises `OSError`."""
+        """Save `to_html()` in `path`. Raises `OSError` if it cannot be written."""
         with opened_to_write(Path(path)) as file:
             file.write(self.to_html(target_accuracy, target_recall).encode())
 
@@ -113,6 +144,6 @@ class Report(Struct, frozen=True, kw_only=True):
         return f"Report(rows={self.rows}, questions={self.questions!r})"
 
 
-def _apart(column: str) -> str:
+def _input_column_name(column: str) -> str:
     is_taken = re.sub("^(input_)*", "", column.casefold()) in MISTAKE_COLUMNS
     return f"input_{column}" if is_taken else column

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 Observation = tuple[float, bool]
 BINS = 10
-# Hosted providers report two decimals. The last two serve models that crowd towards 1.
+# Hosted providers report two decimals. 0.995 and 0.999 are for models that stay near 1.
 THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999, 1.0)
 _Z = 1.959963984540054  # two-sided 95%
 
@@ -25,7 +25,7 @@ class Bin(Struct, frozen=True):
 
 
 class Threshold(Struct, frozen=True, omit_defaults=True):
-    """What trusting only the answers with at least this certainty would give.
+    """The coverage and accuracy of trusting only the answers with at least this certainty.
 
     If some rows repeat a text, `distinct` is the count and the accuracy with each text taken once.
     """
@@ -39,19 +39,19 @@ class Threshold(Struct, frozen=True, omit_defaults=True):
 
     @property
     def evidence(self) -> tuple[int, float]:
-        """The count and the accuracy that a guarantee may rest on."""
+        """The count and the accuracy to test. Repeated texts can only lower them."""
         count, accuracy = self.distinct or (self.count, self.accuracy)
         return count, min(accuracy, self.accuracy)
 
 
 def wilson_interval(right: float, count: int) -> tuple[float, float]:
     centre = (right + _Z**2 / 2) / (count + _Z**2)
-    reach = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
-    return max(0.0, centre - reach), min(1.0, centre + reach)
+    margin = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
+    return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
 def calibration_bins(observations: Sequence[Observation]) -> list[Bin]:
-    """The bins that hold anything."""
+    """Group the observations by certainty, leaving out empty bins."""
     groups: list[list[Observation]] = [[] for _ in range(BINS)]
     for certainty, is_right in observations:
         index = math.ceil(round(certainty * BINS, 9)) - 1
@@ -88,10 +88,10 @@ def coverage_curve(observations: Sequence[Observation], labelled: int) -> list[T
     return curve
 
 
-def with_repeats_once(
+def adjust_for_repeats(
     curve: Sequence[Threshold], distinct: Sequence[Observation]
 ) -> list[Threshold]:
-    """A repeat is no new evidence, so each interval is as wide as the `distinct` texts make it."""
+    """Widen each interval to what the `distinct` texts support. A repeat is no new evidence."""
     by_threshold = {each.threshold: each for each in coverage_curve(distinct, len(distinct))}
     points = []
     for point in curve:
@@ -105,7 +105,7 @@ def with_repeats_once(
 
 
 def quantile(values: Sequence[float], share: float) -> float:
-    """Linear between the two nearest values."""
+    """The quantile, interpolated linearly between the two nearest values."""
     ordered = sorted(values)
     position = share * (len(ordered) - 1)
     low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
@@ -116,7 +116,7 @@ def binomial_tail(least: int, count: int, chance: float) -> float:
     """The exact probability of `least` or more successes in `count` trials."""
     if least <= 0 or chance >= 1:
         return 1.0
-    if least <= count * chance:  # sum the other side, whose terms fall away too
+    if least <= count * chance:  # sum the other tail, so that the terms decrease
         return 1 - binomial_tail(count - least + 1, count, 1 - chance)
     if least > count:
         return 0.0
@@ -136,7 +136,7 @@ def mcnemar(fixed: int, broken: int) -> float:
 
 
 def exact_interval(successes: int, count: int) -> tuple[float, float]:
-    """95% for a share (Clopper and Pearson, 1934)."""
+    """The exact 95% interval of a proportion (Clopper and Pearson, 1934)."""
     return _exact_lower(successes, count), 1 - _exact_lower(count - successes, count)
 
 
@@ -159,11 +159,13 @@ def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
     gain, loss = fixed / count, broken / count
     gains, losses = exact_interval(fixed, count), exact_interval(broken, count)
     # No row is both fixed and broken, so the shares move against each other.
-    opposition = math.sqrt(gain * loss / ((1 - gain) * (1 - loss))) if fixed and broken else 0.0
+    negative_correlation = (
+        math.sqrt(gain * loss / ((1 - gain) * (1 - loss))) if fixed and broken else 0.0
+    )
 
-    def reach(one: float, other: float) -> float:
-        return math.sqrt(one**2 + other**2 + 2 * opposition * one * other)
+    def margin(one: float, other: float) -> float:
+        return math.sqrt(one**2 + other**2 + 2 * negative_correlation * one * other)
 
-    low = gain - loss - reach(gain - gains[0], losses[1] - loss)
-    high = gain - loss + reach(gains[1] - gain, loss - losses[0])
+    low = gain - loss - margin(gain - gains[0], losses[1] - loss)
+    high = gain - loss + margin(gains[1] - gain, loss - losses[0])
     return max(-1.0, low), min(1.0, high)

@@ -11,7 +11,7 @@ Levels: TypeAlias = Literal["index", "text"]
 
 
 class AnswerColumns:
-    """NAME and NAME_certainty for each question, whatever else was asked for, and then error."""
+    """The columns that a job adds: NAME and NAME_certainty, any optional ones, and error."""
 
     def __init__(
         self,
@@ -30,7 +30,9 @@ class AnswerColumns:
         }
         self._has_details = details
         columns = [column for each in self._questions.values() for column in each.columns]
-        columns += [("needs_review", bool)] * bool(self._threshold) + [("error", str)]
+        if self._threshold:
+            columns.append(("needs_review", bool))
+        columns.append(("error", str))
         for name, uses in Counter(prefix + name for name, _ in columns).items():
             if uses > 1:
                 raise ValueError(f"two output columns would be called {name!r}; rename a question")
@@ -46,7 +48,7 @@ class AnswerColumns:
         ]
 
     def cells(self, outcome: Outcome) -> list[Any]:
-        """One row. A failure keeps the answers that did come, as when one was refused."""
+        """One row's cells. A failed row keeps any answers that it got, as when one was refused."""
         sources: Mapping[str, Any] = {}
         if isinstance(outcome, DecisionResponse):
             find: Any = outcome.__getitem__
@@ -80,7 +82,8 @@ class _QuestionColumns:
         self.columns += [(f"{name}_p_{label}", float) for label in self._shares]
         if details:
             self.columns += [(f"{name}_source", str), (f"{name}_model", str)]
-            self.columns += [(f"{name}_expected", float)] * (question.kind == "score")
+            if question.kind == "score":
+                self.columns.append((f"{name}_expected", float))
 
     def cells(self, answer: Any, source: Any) -> list[Any]:
         if answer is None:

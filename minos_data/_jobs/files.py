@@ -17,7 +17,7 @@ from minos_data._saved.journal import Journal, is_from_version_1, open_journal
 from minos_data._saved.progress_file import own_progress_path
 from minos_data._tables.keeping import replace_keeping_edits
 from minos_data._tables.reading import open_table
-from minos_data._tables.source import STANDARD, format_of, named_format
+from minos_data._tables.source import STDIO, format_of, named_format
 from minos_data._tables.table import Layout, Table, TableError, TableOptions
 from minos_data._tables.writing import (
     check_fits,
@@ -51,31 +51,46 @@ def evaluate_file(
     pack: Pack = None,
     **options: Unpack[TableOptions],
 ) -> None:
-    """Copy a table to `output`, adding NAME, NAME_certainty and error, each after `prefix`.
+    """Ask `questions` about each row of a file, and write a copy with the answers added.
 
-    This blocks. An async client is run on an event loop of its own, and is the faster. Either path
-    may be `-`. If `output` has been edited, it is kept under another name, with a warning.
+    The added columns are NAME and NAME_certainty for each question, and error. A row that fails
+    gets its error there, and the job goes on. Answers are saved as they come, so calling this again
+    pays only for the rows that have none.
 
     Args:
-        column: What to send: one column, an object of several, or by default the whole row.
+        client: A blocking or an async client. The call blocks either way. An async client is
+            faster, and is run on an event loop of its own.
+        questions: What to ask about each row.
+        path: The input, or `-` for standard input.
+        output: The file to write, or `-` for standard output. If it exists and has been edited, it
+            is kept under another name, with a warning.
+        column: What to send: one column's value, an object of several, or by default the whole row.
+        prefix: Put in front of each added column's name.
         probabilities: Adds NAME_p_OPTION.
         details: Adds NAME_source, NAME_model and, for a score, NAME_expected.
-        threshold: The least certainty, by question name. Adds needs_review, which is true for a row
-            under one of them, or with an error.
+        threshold: The lowest acceptable certainty, by question name. Adds needs_review, which is
+            true for a row that is below one of them or has an error.
         levels: With `text`, a score is written as its level's text.
-        checkpoint: The file that each answer is saved in as it comes. Other jobs may share it. By
-            default it is beside `output`. A question that it has an answer to is not asked again.
+        checkpoint: The file to save answers in. Other jobs may share it. By default it is beside
+            `output`, and nothing is saved if that is `-`.
         fresh: Forget the saved answers first. In a `checkpoint`, only this job's are forgotten.
-        offline: Ask nothing, and give an error to each row that has no saved answer. `client` may
-            then be None, for the provider and packing that were last used. It may also be a mapping
-            with a `provider`, `model` or `base_url`, for the last that had those.
-        limit: Use only the first rows.
-        sample: Use so many rows from all over. A smaller sample is part of a larger one.
-        pack: As for `evaluate_many`, and so are `concurrency` and `stop_on_outage`.
+        offline: Send nothing, and give an error to each row that has no saved answer. `client` may
+            then be None, to use the provider and packing of the last job. It may also be a mapping
+            with a `provider`, `model` or `base_url`, to use the last job that matches.
+        concurrency: As for `evaluate_many`.
+        limit: Use only this many rows from the start.
+        sample: Use this many rows, spread over the file. A smaller sample is part of a larger one.
+        output_encoding: The encoding of a text output.
+        progress: Receives notes and each row's outcome.
+        stop_on_outage: As for `evaluate_many`.
+        pack: As for `evaluate_many`.
+        options: How to read the input. See `TableOptions`.
 
     Raises:
-        TableError: For a fault in the file, before any request.
-        DecisionError: One that every row would meet. `output` is then left as it was.
+        TableError: The input cannot be read, or does not fit the output. This is raised before any
+            request, unless the input changes during the job.
+        ValueError: An argument is wrong, or the saved progress is damaged or in use.
+        DecisionError: An error that would affect every row. `output` is then left as it was.
     """
     asked, progress = QuestionSet.of(questions), progress or Progress()
     added = AnswerColumns(asked, prefix, probabilities, details, threshold, levels)
@@ -111,7 +126,7 @@ def evaluate_file(
 
 
 class FileJob:
-    """An input that is known to fit its output. `kind` is the output's format."""
+    """An opened input and the checked paths of its job. `kind` is the output's format."""
 
     def __init__(
         self,
@@ -125,15 +140,15 @@ class FileJob:
     ) -> None:
         self._added, self._column, self._encoding = added, column, encoding
         self.checkpoint = None if checkpoint is None else Path(checkpoint).expanduser()
-        self.named_output = None if str(output) == STANDARD else output
+        self.named_output = None if str(output) == STDIO else output
         layout, kind = _formats(source, output, options)
         self.kind = check_output(output, kind, encoding)
-        _check_apart(output, source)
+        _check_output_is_not_input(output, source)
         if self.checkpoint is not None and self.checkpoint.resolve() == output.resolve():
             raise ValueError(f"{output}: the output would overwrite the saved progress")
         self.table = open_table(source, layout, names_of(column))
         _check_columns(added, self.table)
-        Selection(self.table, column)  # a wrong column is refused before any file is made
+        Selection(self.table, column)  # raises for a wrong column before any file is made
 
     def check_has_progress(self) -> None:
         path = self.checkpoint or (self.named_output and own_progress_path(self.named_output))
@@ -154,18 +169,21 @@ class FileJob:
 
 
 def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout, str | None]:
-    """`format` is the output's if only that has no ending, and otherwise the input's."""
+    """The input's layout, and the output's format if its name does not give one.
+
+    The option `format` describes the input, unless only the output lacks a known extension.
+    """
     given: dict[str, Any] = {**options}
     kind = None
     if named_format(target) is None:
         kind = given.pop("format", None) if named_format(source) else given.get("format")
-        if kind is None and str(target) == STANDARD:
+        if kind is None and str(target) == STDIO:
             kind = format_of(source)
         kind = "csv" if kind == "txt" else kind
     return Layout(**given), kind
 
 
-def _check_apart(output: Path, source: Path) -> None:
+def _check_output_is_not_input(output: Path, source: Path) -> None:
     for written in (output, partial_path(output), own_progress_path(output)):
         if written.is_file() and source.exists() and written.samefile(source):
             raise ValueError(f"{output}: the output would overwrite the input; choose another name")
@@ -179,7 +197,7 @@ def _check_columns(added: AnswerColumns, table: Table) -> None:
 
 
 def _keep_if_longer(output: Path, kind: str | None, rows: int, progress: Progress) -> None:
-    """A trial on a few rows must not cost the output of a full run."""
+    """Back up the output of a full run before a trial on a few rows replaces it."""
     kept, kind = output.with_name(f"{output.name}.minos-previous"), format_of(output, kind)
     if (had := _rows_in(output, kind)) > rows:
         if had >= _rows_in(kept, kind):

@@ -63,28 +63,37 @@ def evaluate_frame(
     progress: Progress | bool | None = None,
     pack: Pack = None,
 ) -> Frame:
-    """The columns NAME, NAME_certainty and error, as a frame of the same kind, rows and index.
+    """Ask `questions` about each row of a data frame.
 
-    `frame` is pandas, polars or pyarrow. The state is `column`, an object of a list of them, or the
-    whole row. `client` is a blocking client, or the settings for `Client.from_config`, which can
-    travel to a Dask worker. An empty frame asks nothing, and gives what Dask wants as `meta`.
+    The arguments that are not listed are those of `evaluate_file`.
 
-    `checkpoint` names a file that keeps each answer as it comes, so that a second call pays only
-    for the rest. A bar is shown in a notebook or a terminal, unless `progress` is False. The other
-    arguments are those of `evaluate_file`.
+    Args:
+        frame: A pandas, polars or pyarrow frame. An empty one sends nothing, and its result can
+            serve as Dask's `meta`.
+        client: A blocking client, or settings for `Client.from_config`. Use settings under Dask,
+            since they can be sent to a worker.
+        column: What to send: one column's value, an object of a list of columns, or by default the
+            whole row.
+        checkpoint: A file to save answers in, so that a second call pays only for the rest. By
+            default nothing is saved.
+        progress: A `Progress`, True to show a bar, or False for none. By default a bar is shown in
+            a notebook or a terminal, if `client` is a client and not settings.
 
-    An error that every row would meet is raised, but the rows that a spent budget leaves only get
-    that in `error`, with a warning. An unknown column raises `ValueError`.
+    Returns:
+        A frame of the same kind, length and index, with NAME and NAME_certainty for each question,
+            and error. If a budget runs out, the remaining rows get that error, with a warning.
+
+    Raises:
+        ValueError: A column is unknown, or another argument is wrong.
+        TypeError: `frame` is lazy or not a frame, or the client is async.
+        DecisionError: An error that would affect every row, such as a wrong key.
     """
     asked = QuestionSet.of(questions)
     added = AnswerColumns(asked, "", probabilities, details, threshold, levels)
-    columns = (
-        list(column)
-        if isinstance(column, list) or _is_array(column)
-        else []
-        if column is None
-        else [column]
-    )
+    if isinstance(column, list) or _is_array(column):
+        columns = list(column)
+    else:
+        columns = [] if column is None else [column]
     if not hasattr(type(frame), "columns"):
         raise TypeError(f"expected a data frame, not {type(frame).__name__}")
     table = FrameTable(frame, columns)
@@ -92,10 +101,8 @@ def evaluate_frame(
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"
         )
-    selection, answers = (
-        Selection(table, None if column is None else table.keys[: len(columns)]),
-        list[list[Any]](),
-    )
+    selection = Selection(table, None if column is None else table.keys[: len(columns)])
+    answers: list[list[Any]] = []
     if table.row_count:
         is_shown = isinstance(client, Client) if progress is None else progress is True
         if not offline and isinstance(client, Mapping):
@@ -106,13 +113,13 @@ def evaluate_frame(
             open_journal(asked, saved, fresh=fresh, is_read_only=offline) as journal,
             _Bar(is_shown, is_forced=progress is True) as bar,
         ):
-            told = progress if isinstance(progress, Progress) else bar
+            reporter = progress if isinstance(progress, Progress) else bar
 
             def take(row: object, outcome: Outcome) -> None:
                 answers.append(added.cells(outcome))
-                told.advance(outcome)
+                reporter.advance(outcome)
 
-            begin(told, selection, table.row_count, added.notes)
+            begin(reporter, selection, table.row_count, added.notes)
             run_rows(
                 client,
                 asked,
@@ -122,12 +129,12 @@ def evaluate_frame(
                 count=table.row_count,
                 concurrency=concurrency,
                 pack=pack,
-                progress=told,
+                progress=reporter,
                 journal=journal,
                 offline=offline,
-                outlives_the_budget=True,
+                keeps_rows_over_budget=True,
             )
-    return cast(Frame, _like(table.frame, added.types, answers))
+    return cast(Frame, _answers_frame(table.frame, added.types, answers))
 
 
 def _is_array(column: object) -> TypeGuard[Iterable[Hashable]]:
@@ -160,11 +167,11 @@ class _Bar(Progress):
             self._bar.close()
 
 
-def _like(frame: Any, types: Columns, rows: list[list[Any]]) -> object:
+def _answers_frame(frame: Any, types: Columns, rows: list[list[Any]]) -> object:
     import narwhals.stable.v1 as nw
 
     library = nw.get_native_namespace(frame)
-    if frame.implementation.is_pandas_like():  # which has other types for what may be missing
+    if frame.implementation.is_pandas_like():  # pandas needs nullable types for missing values
         index = nw.maybe_get_index(frame)
         answers = library.DataFrame(rows, columns=list(types), index=index, dtype=object)
         return answers.astype({name: _NULLABLE[kind] for name, kind in types.items()})

@@ -1,4 +1,4 @@
-"""How a job tells of its progress."""
+"""How a job reports its progress."""
 
 from collections.abc import Sequence
 
@@ -7,23 +7,28 @@ from minos_data._jobs.selection import Selection
 
 
 class Progress:
-    """Subclass this to follow a job. An exception from any of these methods ends the job."""
+    """Receives a job's progress. Subclass it, and override the methods that you need.
+
+    An exception from any of them ends the job.
+    """
 
     def note(self, text: str) -> None:
-        """Something about the input that its owner should know, before the first request."""
+        """Called before the first request with a message for the user, such as what is sent."""
 
     def start(self, rows: int, of: int) -> None:
-        """The input is sound. `rows` will be asked about, `of` all that it has."""
+        """Called once the input is checked. The job covers `rows` rows, and the table has `of`."""
 
     def depth_chosen(self, depth: int, agreement: float | None) -> None:
-        """What `pack="auto"` chose. A `depth` of 1 is no packing.
+        """Called when `pack="auto"` has chosen how many rows to put in a request.
 
-        `agreement` is the share of the sample's answers that packing left unchanged, or None if
-        there were too few rows to check.
+        Args:
+            depth: The most rows in a request. 1 means no packing.
+            agreement: The share of the sample's answers that packing left unchanged, or None if
+                there were too few rows to check.
         """
 
     def advance(self, outcome: Outcome) -> None:
-        """One more row has its answers or its error. Rows come in order."""
+        """Called with each row's response or error, in the order of the rows."""
 
 
 def begin(progress: Progress, selection: Selection, rows: int, notes: Sequence[str] = ()) -> None:

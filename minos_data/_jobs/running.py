@@ -22,7 +22,7 @@ from minos_core import (
 )
 from minos_core.authoring import DryRun, PackCheck, fault_of
 from minos_data._jobs.progress import Progress
-from minos_data._saved.journal import Journal, is_stand_in, job_key
+from minos_data._saved.journal import Journal, is_provisional, job_key
 
 T = TypeVar("T")
 Pack: TypeAlias = int | Literal["auto"] | None
@@ -44,19 +44,23 @@ def run_rows(
     journal: Journal | None = None,
     first: Sequence[Stage] = (),
     offline: bool = False,
-    outlives_the_budget: bool = False,
+    keeps_rows_over_budget: bool = False,
     stop_on_outage: bool = False,
 ) -> None:
-    """Call `take` for each of the `count` rows, in order. `rows` reads them from the start.
+    """Evaluate the `count` rows, and call `take` with each row and its outcome, in order.
 
-    The stages in `first` run outside the `journal`. If `offline`, the client may be settings that
-    choose among the journal's jobs. If it `outlives_the_budget`, the rows that a spent budget
-    leaves get that error, with a warning. So a result that is only in memory is not lost.
+    Args:
+        rows: Reads the rows from the start. It may be called several times.
+        first: Stages to run outside the `journal`.
+        offline: Answer only from the journal. `client` may then be settings that choose one of the
+            journal's jobs.
+        keeps_rows_over_budget: If a budget runs out, give the remaining rows that error and warn,
+            instead of raising. This keeps a result that is only in memory from being lost.
     """
     if offline:
         client, pack = _go_offline(client, journal, pack), None
     if journal is not None:
-        journal.is_on_a_loop = not isinstance(client, minos_client.Client)
+        journal.is_on_event_loop = not isinstance(client, minos_client.Client)
         if journal.must_forget:
             view = client.with_options(stages=[journal.forget, *client.stages])
             _drain(view.evaluate_many(questions, map(state_of, rows())), lambda outcome: None)
@@ -65,7 +69,9 @@ def run_rows(
     if pack == "auto":
         auto = _AutoPack(client, questions, journal, progress or Progress())
         depth = auto.choose(lambda: map(state_of, rows()), count)
-    troubles = _Troubles(has_routes=any(getattr(each, "routes", ()) for each in client.stages))
+    job_warnings = _JobWarnings(
+        has_routes=any(getattr(each, "routes", ()) for each in client.stages)
+    )
     behind, ahead = tee(rows())
     outer = [*first] if journal is None else [*first, journal]
     batch = (
@@ -75,17 +81,17 @@ def run_rows(
         map(state_of, ahead),
         concurrency,
         pack=depth,
-        read_ahead=_READ_AHEAD if depth in (None, 1) else None,  # which grows with the depth
+        read_ahead=_READ_AHEAD if depth in (None, 1) else None,  # the default grows with depth
         stop_on_outage=stop_on_outage,
     )
     try:
-        _drain(batch, lambda outcome: take(next(behind), troubles.note(outcome)))
+        _drain(batch, lambda outcome: take(next(behind), job_warnings.note(outcome)))
     except DecisionError as error:
-        if not outlives_the_budget or fault_of(error).blame != "budget":
+        if not keeps_rows_over_budget or fault_of(error).blame != "budget":
             raise
         for row in behind:
-            take(row, troubles.note(error))
-    troubles.warn(of_the_budget=outlives_the_budget)
+            take(row, job_warnings.note(error))
+    job_warnings.warn(about_budget=keeps_rows_over_budget)
 
 
 def check_offline(client: object, offline: bool, fresh: bool) -> None:
@@ -95,30 +101,32 @@ def check_offline(client: object, offline: bool, fresh: bool) -> None:
         raise TypeError("a client is needed, unless the job is offline")
 
 
-class _Troubles:
-    """What a job that ends as usual must still tell its owner."""
+class _JobWarnings:
+    """Collects the problems that do not stop a job, to warn about them when it ends."""
 
     def __init__(self, has_routes: bool) -> None:
         self._has_routes = has_routes
-        self._refusal: DecisionError | None = None
+        self._budget_error: DecisionError | None = None
         self._unanswered = 0
-        self._stand_ins = Counter[str | None]()  # rows, by the kind of failure
+        self._provisional_rows = Counter[str | None]()  # rows, by the kind of failure
 
     def note(self, outcome: Outcome) -> Outcome:
         if isinstance(outcome, DecisionError):
             if fault_of(outcome).blame == "budget":
-                self._refusal, self._unanswered = outcome, self._unanswered + 1
+                self._budget_error, self._unanswered = outcome, self._unanswered + 1
         elif self._has_routes and (
-            source := next(filter(is_stand_in, outcome.sources.values()), None)
+            source := next(filter(is_provisional, outcome.sources.values()), None)
         ):
-            self._stand_ins[source.cause] += 1
+            self._provisional_rows[source.cause] += 1
         return outcome
 
-    def warn(self, of_the_budget: bool) -> None:
-        if self._refusal is not None and of_the_budget:
-            problem = f"{self._unanswered:,} rows have no answer, because {self._refusal.message}"
+    def warn(self, about_budget: bool) -> None:
+        if self._budget_error is not None and about_budget:
+            problem = (
+                f"{self._unanswered:,} rows have no answer, because {self._budget_error.message}"
+            )
             warnings.warn(problem, stacklevel=4)
-        for cause, rows in self._stand_ins.items():
+        for cause, rows in self._provisional_rows.items():
             warnings.warn(
                 f"for {rows:,} rows the provider that should have answered failed ({cause}), so "
                 "they have another's answer. Repair that, and the next run asks about them again",
@@ -126,7 +134,7 @@ class _Troubles:
             )
 
 
-class _Nobody(Provider):
+class _OfflineProvider(Provider):
     metadata = Metadata("offline", None, None)
     identity = b""
 
@@ -141,7 +149,7 @@ def _go_offline(client: Any, journal: Journal | None, pack: Pack) -> Any:
     journal.go_offline(
         pack if isinstance(pack, int) else None, (client or {}) if is_settings else None
     )
-    return minos_client.Client(_Nobody()) if is_settings else client
+    return minos_client.Client(_OfflineProvider()) if is_settings else client
 
 
 class _AutoPack:

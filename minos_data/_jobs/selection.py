@@ -21,7 +21,7 @@ def names_of(column: Column) -> list[str]:
 
 
 class Selection:
-    """With no `column`, the state is the whole row but for the keys in `hidden`."""
+    """The rows and columns to send. With no `column`, it is every column not in `hidden`."""
 
     def __init__(
         self,
@@ -55,8 +55,11 @@ class Selection:
     def announcement(self) -> str:
         names = self.sent_keys
         listed = ", ".join(map(repr, names[:_NAMES_SHOWN]))
-        more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
-        which = "the column" + "s" * (len(names) != 1) if self._named else "every column:"
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        if not self._named:
+            which = "every column:"
+        else:
+            which = "the column" if len(names) == 1 else "the columns"
         return f"Sending {which} {listed}{more}."
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -65,7 +68,7 @@ class Selection:
                 if self._places is None or place in self._places:
                     yield numbered
         except ValueError:
-            self.table.check_unchanged()  # the likelier cause, since it was checked once
+            self.table.check_unchanged()  # it was valid when opened, so it has probably changed
             raise
         self.table.check_unchanged()
 
@@ -80,7 +83,7 @@ class Selection:
         return {key: cell for key, cell in row.items() if key not in self._hidden}
 
     def state(self, row: dict[str, Any]) -> object:
-        """As a batch takes it. An empty one is an error, and costs no request."""
+        """The row's state for a batch. An empty one becomes an error, and costs no request."""
         cell = plain(self.sent(row))
         if type(cell) is not str:
             try:
@@ -89,17 +92,17 @@ class Selection:
                 return ValidationError("the state holds bytes that are not UTF-8 text")
         if is_blank(cell) or (isinstance(cell, dict) and all(map(is_blank, cell.values()))):
             return ValidationError("the state is empty", code=BLANK)
-        # A column of text may hold a bare number, which providers refuse as a state.
+        # A column of text may hold a bare number, which providers reject as a state.
         if isinstance(cell, int | float | Decimal):
             return str(cell)
         return as_text(cell) if isinstance(cell, date | time) else cell
 
 
 def _nested_sample(count: int, size: int) -> set[int]:
-    """Rows from all over, so that a sorted file gives some of everything.
+    """Choose rows from the whole table, so that a sorted file gives some of everything.
 
-    Each stretch that has a chosen row is halved, and the other half gets one too. So a smaller
-    sample is part of a larger one, and its answers are reused.
+    Each range has one chosen row. It is split in two, and the half without that row gets one too.
+    So a smaller sample is part of a larger one, and its answers are reused.
     """
     draw = random.Random(0)
     stretches = [(0, count, draw.randrange(count))]
@@ -118,7 +121,7 @@ def _nested_sample(count: int, size: int) -> set[int]:
 
 
 def _version_1_sample(count: int, size: int) -> set[int]:
-    """One row from each equal stretch. Progress of version 1 holds the answers to these."""
+    """One row from each equal range. A job saved in format 1 has answers for these rows."""
     draw, edges = random.Random(0), [count * n // max(size, 1) for n in range(size + 1)]
     return {draw.randrange(*ends) for ends in pairwise(edges)}
 

@@ -14,7 +14,7 @@ from minos_data._records.sqlite_file import SqliteFile
 FORMAT_VERSION = 2
 NO_TENANT = ""
 _LOCK_ID = 0x4D696E6F  # "Mino"
-_PATIENCE = 60.0
+_LOCK_TIMEOUT = 60.0
 _POSTGRES_DEFAULTS = {"client_encoding": "utf8", "connect_timeout": "8", "tcp_user_timeout": "8000"}
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _TABLES = sa.MetaData()
@@ -45,7 +45,8 @@ OUTCOMES = sa.Table(
     *(sa.Column(name, sa.Text) for name in ("labels", "signal")),
     sa.Column("tenant", sa.Text, nullable=False, server_default=NO_TENANT),
 )
-# What was erased, by its hash, so that a decision that was still on its way is never written.
+# Tombstones. `mark` is a hash of what was erased. They stop a decision that was still queued
+# at the time from being written afterwards.
 ERASURES = sa.Table(
     "minos_erasures",
     _TABLES,
@@ -60,14 +61,14 @@ def create_tables(database: sa.Connection) -> None:
 
 
 def _add_tenants(database: sa.Connection) -> None:
-    """From version 1. No row is rewritten, and a process of that version can go on writing."""
+    """Migrate from version 1. No row is rewritten, and a version 1 process can go on writing."""
     for table in (DECISIONS, OUTCOMES):
         database.exec_driver_sql(f"ALTER TABLE {table.name} ADD tenant TEXT NOT NULL DEFAULT ''")
     database.execute(VERSION.update().values(version=FORMAT_VERSION))
 
 
 class Database:
-    """`encoding` is that of the text that it can hold."""
+    """A SQLite or PostgreSQL database. `encoding` limits the text that it can store."""
 
     def __init__(self, location: str | os.PathLike[str], create: bool) -> None:
         given = os.fspath(location)
@@ -82,8 +83,8 @@ class Database:
                 raise ValueError(f"{given}: no such file")
             options = {"poolclass": sa.NullPool, "creator": self._file.connect}
             self._engine = sa.create_engine(url, hide_parameters=True, **options)
-            # One statement for many rows: sqlite3 gives up the GIL at each, and a busy caller
-            # keeps it for 5 ms.
+            # Insert many rows with one statement. sqlite3 releases the GIL for each statement,
+            # and a busy thread then holds it for 5 ms.
             self._engine.dialect.use_insertmanyvalues_wo_returning = True
         elif url.get_backend_name() in ("postgresql", "postgres"):
             url = url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
@@ -105,20 +106,20 @@ class Database:
     def _reset(self) -> None:
         self._engine.dispose(close=False)
 
-    def _prepare(self, patience: float = _PATIENCE) -> None:
-        with self._transaction(patience) as database:
+    def _prepare(self, timeout: float = _LOCK_TIMEOUT) -> None:
+        with self._transaction(timeout) as database:
             is_new = not sa.inspect(database).has_table(VERSION.name)
             is_old = not is_new and database.scalar(VERSION.select()) == 1
             if self._file is None:
                 self._read_encoding(database, is_new and self._may_create)
         if is_new and not self._may_create:
             raise ValueError(f"{self._engine.url!r} holds no records")
-        with self._transaction(patience) as database:
+        with self._transaction(timeout) as database:
             if is_new or is_old:
-                self._lock(database, alone=True)
+                self._lock(database, exclusive=True)
             if not sa.inspect(database).has_table(VERSION.name):
                 create_tables(database)
-            if database.scalar(VERSION.select()) == 1:  # unless another process has just done it
+            if database.scalar(VERSION.select()) == 1:  # another process may have migrated it
                 _add_tenants(database)
             if (version := database.scalar(VERSION.select())) != FORMAT_VERSION:
                 raise ValueError(f"these records have format {version}, from a newer Minos")
@@ -136,41 +137,41 @@ class Database:
             self.encoding = "ascii"
 
     @contextmanager
-    def _transaction(self, patience: float) -> Iterator[sa.Connection]:
-        turn = nullcontext() if self._file is None else self._file.turn(patience)
-        with turn, self._engine.begin() as database:
-            if self._file is None and patience != _PATIENCE:
-                database.exec_driver_sql(f"SET LOCAL lock_timeout = {round(patience * 1000)}")
+    def _transaction(self, timeout: float) -> Iterator[sa.Connection]:
+        lock = nullcontext() if self._file is None else self._file.locked(timeout)
+        with lock, self._engine.begin() as database:
+            if self._file is None and timeout != _LOCK_TIMEOUT:
+                database.exec_driver_sql(f"SET LOCAL lock_timeout = {round(timeout * 1000)}")
             yield database
 
     @contextmanager
-    def reading(self, patience: float = _PATIENCE) -> Iterator[sa.Connection]:
-        """It waits `patience` seconds for a lock. A file that was moved away is made again."""
-        with nullcontext() if self._file is None else self._file.turn(patience):
+    def reading(self, timeout: float = _LOCK_TIMEOUT) -> Iterator[sa.Connection]:
+        """A transaction that waits `timeout` seconds for a lock. A missing file is made again."""
+        with nullcontext() if self._file is None else self._file.locked(timeout):
             if self._file is not None and self._may_create and self._file.create_if_gone():
-                self._prepare(patience)
-            with self._transaction(patience) as database:
+                self._prepare(timeout)
+            with self._transaction(timeout) as database:
                 yield database
 
     @contextmanager
     def writing(
-        self, *, alone: bool = False, patience: float = _PATIENCE
+        self, *, exclusive: bool = False, timeout: float = _LOCK_TIMEOUT
     ) -> Iterator[sa.Connection]:
-        """No other writer runs beside one that is `alone`."""
-        with self.reading(patience) as database:
-            self._lock(database, alone)
+        """A write transaction. An `exclusive` one keeps all other writers out."""
+        with self.reading(timeout) as database:
+            self._lock(database, exclusive)
             yield database
 
-    def _lock(self, database: sa.Connection, alone: bool) -> None:
+    def _lock(self, database: sa.Connection, exclusive: bool) -> None:
         if self._file is not None:
             database.exec_driver_sql("PRAGMA secure_delete = ON")
             database.exec_driver_sql("BEGIN IMMEDIATE")
         else:
-            lock = "pg_advisory_xact_lock" + "_shared" * (not alone)
+            lock = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
             database.execute(sa.select(getattr(sa.func, lock)(_LOCK_ID)))
 
     def scrub(self) -> None:
-        """Even with secure_delete, a page that was once split may hold a copy of a row."""
+        """Rewrite a SQLite file. Despite secure_delete, a split page may keep a deleted row."""
         if self._file is not None:
             with self.reading() as database:
                 database.exec_driver_sql("VACUUM")

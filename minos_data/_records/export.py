@@ -20,14 +20,8 @@ class RecordsTable(Table):
         super().__init__("the records")
         self._read, self._names, self._of_shadow = read, list(dict.fromkeys(names)), of_shadow
         added = [name + end for name in self._names for end in ("", "_certainty", "_label")]
-        self.header = self.keys = [
-            *["tenant"] * has_tenants,
-            "id",
-            "time",
-            "state",
-            *added,
-            "error",
-        ]
+        first = ["tenant", "id"] if has_tenants else ["id"]
+        self.header = self.keys = [*first, "time", "state", *added, "error"]
         self.row_count, self._has_tenants = count, has_tenants
         if twice := [key for key in self.keys if self.keys.count(key) > 1]:
             raise ValueError(
@@ -38,7 +32,8 @@ class RecordsTable(Table):
         for number, decision in enumerate(self._read(), 1):
             result = (self._of_shadow and decision.shadow) or decision
             when = datetime.fromtimestamp(decision.time, UTC).isoformat(timespec="milliseconds")
-            cells = [*[decision.tenant] * self._has_tenants, decision.id, when, decision.state]
+            cells: list[Any] = [decision.tenant] if self._has_tenants else []
+            cells += decision.id, when, decision.state
             for name in self._names:
                 answer = result.answers.get(name, {})
                 cells += answer.get("value"), answer.get("certainty"), _label(decision, name)
@@ -46,7 +41,7 @@ class RecordsTable(Table):
 
 
 def _label(decision: Decision, name: str) -> Any:
-    """A level from a list goes by its text, since its index could be read as another's text."""
+    """The label to export. A level is written as text, since an index could be misread as one."""
     label = decision.labels.get(name)
     if type(label) is int and decision.questions[name]["type"] == "score":
         text = decision.questions[name]["criteria"][str(label)]

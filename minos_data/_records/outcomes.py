@@ -1,4 +1,4 @@
-"""Checks what is said to have been right against what was asked."""
+"""Checks confirmed answers against the questions that were asked."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +18,7 @@ def checked(decision: Decision, name: str, value: object) -> Any:
             f"no question {name!r} to confirm; there are {', '.join(decision.questions)}"
         )
     labels = Labels(_question(asked))
-    # A number from a program is a level's index. Text from a person is a level's own text first.
+    # An int is a level's index. A string is matched against the levels' texts before their indexes.
     found = labels.read_answer(value) if type(value) is int else labels.read(value)
     if found is None:
         raise ValueError(f"the answer to {name!r} is blank")
@@ -40,7 +40,8 @@ def with_outcomes(
 ) -> Decision:
     labels, rejected, signals = dict[str, Any](), dict[str, str](), list[str]()
     for given, signal in outcomes:
-        signals += [signal] if signal else []
+        if signal:
+            signals.append(signal)
         for name, value in given.items():
             try:
                 labels[name] = checked(decision, name, value)

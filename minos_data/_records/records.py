@@ -1,4 +1,4 @@
-"""The store."""
+"""The store of recorded decisions."""
 
 import json
 import math
@@ -29,30 +29,39 @@ from minos_data._records.outcomes import checked, with_outcomes
 from minos_data._tables.writing import write_whole
 
 _PAGE = 500
-_WRITE_PATIENCE = 8.0  # seconds; `Record` tries again, and closing a client must not take long
+_WRITE_LOCK_TIMEOUT = 8.0  # short, since `Record` retries and closing must be quick
 _RESULT = ("latency", "answers", "model", "usage", "cost", "is_cached", "error")
 _BY_AGE = "before"
-_LONGEST_NAME = 500
+_MAX_NAME_BYTES = 500
 
 
 class Records:
-    """Decisions and what came of them. Give it to `minos_core.Record`.
+    """A store of decisions and their outcomes. Give it to `minos_core.Record`.
 
-    `location` is the path of a SQLite file, which is made private to its owner, or a PostgreSQL
-    URL. Threads and processes may share either. Raises `ValueError` if it cannot be opened or,
-    without `create`, is not there yet. The methods block, and raise SQLAlchemy's errors if the
-    database fails.
+    Threads and processes may share one store. The methods block, and raise SQLAlchemy's errors if
+    the database fails. As a context manager, it closes on exit.
 
-    An id or a subject belongs to one `tenant`. Without that argument, it means the records that
-    have no tenant.
+    Ids and subjects are separate for each tenant. A method that is given one without a `tenant`
+    looks only at the records that have no tenant.
+
+    Args:
+        location: A PostgreSQL URL, or the path of a SQLite file. Only its owner can read a new
+            file.
+        create: Whether to create the store if it does not exist.
+
+    Raises:
+        ValueError: The store cannot be opened, or does not exist and `create` is false.
     """
 
     def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
         self._database = Database(location, create)
 
     def write(self, decisions: Sequence[Decision]) -> None:
-        """For `Record`: keep these, but for any that began before it was erased."""
-        with self._database.writing(patience=_WRITE_PATIENCE) as database:
+        """Store decisions. `Record` calls this.
+
+        A decision is skipped if an erasure that covers it was made after it began.
+        """
+        with self._database.writing(timeout=_WRITE_LOCK_TIMEOUT) as database:
             decisions = self._not_erased(database, decisions)
             sets = {each.digest: each.questions for each in decisions}
             if new := [{"digest": d, "questions": self._json(sets[d])} for d in sorted(sets)]:
@@ -62,12 +71,12 @@ class Records:
                 database.execute(DECISIONS.insert(), rows)
             for each in decisions:
                 if each.shadow is not None:
-                    its = (
+                    conditions = (
                         self._with_id(DECISIONS, each.id, each.tenant),
                         DECISIONS.c.time == each.time,
                     )
                     database.execute(
-                        DECISIONS.update().where(*its).values(shadow=self._json(each.shadow))
+                        DECISIONS.update().where(*conditions).values(shadow=self._json(each.shadow))
                     )
 
     def _not_erased(self, database: sa.Connection, decisions: Sequence[Decision]) -> list[Decision]:
@@ -76,15 +85,15 @@ class Records:
         until = dict(sorted(map(tuple, found)))  # the latest for each mark
         kept = []
         for each in decisions:
-            if until and any(each.time <= until.get(mark, -math.inf) for mark in _marks(each)):
-                its = self._with_id(OUTCOMES, each.id, each.tenant), _has_no_decision()
-                database.execute(OUTCOMES.delete().where(*its))
+            if until and any(each.time <= until.get(mark, -math.inf) for mark in _tombstones(each)):
+                conditions = self._with_id(OUTCOMES, each.id, each.tenant), _has_no_decision()
+                database.execute(OUTCOMES.delete().where(*conditions))
             else:
                 kept.append(each)
         return kept
 
     def get(self, id: object, *, tenant: str | None = None) -> Decision | None:
-        """The latest decision with this id, with its labels and signals, or None."""
+        """Return the latest decision with this id, with its labels and signals, or None."""
         query = DECISIONS.select().where(self._with_id(DECISIONS, id, tenant))
         return next(iter(self._read(query.order_by(DECISIONS.c.number.desc()).limit(1))[1]), None)
 
@@ -104,13 +113,15 @@ class Records:
         outcomes = defaultdict(list)
         with self._database.reading() as database:
             rows = database.execute(query).all()
-            theirs = sa.select(OUTCOMES, _of_its_decision(DECISIONS.c.state).label("state"))
+            theirs = sa.select(OUTCOMES, _from_outcomes_decision(DECISIONS.c.state).label("state"))
             theirs = theirs.where(OUTCOMES.c.id.in_([row.id for row in rows]))
             for each in database.execute(theirs.order_by(OUTCOMES.c.number)):
                 outcomes[each.tenant, each.id].append(each)
             questions = _question_sets(database, list({row.digest for row in rows}))
         found = [
-            with_outcomes(_decision(row, questions), _about(row, outcomes[row.tenant, row.id]))
+            with_outcomes(
+                _decision(row, questions), _outcomes_for(row, outcomes[row.tenant, row.id])
+            )
             for row in rows
         ]
         return rows[-1].number if rows else 0, found
@@ -123,11 +134,20 @@ class Records:
         signal: str | None = None,
         tenant: str | None = None,
     ) -> None:
-        """Give a decision's right `answers` by question name, or a `signal` such as "reopened".
+        """Record what happened after a decision.
 
-        The latest answer to a question wins, and a signal is never a label. An answer that does not
-        fit its question raises `ValueError`. If the decision has not been written yet, the answer
-        is kept, and one that turns out not to fit shows in its `rejected`.
+        If the decision has not been written yet, the answers are kept and checked later. One that
+        does not fit its question then shows in the decision's `rejected`.
+
+        Args:
+            id: The decision's id.
+            answers: The right answers, by question name. The latest answer to a question wins.
+            signal: An event such as "reopened". It is never used as a label.
+            tenant: The decision's tenant.
+
+        Raises:
+            ValueError: An answer does not fit its question, or there is neither an answer nor a
+                signal.
         """
         if not answers and not signal:
             raise ValueError("give the right answers, or a signal")
@@ -147,43 +167,50 @@ class Records:
         before: date | float | str | None = None,
         tenant: str | None = None,
     ) -> int:
-        """Delete a subject's decisions, one decision, or all from before a time, with outcomes.
+        """Delete decisions and their outcomes. Give exactly one of `subject`, `id` and `before`.
 
-        Give exactly one, or it raises `ValueError`. A time may be ISO text, and with no zone it is
-        UTC. Without `tenant`, `before` covers every tenant. The others then cover none, and warn if
-        a tenant has a match.
+        Matching decisions that are still queued, in any process, will not be written. A SQLite file
+        is rewritten so that it holds no trace, which takes time in proportion to its size.
 
-        Gives how many decisions went. Those that are still queued, in any process, will not be
-        written. SQLite's file is rewritten, so that it holds no trace, which takes time in
-        proportion to its size.
+        Args:
+            subject: Delete this subject's decisions.
+            id: Delete the decisions with this id.
+            before: Delete the decisions from before this date, datetime, Unix time or ISO text. A
+                time with no zone is UTC.
+            tenant: Delete only this tenant's decisions. Without it, `before` covers every tenant.
+                `subject` and `id` then cover only records with no tenant, and warn if a tenant has
+                a match.
+
+        Returns:
+            How many decisions were deleted.
+
+        Raises:
+            ValueError: Not exactly one of the three is given, or `before` is not a valid time.
         """
         if [subject, id, before].count(None) != 2:
             raise ValueError("give one of subject, id and before")
         until = time.time()
-        stray: Any = sa.false()  # outcomes whose decision never came
+        stray: Any = sa.false()  # outcomes whose decision was never written
         if before is not None:
-            mark, until = _age_mark(tenant), min(until, math.nextafter(_seconds(before), 0))
-            match, stray = (
-                DECISIONS.c.time <= until,
-                (OUTCOMES.c.time <= until) & _has_no_decision(),
-            )
+            mark, until = _age_tombstone(tenant), min(until, math.nextafter(_seconds(before), 0))
+            match = DECISIONS.c.time <= until
+            stray = (OUTCOMES.c.time <= until) & _has_no_decision()
         elif id is not None:
-            mark = _mark("id", id, tenant)
+            mark = _tombstone("id", id, tenant)
             match, stray = DECISIONS.c.id == self._name(id), OUTCOMES.c.id == self._name(id)
         else:
-            mark, match = (
-                _mark("subject", subject, tenant),
-                DECISIONS.c.subject == self._name(subject),
-            )
+            mark = _tombstone("subject", subject, tenant)
+            match = DECISIONS.c.subject == self._name(subject)
         which = match
         if before is None or tenant is not None:
             which &= DECISIONS.c.tenant == self._tenant(tenant)
             stray &= OUTCOMES.c.tenant == self._tenant(tenant)
-        with self._database.writing(alone=True) as database:
+        with self._database.writing(exclusive=True) as database:
             database.execute(ERASURES.insert().values(mark=mark, until=until))
             erased = sa.select(DECISIONS.c.tenant, DECISIONS.c.id).where(which)
             theirs = sa.tuple_(OUTCOMES.c.tenant, OUTCOMES.c.id).in_(erased)
-            stays = _of_its_decision(which.is_not(True)).is_(True)  # where an id was used again
+            # An id may be reused, so keep the outcomes of a decision that is not being erased.
+            stays = _from_outcomes_decision(which.is_not(True)).is_(True)
             database.execute(OUTCOMES.delete().where((theirs & ~stays) | stray))
             count = database.execute(DECISIONS.delete().where(which)).rowcount
             others = database.scalars(sa.select(DECISIONS.c.tenant).where(match).distinct()).all()
@@ -201,13 +228,24 @@ class Records:
         format: str | None = None,
         tenant: str | None = None,
     ) -> int:
-        """Write the latest decision of each id as a table, and give the number of rows.
+        """Write the latest decision for each id as a table.
 
-        Its columns are id, time, state, then NAME, NAME_certainty and NAME_label for each question,
-        and error. Without `tenant` it covers every tenant, and begins with a column tenant if any
-        row has one. With `shadow` it has the shadow's answers, and only the rows that have some.
-        `format` names one such as "csv", where the path's ending does not. Raises `ValueError` for
-        an unknown one, and `OSError`.
+        The columns are id, time and state, then NAME, NAME_certainty and NAME_label for each
+        question, and error.
+
+        Args:
+            path: The file to write, or `-` for standard output.
+            shadow: Write the shadow's answers instead, and only the rows that have them.
+            format: A format such as "csv", if the path's extension does not give one.
+            tenant: Write only this tenant's decisions. By default all are written, with a first
+                column tenant if any row has one.
+
+        Returns:
+            How many rows were written.
+
+        Raises:
+            ValueError: The format is unknown or cannot hold the rows, or two columns share a name.
+            OSError: The file cannot be written.
         """
         later, own = DECISIONS.alias(), DECISIONS.c
         with self._database.reading() as database:
@@ -217,8 +255,11 @@ class Records:
                 later.c.tenant == own.tenant,
                 later.c.number.between(own.number + 1, end),
             )
-            which = [own.number <= end, ~is_repeated, *[own.shadow.is_not(None)] * shadow]
-            which += [own.tenant == self._tenant(tenant)] * (tenant is not None)
+            which = [own.number <= end, ~is_repeated]
+            if shadow:
+                which.append(own.shadow.is_not(None))
+            if tenant is not None:
+                which.append(own.tenant == self._tenant(tenant))
             totals = sa.select(sa.func.count(), sa.func.max(own.tenant)).where(*which)
             count, any_tenant = database.execute(totals).one()
             by_age = sa.select(own.digest).where(*which).group_by(own.digest)
@@ -252,7 +293,7 @@ class Records:
         }
 
     def _json(self, value: object) -> str:
-        """With escapes, if the database cannot hold one of its characters."""
+        """`value` as JSON, with ASCII escapes if the database's encoding lacks a character."""
         text = msgspec.json.encode(value).decode()
         try:
             text.encode(self._database.encoding)
@@ -265,7 +306,7 @@ class Records:
         return _indexable(value).encode(encoding, "backslashreplace").decode(encoding)
 
     def close(self) -> None:
-        """Close the connections. They reopen if it is used again."""
+        """Close the connections. They reopen if the store is used again."""
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -289,49 +330,54 @@ def _decision(row: Any, questions: Mapping[str, dict[str, Any]]) -> Decision:
     return msgspec.convert(fields | msgspec.json.decode(row.result), Decision)
 
 
-def _of_its_decision(value: Any) -> Any:
-    """From the latest decision that had an outcome's id when it was given. Null if none had."""
-    its = _is_its_decision(), DECISIONS.c.time <= OUTCOMES.c.time
+def _from_outcomes_decision(value: Any) -> Any:
+    """A subquery for `value` in the decision that an outcome belongs to, or null if none.
+
+    That is the latest decision with the outcome's id at the time of the outcome.
+    """
+    conditions = _outcome_matches_decision(), DECISIONS.c.time <= OUTCOMES.c.time
     latest = DECISIONS.c.time.desc(), DECISIONS.c.number.desc()
-    return sa.select(value).where(*its).order_by(*latest).limit(1).scalar_subquery()
+    return sa.select(value).where(*conditions).order_by(*latest).limit(1).scalar_subquery()
 
 
-def _about(row: Any, outcomes: Sequence[Any]) -> list[tuple[dict[str, Any], str | None]]:
-    """A label does not pass to another text that was later given the same id."""
+def _outcomes_for(row: Any, outcomes: Sequence[Any]) -> list[tuple[dict[str, Any], str | None]]:
+    """A decision's outcomes, without those given for another state that had the same id."""
     fitting = (each for each in outcomes if each.state in (None, row.state))
     return [(msgspec.json.decode(each.labels), each.signal) for each in fitting]
 
 
 def _has_no_decision() -> Any:
-    return ~sa.exists().where(_is_its_decision())
+    return ~sa.exists().where(_outcome_matches_decision())
 
 
-def _is_its_decision() -> Any:
+def _outcome_matches_decision() -> Any:
     return (DECISIONS.c.id == OUTCOMES.c.id) & (DECISIONS.c.tenant == OUTCOMES.c.tenant)
 
 
 def _indexable(value: object) -> str:
     """An id or a subject as text that any database can index."""
     text = str(value).replace("\0", "\\0").encode(errors="backslashreplace")
-    return text.decode() if len(text) <= _LONGEST_NAME else sha256(text).hexdigest()
+    return text.decode() if len(text) <= _MAX_NAME_BYTES else sha256(text).hexdigest()
 
 
-def _mark(kind: str, value: object, tenant: str | None) -> str:
-    """Stands for what was erased, without holding it."""
+def _tombstone(kind: str, value: object, tenant: str | None) -> str:
+    """A hash that identifies what was erased, without storing it."""
     owner = "" if tenant is None else f"\0{tenant}"
     return (
         "" if value is None else sha256(f"{kind} {_indexable(value)}{owner}".encode()).hexdigest()
     )
 
 
-def _age_mark(tenant: str | None) -> str:
-    return _BY_AGE if tenant is None else _mark(_BY_AGE, "", tenant)
+def _age_tombstone(tenant: str | None) -> str:
+    return _BY_AGE if tenant is None else _tombstone(_BY_AGE, "", tenant)
 
 
-def _marks(decision: Decision) -> list[str]:
-    """Those of each erasure that could cover `decision`."""
-    named = (_mark(kind, getattr(decision, kind), decision.tenant) for kind in ("id", "subject"))
-    return [_BY_AGE, _age_mark(decision.tenant), *named]
+def _tombstones(decision: Decision) -> list[str]:
+    """The tombstone of each kind of erasure that could cover `decision`."""
+    named = (
+        _tombstone(kind, getattr(decision, kind), decision.tenant) for kind in ("id", "subject")
+    )
+    return [_BY_AGE, _age_tombstone(decision.tenant), *named]
 
 
 def _seconds(moment: date | float | str) -> float:

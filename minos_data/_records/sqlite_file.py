@@ -1,4 +1,4 @@
-"""The file of a SQLite store: who may use it when, and what happens if it is moved away."""
+"""A SQLite store's file: its lock, its permissions, and making it again if it is moved away."""
 
 import os
 import sqlite3
@@ -17,41 +17,44 @@ class SqliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.RLock()
-        self._patience = 0.0  # that of the thread whose turn it is
+        self._timeout = 0.0  # set by the thread that holds the lock
         with _OPEN.lock:
             _OPEN.files.add(self)
 
     @contextmanager
-    def turn(self, patience: float) -> Iterator[None]:
-        """Connect only within this. It waits `patience` seconds for other threads."""
-        if not self.lock.acquire(timeout=patience):
+    def locked(self, timeout: float) -> Iterator[None]:
+        """Hold the lock, waiting up to `timeout` seconds for it. Connect only inside this."""
+        if not self.lock.acquire(timeout=timeout):
             raise sa.exc.OperationalError(
                 None, None, sqlite3.OperationalError("database is locked")
             )
         try:
-            self._patience = patience
+            self._timeout = timeout
             yield
         finally:
             self.lock.release()
 
     def connect(self) -> sqlite3.Connection:
-        """It never creates the file, which SQLite would make readable to all."""
-        return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", self._patience, uri=True)
+        """Open the file but never create it, since SQLite would make it readable to everyone."""
+        return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", self._timeout, uri=True)
 
     def create_if_gone(self) -> bool:
-        """Gives whether the file has no tables yet. Log rotation leaves none, or an empty one."""
+        """Create the file if it is missing or empty, as after log rotation. Return True if so."""
         with suppress(FileNotFoundError):
             if self.path.stat().st_size:
                 return False
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(_PRIVATE)
-        with suppress(PermissionError):  # it is another user's
+        with suppress(PermissionError):  # another user owns the file
             self.path.chmod(_PRIVATE)
         return True
 
 
 class _OpenFiles:
-    """No connection may cross a fork, so each lasts one turn, and a fork waits for those to end."""
+    """Makes a fork wait for every file's lock, since a SQLite connection must not cross a fork.
+
+    A connection is open only while its file's lock is held.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -1,7 +1,7 @@
 """The stage that saves a job's answers, and asks only the questions that have none.
 
-An answer is known by its text, its question and who was asked, and not by its row. So nothing stale
-is found, an edited file keeps its other answers, and a repeated row is free.
+An answer is keyed by its text, its question and the provider's setup, not by its row number. So a
+stale answer is never found, an edited file keeps its other answers, and a repeated row is free.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ from minos_core.authoring import cache_key, dump_response, finished, load_respon
 from minos_data._saved.progress_file import (
     ProgressFile,
     Saved,
-    explaining,
+    explaining_errors,
     open_own,
     own_progress_path,
     reserved,
@@ -40,14 +40,15 @@ from minos_data._tables.table import TableError
 from minos_data._tables.writing import create_like
 
 NOT_SAVED = "not_saved"
-# A wrong key, an empty account or a wrong address, which someone will repair.
+# Failures that someone will repair, such as a wrong key, an empty account or a wrong address.
 _SETUP_CAUSES = ("Unauthorized", "Http")
-# The cache's key for this fixed request stands for all else that can change an answer.
+# The cache key of a request with this fixed question and an empty state is a job's "setup". It
+# identifies everything else that can change an answer, such as the provider and the model.
 ANY_QUESTION = QuestionSet({"q": noul("?")})
 
 
-def is_stand_in(source: Source) -> bool:
-    """Whether the provider that should have answered failed, so that the next job asks again."""
+def is_provisional(source: Source) -> bool:
+    """Whether this answer stands in for a provider that failed. The next job asks for it again."""
     return source.reason == "not_escalated" or source.cause in _SETUP_CAUSES
 
 
@@ -56,7 +57,7 @@ def is_from_version_1(journal: "Journal | None") -> bool:
 
 
 def job_key(client: Any, questions: QuestionSet) -> str:
-    """Names what the safe depth of a pack depends on, besides the rows."""
+    """The key that a job's chosen pack depth is saved under: its provider, model and questions."""
     return sha256(msgspec.json.encode([client.metadata, questions.to_wire()])).hexdigest()
 
 
@@ -69,9 +70,10 @@ def open_journal(
     fresh: bool = False,
     is_read_only: bool = False,
 ) -> Iterator["Journal | None"]:
-    """The progress in `checkpoint`, or else beside `output`. None if there is none to be had.
+    """Open the progress in `checkpoint`, or else beside `output`.
 
-    Unless it `is_read_only`, no other run may use the same `output` meanwhile.
+    Yields None if there is no path, or if it is read-only and there is nothing to read. Unless it
+    is read-only, no other run may use the same `output` meanwhile.
     """
     own = None if output is None else own_progress_path(output)
     path = own if checkpoint is None else checkpoint.expanduser()
@@ -84,7 +86,7 @@ def open_journal(
     with ExitStack() as stack:
         if own is not None and not is_own and not is_read_only:
             stack.enter_context(reserved(own))
-        stack.enter_context(explaining(path, is_own=checkpoint is None))
+        stack.enter_context(explaining_errors(path, is_own=checkpoint is None))
         if output is not None and not is_read_only and (is_own or not path.exists()):
             create_like(path, output)
         if is_own and not is_read_only:
@@ -98,10 +100,10 @@ def open_journal(
 
 
 class Journal:
-    """Unlike a cache it saves each answer before more is paid for, or stops the job.
+    """A stage that saves answers. Unlike a cache, it stops the job if it cannot save one.
 
-    It blocks its thread for the microseconds that SQLite takes. If it `is_on_a_loop` of the job's
-    own, answers that arrive in one turn share a commit, made before any row starts in their place.
+    It blocks its thread for the microseconds that SQLite takes. On the job's own event loop, the
+    answers that arrive in one iteration share a commit, which happens before any new row starts.
     """
 
     needs_guard = False
@@ -109,18 +111,18 @@ class Journal:
     def __init__(self, file: ProgressFile, questions: QuestionSet, must_forget: bool) -> None:
         self.file = file
         self.must_forget = must_forget
-        self.is_on_a_loop = False
+        self.is_on_event_loop = False
         self.is_offline = False
         self._keys = QuestionKeys(questions)
         self._lock = threading.Lock()
-        self._setup: bytes | None = None  # a job has one
+        self._setup: bytes | None = None  # the same for every row of a job
         self._offline_depth: int | None = None
         self._depth_noted = 0
         self._is_commit_due = False
         self._failure: sqlite3.Error | None = None
 
     def go_offline(self, depth: int | None, recorded: Mapping[str, object] | None) -> None:
-        """Ask nothing. With `recorded`, answer as the last job did that fits those settings."""
+        """Send nothing. With `recorded`, use the answers of the last job with those settings."""
         self.is_offline, self._offline_depth = True, depth
         if recorded is not None:
             self._setup = self.file.last_setup(recorded)
@@ -156,7 +158,9 @@ class Journal:
         if isinstance(state, bytes):
             with self._lock:
                 for saved in self.file.find(state):
-                    if (left := self._keys.without_these(saved.questions)) != saved.questions:
+                    if (
+                        left := self._keys.without_own_questions(saved.questions)
+                    ) != saved.questions:
                         self.file.keep_only(saved.number, left)
                 if self.file.began_under_version_1:
                     self.file.forget_version_1_entry(_version_1_key(request, inner))
@@ -167,7 +171,7 @@ class Journal:
             self.file.save_depth(job, depth, agreement)
 
     def has_answers_from_this_client(self) -> bool:
-        """Known once a row has passed through."""
+        """Valid only after a row has passed through, which reveals the client's setup."""
         return self._setup is not None and self.file.has_setup(self._setup)
 
     def raise_if_failed(self) -> None:
@@ -185,13 +189,13 @@ class Journal:
     def _find(
         self, state: bytes, request: DecisionRequest, inner: Inner
     ) -> tuple[list[Outcome], list[str]]:
-        """The saved answers that will do, and the names of the questions that have none."""
+        """The reusable saved answers, and the names of the questions that have none."""
         parts: list[Outcome] = []
         missing = list(request.questions)
         found = self.file.find(state)
         # The best first: a final answer, then one from a smaller pack, then the latest.
         for saved in sorted(found, key=_preference) if len(found) > 1 else found:
-            if self._will_do(saved, request) and (
+            if self._is_reusable(saved, request) and (
                 part := self._keys.load(saved.questions, saved.entry, missing)
             ):
                 parts.append(part)
@@ -199,7 +203,7 @@ class Journal:
         if missing and self.file.began_under_version_1:
             entry = self.file.version_1_entry(_version_1_key(request, inner))
             if (old := load_response(entry, request.questions)) and request.call.reuses(1):
-                digests = self._keys.of(old, () if self.is_offline else _stand_ins(old))
+                digests = self._keys.of(old, () if self.is_offline else _provisional(old))
                 if part := self._keys.load(digests, entry or b"", missing):
                     self._save(state, part, request, inner)
                     parts.append(part)
@@ -208,32 +212,32 @@ class Journal:
             self._note_use(request, inner)
         return parts, missing
 
-    def _will_do(self, saved: Saved, request: DecisionRequest) -> bool:
+    def _is_reusable(self, saved: Saved, request: DecisionRequest) -> bool:
         if self.is_offline:
             self._offline_depth = self._offline_depth or self.file.last_depth(self._setup or b"")
             return saved.depth <= self._offline_depth
-        is_current = saved.is_final or saved.number > self.file.last_earlier
+        is_current = saved.is_final or saved.number > self.file.last_number_at_open
         return is_current and request.call.reuses(saved.depth)
 
     def _save(
         self, state: bytes, response: DecisionResponse, request: DecisionRequest, inner: Inner
     ) -> None:
-        entry, depth, stand_ins = dump_response(response), response.depth, _stand_ins(response)
-        if len(stand_ins) < len(response):
-            self.file.add(state, self._keys.of(response, stand_ins), depth, True, entry)
-        if stand_ins:
-            final = response.keys() - stand_ins
+        entry, depth, provisional = dump_response(response), response.depth, _provisional(response)
+        if len(provisional) < len(response):
+            self.file.add(state, self._keys.of(response, provisional), depth, True, entry)
+        if provisional:
+            final = response.keys() - provisional
             self.file.add(state, self._keys.of(response, final), depth, False, entry)
         if request.call.depth > self._depth_noted:
             self._note_use(request, inner)
-        if not self.is_on_a_loop:
+        if not self.is_on_event_loop:
             self.file.commit()
         elif not self._is_commit_due:
             self._is_commit_due = True
             asyncio.get_running_loop().call_soon(self._commit)
 
     def _note_use(self, request: DecisionRequest, inner: Inner) -> None:
-        """For a later job that is offline. One that never gets an answer is not noted."""
+        """Record the setup and depth for a later offline run. Called once there is an answer."""
         if not self.is_offline and not request.call.is_trial and self._setup is not None:
             self._depth_noted = request.call.depth
             self.file.note_use(self._setup, inner.metadata, self._depth_noted)
@@ -251,8 +255,8 @@ def _preference(saved: Saved) -> tuple[bool, int, int]:
     return not saved.is_final, saved.depth, -saved.number
 
 
-def _stand_ins(response: DecisionResponse) -> list[str]:
-    return [name for name, source in response.sources.items() if is_stand_in(source)]
+def _provisional(response: DecisionResponse) -> list[str]:
+    return [name for name, source in response.sources.items() if is_provisional(source)]
 
 
 def _version_1_key(request: DecisionRequest, inner: Inner) -> str:

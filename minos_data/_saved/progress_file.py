@@ -59,7 +59,7 @@ class ProgressFile:
 
     def _open(self, is_exclusive: bool) -> None:
         run = self._database.execute
-        if is_exclusive:  # first, so that the log needs no shared memory and works on any disk
+        if is_exclusive:  # set first, so that the WAL needs no shared memory and works on any disk
             run("PRAGMA locking_mode = EXCLUSIVE")
             run("PRAGMA wal_autocheckpoint = 10000")  # each checkpoint needs an fsync
         if self._version() < FORMAT_VERSION:
@@ -67,15 +67,17 @@ class ProgressFile:
         run("PRAGMA synchronous = NORMAL")
         if is_exclusive:
             self._database.executescript("BEGIN EXCLUSIVE; COMMIT")
-        self._note_what_it_holds()
+        self._read_summary()
 
-    def _note_what_it_holds(self) -> None:
+    def _read_summary(self) -> None:
         run = self._database.execute
         self.began_under_version_1 = bool(
             self._has_table("entries") and run("SELECT 1 FROM entries LIMIT 1").fetchall()
         )
         #: Responses with a higher number were saved since it was opened.
-        self.last_earlier = run("SELECT coalesce(max(rowid), 0) FROM answers").fetchall()[0][0]
+        self.last_number_at_open = run("SELECT coalesce(max(rowid), 0) FROM answers").fetchall()[0][
+            0
+        ]
 
     def _version(self) -> int:
         [(owner, version, tables)] = self._database.execute(
@@ -89,7 +91,7 @@ class ProgressFile:
         return int(version) if tables else 0
 
     def _is_a_cache(self) -> bool:
-        """Version 1 had a cache's format, but its entries never expire."""
+        """Format 1 used a cache's tables. Only a real cache has entries that expire."""
         expiring = "SELECT 1 FROM entries WHERE expires_at < 1e300 LIMIT 1"
         return not self._has_table("entries") or bool(self._database.execute(expiring).fetchall())
 
@@ -98,22 +100,22 @@ class ProgressFile:
         return bool(self._database.execute(query, (name,)).fetchall())
 
     def _add_tables(self) -> None:
-        """Version 1's entries stay, since only a job that has the texts can give them new keys."""
+        """Upgrade the file. Format 1 entries stay, since their new keys need the job's texts."""
         run = self._database.execute
         if self.is_read_only:
             for table in _TABLES:
                 run(f"CREATE TEMPORARY {table}")
             return
-        self._use_a_log()
+        self._enable_wal()
         with self._writing():
-            if self._version() < FORMAT_VERSION:  # or another process has just added them
+            if self._version() < FORMAT_VERSION:  # another process may have just added them
                 for table in _TABLES:
                     run(f"CREATE {table}")
                 run("CREATE INDEX by_state ON answers (state)")
                 run(f"PRAGMA application_id = {_APPLICATION_ID}")
                 run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
-    def _use_a_log(self) -> None:
+    def _enable_wal(self) -> None:
         """With a write-ahead log a commit needs no fsync to survive a kill."""
         for tries_left in reversed(range(100)):  # this pragma does not wait for a lock
             try:
@@ -147,7 +149,7 @@ class ProgressFile:
             self._pending = []
 
     def keep_only(self, number: int, questions: bytes) -> None:
-        """Forget a saved response's answers, but for those to `questions`."""
+        """Forget a saved response's answers, except those to `questions`."""
         if any(questions):
             update = "UPDATE answers SET questions = ? WHERE rowid = ?"
             self._database.execute(update, (questions, number))
@@ -156,14 +158,14 @@ class ProgressFile:
 
     def end_forgetting(self, job: str) -> None:
         self._database.execute("DELETE FROM depths WHERE job = ?", (job,))
-        self._note_what_it_holds()
+        self._read_summary()
 
     def clear(self) -> None:
         with self._writing():
             self._database.execute("DROP TABLE IF EXISTS entries")
             for table in ("answers", "setups", "depths"):
                 self._database.execute(f"DELETE FROM {table}")
-        self._note_what_it_holds()
+        self._read_summary()
 
     def version_1_entry(self, key: str) -> bytes | None:
         found = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchall()
@@ -178,15 +180,15 @@ class ProgressFile:
             self._database.execute("REPLACE INTO setups VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def last_setup(self, wanted: Mapping[str, object]) -> bytes | None:
-        """The latest that has the `provider`, `model` and `base_url` in `wanted`, where given."""
+        """The last used setup that matches any `provider`, `model` and `base_url` in `wanted`."""
         query = "SELECT digest, provider, model, endpoint FROM setups ORDER BY used_at DESC"
         base_url = str(wanted.get("base_url") or "").rstrip("/")
         for digest, provider, model, endpoint in self._database.execute(query).fetchall():
-            is_named = wanted.get("provider") in (None, provider) and wanted.get("model") in (
-                None,
-                model,
-            )
-            if is_named and (not base_url or (endpoint or "").startswith(f"{base_url}/")):
+            if (
+                wanted.get("provider") in (None, provider)
+                and wanted.get("model") in (None, model)
+                and (not base_url or (endpoint or "").startswith(f"{base_url}/"))
+            ):
                 return bytes(digest)
         return None
 
@@ -234,7 +236,7 @@ def open_own(path: Path, *, fresh: bool) -> ProgressFile:
 def reserved(path: Path) -> Iterator[None]:
     """Lock an output's own progress while another file is used, to keep a second run away."""
     is_new = not path.exists()
-    with explaining(path, is_own=True), closing(sqlite3.connect(path, 0)) as database:
+    with explaining_errors(path, is_own=True), closing(sqlite3.connect(path, 0)) as database:
         database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
         try:
             yield
@@ -245,8 +247,8 @@ def reserved(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def explaining(path: Path, *, is_own: bool) -> Iterator[None]:
-    """Turns SQLite's errors into ones that name the file, but for those of a failing disk."""
+def explaining_errors(path: Path, *, is_own: bool) -> Iterator[None]:
+    """Turn SQLite's errors into ones that name the file. Disk failures are raised unchanged."""
     try:
         yield
     except sqlite3.Error as error:
@@ -257,9 +259,8 @@ def explaining(path: Path, *, is_own: bool) -> Iterator[None]:
                 f"{path} is damaged, or is not saved progress; name another file"
             ) from None
         if _is_busy(error):
-            raise ValueError(
-                f"{path} is in use by another run" + " with the same output" * is_own
-            ) from None
+            which = " with the same output" if is_own else ""
+            raise ValueError(f"{path} is in use by another run{which}") from None
         if isinstance(error, sqlite3.OperationalError):
             raise
         raise ValueError(f"{path}: {error}; move it away to start again") from None

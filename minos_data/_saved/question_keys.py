@@ -11,7 +11,7 @@ from minos_core.authoring import load_response
 
 _SIZE = 12  # bytes of a digest
 _SKIPPED = bytes(_SIZE)
-_SOURCES = 6  # their place in a stored entry's origin
+_SOURCES = 6  # the index of the answers' sources in a stored entry's origin
 
 
 class QuestionKeys:
@@ -26,17 +26,17 @@ class QuestionKeys:
         self.of_all = self.of(questions)
 
     def subset(self, names: Iterable[str]) -> QuestionSet:
-        """The same object each time, so that what is worked out about it is kept."""
+        """A set of just these questions. It is cached, so that its JSON is encoded only once."""
         key = tuple(names)
         if key not in self._subsets:
-            with warnings.catch_warnings(action="ignore"):  # the whole set has given them
+            with warnings.catch_warnings(action="ignore"):  # the full set has already warned
                 self._subsets[key] = QuestionSet({name: self._questions[name] for name in key})
         return self._subsets[key]
 
     def of(self, names: Iterable[str], skipped: Collection[str] = ()) -> bytes:
         return b"".join(_SKIPPED if name in skipped else self._digests[name] for name in names)
 
-    def without_these(self, digests: bytes) -> bytes:
+    def without_own_questions(self, digests: bytes) -> bytes:
         return b"".join(_SKIPPED if each in self._names else each for each in _split(digests))
 
     def load(

@@ -1,1 +1,1 @@
-"""CSV, TSV and JSON Lines files."""
+"""Reads and writes tables, in files of every supported format and in memory."""

@@ -19,7 +19,7 @@ _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 def as_json(value: object) -> str:
     try:
         return _encode(value).decode()
-    except UnicodeError:  # half an emoji
+    except UnicodeError:  # a lone surrogate
         return json.dumps(value, default=str, separators=(",", ":"))
 
 

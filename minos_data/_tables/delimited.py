@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from minos_data._tables.escapes import unguarded
+from minos_data._tables.escapes import unescape_formula
 from minos_data._tables.header import Ambiguous, Header, Record, find_header, no_header
 from minos_data._tables.own_columns import is_own_output
 from minos_data._tables.source import Source
-from minos_data._tables.table import MAX_LINE, FileTable, Layout, TableError, is_fence, unique
+from minos_data._tables.table import MAX_LINE, FileTable, Layout, TableError, is_code_fence, unique
 
 _SAMPLE = 50
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
@@ -41,16 +41,16 @@ class DelimitedTable(FileTable):
                 used.update(index for index, cell in enumerate(cells) if cell.strip())
         self._used = sorted(used)  # without the nameless, empty columns that spreadsheets leave
         self.header = [head.cells[index] for index in self._used]
-        self._is_guarded = is_own_output(self.header)
-        if self._is_guarded:
-            self.header = list(map(unguarded, self.header))
+        self._has_escaped_formulas = is_own_output(self.header)
+        if self._has_escaped_formulas:
+            self.header = list(map(unescape_formula, self.header))
         self.keys = unique(self.header)
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         columns = list(zip(self.keys, self._used, strict=True))
         for line, cells in self._body():
-            if self._is_guarded:
-                cells = list(map(unguarded, cells))
+            if self._has_escaped_formulas:
+                cells = list(map(unescape_formula, cells))
             yield line, {key: cells[index] for key, index in columns}
 
     def _find_header(self, wanted: Sequence[str]) -> Header:
@@ -58,7 +58,7 @@ class DelimitedTable(FileTable):
         declared = _DECLARED.fullmatch(next(self._lines(), ""))
         given = layout.delimiter or (declared and declared[1])
         if given and (len(given) != 1 or given in '"\r\n'):
-            raise self._error(None, f"the delimiter must be one character, not {given!r}")
+            raise self.error_at(None, f"the delimiter must be one character, not {given!r}")
         start = layout.header_line or (2 if declared else 1)
         samples, faults = {}, []
         for delimiter in given or ("\t,;|" if self._source.kind == "tsv" else ",;\t|"):
@@ -69,11 +69,11 @@ class DelimitedTable(FileTable):
             except _Unparsable as fault:
                 faults.append(fault)  # under the right delimiter the full pass raises it again
         if not any(samples.values()):
-            raise faults[0] if faults else self._error(None, "the file has no header and no rows")
+            raise faults[0] if faults else self.error_at(None, "the file has no header and no rows")
         try:
             header = find_header(samples, wanted) if layout.header_rows else no_header(samples)
-        except Ambiguous as doubt:
-            raise self._error(*doubt.args) from None
+        except Ambiguous as error:
+            raise self.error_at(*error.args) from None
         if header.line > min(records[0][0] for records in samples.values() if records):
             self.notes.append(f"The header is on line {header.line}; what is above it is left out.")
         return header._replace(delimiter=given) if given else header
@@ -96,9 +96,9 @@ class DelimitedTable(FileTable):
                 line = start + reader.line_num
         except csv.Error as error:
             problem = f'a quoted cell does not end properly ({error}); write "" for a quote in one'
-            cure = ", or say that the file has no quoting"
+            advice = ", or say that the file has no quoting"
             raise _Unparsable(
-                self._error(line, problem + cure).problem, "quoting", "none"
+                self.error_at(line, problem + advice).problem, "quoting", "none"
             ) from None
 
     def _body(self) -> Iterator[Record]:
@@ -107,21 +107,24 @@ class DelimitedTable(FileTable):
         may_be_plain = head.delimiter == "\t" and self._layout.quoting is None
         records = self._records(head.delimiter, head.line)
         for line, cells in islice(records, self._layout.header_rows, None):
-            if is_fence(cells[0]) and not any(cells[1:]):
+            if is_code_fence(cells[0]) and not any(cells[1:]):
                 continue
             if may_be_plain and _hides_rows(cells, width):
                 problem = "a quote here joins lines that each look like a row; say how it is quoted"
-                raise self._error(line, problem, "quoting", "none")
+                raise self.error_at(line, problem, "quoting", "none")
             if len(cells) != width:
                 if any(map(str.strip, cells[width:])):
                     problem = f"{len(cells)} cells under a header of {width} (line {head.line})"
-                    cure = f"put quotes around text that holds {head.delimiter!r}"
-                    raise self._error(line, f"{problem}; {cure}")
+                    advice = f"put quotes around text that holds {head.delimiter!r}"
+                    raise self.error_at(line, f"{problem}; {advice}")
                 cells = (cells + [""] * width)[:width]
             yield line, cells
 
 
 def _hides_rows(cells: list[str], width: int) -> bool:
-    """Most programs write TSV with no quoting, so a text that starts with a quote is only that."""
+    """Whether a quoted cell has probably swallowed several rows.
+
+    Most programs write TSV without quoting, so a quote at the start of a text may be only text.
+    """
     lines = "\t".join(cells).split("\n")
     return len(lines) > 1 and sum(line.count("\t") == width - 1 for line in lines) > 1

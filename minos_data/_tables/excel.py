@@ -12,7 +12,7 @@ from minos_core.authoring import needs_extra
 from minos_data._tables.cells import as_text
 from minos_data._tables.header import Ambiguous, find_header
 from minos_data._tables.source import Source
-from minos_data._tables.table import FileTable, Layout, TableError, loosely, unique
+from minos_data._tables.table import FileTable, Layout, TableError, normalise_name, unique
 
 with needs_extra("excel"):
     import python_calamine as calamine
@@ -21,7 +21,7 @@ MAX_UNPACKED_BYTES = 512 * 1024 * 1024
 _SAMPLE = 50
 _ERRORS = {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"}
 _ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c\s(?:[^>]*\s)?t=)["']e["']""")
-# zipfile raises the last for an encrypted part, or an unknown compression.
+# zipfile raises RuntimeError for an encrypted part, or an unknown compression.
 _UNREADABLE = (
     calamine.CalamineError,
     zipfile.BadZipFile,
@@ -70,14 +70,14 @@ class ExcelTable(FileTable):
             with zipfile.ZipFile(self._source.path) as given, tempfile.TemporaryFile() as copy:
                 if sum(part.file_size for part in given.infolist()) > MAX_UNPACKED_BYTES:
                     most = f"{MAX_UNPACKED_BYTES // 2**20} MiB"
-                    raise self._error(None, f"a workbook may be {most} unpacked; save it as CSV")
+                    raise self.error_at(None, f"a workbook may be {most} unpacked; save it as CSV")
                 _copy_with_errors_as_text(given, copy)
                 book = calamine.load_workbook(copy)
                 self._choose_sheet(book.sheets_metadata)
                 return book.get_sheet_by_name(self._sheet_name).to_python(False)
         except _UNREADABLE as error:
             problem = f"cannot be read as an Excel workbook ({error})"
-            raise self._error(None, f"{problem}; open it and save it again as .xlsx") from None
+            raise self.error_at(None, f"{problem}; open it and save it again as .xlsx") from None
 
     def _choose_sheet(self, sheets: list[calamine.SheetMetadata]) -> None:
         wanted, names = self._layout.sheet, [sheet.name for sheet in sheets]
@@ -91,9 +91,12 @@ class ExcelTable(FileTable):
             found = next(iter(visible or names), None)
         else:
             by_number = dict(zip(map(str, count(1)), names, strict=False))
-            found = next((n for n in names if loosely(n) == loosely(wanted)), by_number.get(wanted))
+            found = next(
+                (n for n in names if normalise_name(n) == normalise_name(wanted)),
+                by_number.get(wanted),
+            )
         if found is None:
-            raise self._error(None, f"no sheet {wanted!r}; it has {', '.join(map(repr, names))}")
+            raise self.error_at(None, f"no sheet {wanted!r}; it has {', '.join(map(repr, names))}")
         self._sheet_name = found
         self._other_sheets = [name for name in names if name != found]
         if wanted is None and self._other_sheets:
@@ -110,7 +113,7 @@ class ExcelTable(FileTable):
         if not self._other_sheets:
             return super()._no_column(problem)
         problem = f"{self._with_sheets(problem)}; name another sheet"
-        return self._error(None, problem, "sheet", self._other_sheets[0])
+        return self.error_at(None, problem, "sheet", self._other_sheets[0])
 
     def _find_header(
         self, records: list[tuple[int, list[Any]]], wanted: Sequence[str]
@@ -118,23 +121,26 @@ class ExcelTable(FileTable):
         texts = {line: [as_text(cell) for cell in cells] for line, cells in records}
         try:
             line = find_header({"": list(texts.items())}, wanted).line
-        except Ambiguous as doubt:
-            line, problem, *cure = doubt.args
-            raise self._error(line, self._with_sheets(problem), *cure) from None
+        except Ambiguous as error:
+            line, problem, *advice = error.args
+            raise self.error_at(line, self._with_sheets(problem), *advice) from None
         if line > records[0][0]:
             self.notes.append(f"The header is on line {line}; what is above it is left out.")
         return line, texts[line]
 
 
 def _plain(cell: object) -> object:
-    """Excel has one kind of number, and no null."""
+    """Turn whole floats into ints and "" into None, since Excel has neither ints nor nulls."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
     return None if cell == "" else cell
 
 
 def _copy_with_errors_as_text(given: zipfile.ZipFile, copy: IO[bytes]) -> None:
-    """The reader would blank each error cell. It also refuses archives that Excel takes."""
+    """Copy the workbook with its error cells marked as text, since calamine would blank them.
+
+    Copying also tidies archives that Excel accepts and calamine rejects.
+    """
     with zipfile.ZipFile(copy, "w") as archive:
         for name in dict.fromkeys(given.namelist()):
             data = given.read(name)

@@ -15,7 +15,7 @@ with needs_extra("excel"):
     import xlsxwriter
 
 # Excel's own limits.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_EXACT = 1_048_575, 16_384, 32_767, 10**15
+_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS, _MAX_EXACT_NUMBER = 1_048_575, 16_384, 32_767, 10**15
 _TIME_FORMATS = {
     date: "yyyy-mm-dd",
     datetime: "yyyy-mm-dd hh:mm:ss",
@@ -26,13 +26,13 @@ _TIME_FORMATS = {
 
 def check_cells(cells: Iterable[object]) -> str | None:
     """Why a sheet cannot hold one of these, if it cannot."""
-    if any(len(_text(cell)) > _MOST_CHARACTERS for cell in cells if type(cell) is not float):
-        return f"a cell has more than {_MOST_CHARACTERS:,} characters, which Excel cannot hold"
+    if any(len(_text(cell)) > _MAX_CHARACTERS for cell in cells if type(cell) is not float):
+        return f"a cell has more than {_MAX_CHARACTERS:,} characters, which Excel cannot hold"
     return None
 
 
 def check_size(rows: int, columns: int) -> None:
-    if rows > _MOST_ROWS or columns > _MOST_COLUMNS:
+    if rows > _MAX_ROWS or columns > _MAX_COLUMNS:
         raise TableError("the table is too large for an Excel sheet; choose another format")
 
 
@@ -47,9 +47,9 @@ def writer(file: BinaryIO, source: Table, added: Columns) -> Iterator[WriteRow]:
         for column, cell in enumerate(cells):
             if isinstance(cell, bool):
                 sheet.write_boolean(line, column, cell)
-            elif isinstance(cell, int | float) and abs(cell) < _MOST_EXACT:
+            elif isinstance(cell, int | float) and abs(cell) < _MAX_EXACT_NUMBER:
                 sheet.write_number(line, column, cell)
-            elif _is_excels_time(cell):
+            elif _is_excel_time(cell):
                 sheet.write_datetime(line, column, cell, styles[type(cell)])
             elif cell is not None and not (isinstance(cell, float) and math.isnan(cell)):
                 _write_text(sheet, line, column, _text(cell))
@@ -62,7 +62,7 @@ def writer(file: BinaryIO, source: Table, added: Columns) -> Iterator[WriteRow]:
         book.close()
 
 
-def _is_excels_time(cell: Any) -> bool:
+def _is_excel_time(cell: Any) -> bool:
     """Excel has no zones, nothing before 1901 and nothing finer than a millisecond."""
     if type(cell) is timedelta:
         return cell >= timedelta(0) and not cell.microseconds % 1000
@@ -76,7 +76,7 @@ def _text(cell: object) -> str:
 
 
 def _write_text(sheet: Any, line: int, column: int, text: str) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):  # which the library takes for its own XML
+    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would treat it as raw XML
         sheet.write_rich_string(line, column, text[:1], text[1:2], text[2:])
     else:
         sheet.write_string(line, column, text)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import multimode
 from typing import NamedTuple
 
-from minos_data._tables.table import loosely
+from minos_data._tables.table import normalise_name
 
 Record = tuple[int, list[str]]  # its first line, and its cells
 NO_DELIMITER = "\x1f"  # in a file of one column, a comma is just text
@@ -18,7 +18,7 @@ class Header(NamedTuple):
 
 
 class Ambiguous(Exception):
-    """The file can be read in more than one way. Holds the line, the problem and its cure."""
+    """The file can be read in more than one way. The arguments are those of `Table.error_at`."""
 
 
 def find_header(samples: Mapping[str, list[Record]], wanted: Sequence[str]) -> Header:
@@ -28,7 +28,7 @@ def find_header(samples: Mapping[str, list[Record]], wanted: Sequence[str]) -> H
 
 
 def no_header(samples: Mapping[str, list[Record]]) -> Header:
-    """Numbers for names. A delimiter counts only if it splits every record."""
+    """Number the columns. A delimiter counts only if it splits every record."""
     delimiter, records = max(
         samples.items(), key=lambda pair: min((len(c) for _, c in pair[1]), default=0)
     )
@@ -39,13 +39,16 @@ def no_header(samples: Mapping[str, list[Record]]) -> Header:
 
 
 def _by_names(samples: Mapping[str, list[Record]], wanted: Sequence[str]) -> Header | None:
-    """The first record with every wanted column. A wide one beats a title of the same word."""
-    names = {loosely(name) for name in wanted}
+    """The first record with every wanted column.
+
+    One that is as wide as the rows below it is preferred, since a title may use the same word.
+    """
+    names = {normalise_name(name) for name in wanted}
     found = [
         (len(cells) > 1 and _agreement(records[index:], len(cells)) > 0.5, Header(d, line, cells))
         for d, records in samples.items()
         for index, (line, cells) in enumerate(records)
-        if names <= {loosely(cell) for cell in cells}
+        if names <= {normalise_name(cell) for cell in cells}
     ]
     if not found:
         return None
@@ -58,6 +61,7 @@ def _agreement(records: list[Record], width: int) -> float:
 
 
 def _by_shape(samples: Mapping[str, list[Record]]) -> Header:
+    """Choose the delimiter that splits the most records, and then find the header."""
     best: tuple[int, int, str] | None = None
     for delimiter, records in samples.items():
         widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
@@ -76,12 +80,13 @@ def _by_shape(samples: Mapping[str, list[Record]]) -> Header:
 
 
 def _below_titles(delimiter: str, records: list[Record]) -> Header:
-    """A title stops well short of the table's last column. A header reaches it."""
+    """Skip title rows. A title stops well short of the last column, and the header reaches it."""
     reaches = [max(i for i, cell in enumerate(cells, 1) if cell.strip()) for _, cells in records]
     usual = max(multimode(reach for reach in reaches if reach > 1), default=1)
     for (line, cells), reach in zip(records, reaches, strict=True):
         filled = sum(bool(cell.strip()) for cell in cells)
-        # A title may have a date at its far end, and then an empty row sets it apart.
+        # A title with a date in the last column is full width too. It is recognised by being
+        # mostly empty, with an empty row below it.
         is_apart = 2 * filled <= usual and all(other != line + 1 for other, _ in records)
         if reach >= usual and not (is_apart and len(records) > 1):
             return Header(delimiter, line, cells)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from minos_data._tables.source import Source
-from minos_data._tables.table import FileTable, Layout, is_fence
+from minos_data._tables.table import FileTable, Layout, is_code_fence
 
 MAX_ARRAY_BYTES = 128 * 1024 * 1024
 
@@ -25,7 +25,7 @@ _decode = msgspec.json.Decoder(float_hook=_exact).decode
 def _parse(text: str) -> Any:
     try:
         return _decode(text)
-    except msgspec.DecodeError:  # Python itself writes NaN and half an emoji, and reads them back
+    except msgspec.DecodeError:  # Python's json also writes and reads NaN and lone surrogates
         return json.loads(text, parse_float=_exact)
 
 
@@ -41,7 +41,7 @@ class JsonLinesTable(FileTable):
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, line in enumerate(self._lines(), 1):
-            if line.strip() and not is_fence(line):
+            if line.strip() and not is_code_fence(line):
                 try:
                     row = _parse(line)
                 except (ValueError, RecursionError) as error:
@@ -49,12 +49,12 @@ class JsonLinesTable(FileTable):
                 if not isinstance(row, dict):
                     is_array = number == 1 and line.lstrip().startswith("[")
                     why = "if the file is one array, name it .json" if is_array else f"{row!s:.60}"
-                    raise self._error(number, f"each line must be one JSON object ({why})")
+                    raise self.error_at(number, f"each line must be one JSON object ({why})")
                 yield number, row
 
 
 class JsonArrayTable(JsonLinesTable):
-    """Its rows are numbered by their place, for want of lines."""
+    """A JSON array. Its rows are numbered by position, not by line."""
 
     _loaded: list[dict[str, Any]] | None = None
 
@@ -68,17 +68,19 @@ class JsonArrayTable(JsonLinesTable):
             with self._source.open() as file:
                 if file.seek(MAX_ARRAY_BYTES) and file.read(1):
                     most = f"{MAX_ARRAY_BYTES // 2**20} MiB"
-                    raise self._error(None, f"a JSON array may be {most} unpacked; use JSON Lines")
+                    raise self.error_at(
+                        None, f"a JSON array may be {most} unpacked; use JSON Lines"
+                    )
             with self._text("strict") as file:
                 rows = _parse(file.read())
         except UnicodeError:
             raise self._undecodable() from None
         except json.JSONDecodeError as error:
-            if error.msg == "Extra data":  # JSON Lines under the other name
+            if error.msg == "Extra data":  # JSON Lines in a file that is named .json
                 return [row for _, row in super().rows()]
-            raise self._error(error.lineno, f"not JSON ({error.msg})") from None
+            raise self.error_at(error.lineno, f"not JSON ({error.msg})") from None
         except (OSError, EOFError, LookupError, RecursionError) as error:
-            raise self._error(None, f"cannot be read: {error}") from None
+            raise self.error_at(None, f"cannot be read: {error}") from None
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-            raise self._error(None, "it must hold one array, with an object for each row")
+            raise self.error_at(None, "it must hold one array, with an object for each row")
         return rows

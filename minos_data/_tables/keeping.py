@@ -1,8 +1,8 @@
 """Replaces a file without destroying anyone's edits.
 
-Minos marks each file that it writes: the microseconds of its modification time are a checksum of
-its bytes. Saving it again, or copying it, ends that. So no record of outputs has to be kept, and a
-file in any doubt counts as edited.
+Minos marks each file that it writes: it sets the microseconds of the modification time to a
+checksum of the bytes. Saving or copying the file changes that time, and so removes the mark. A file
+without the mark counts as edited. This needs no separate record of outputs.
 """
 
 import filecmp
@@ -42,7 +42,7 @@ def _is_edited(path: Path) -> bool:
 
 
 def _checksum(path: Path) -> int:
-    """It is never 0, which is what a disk with coarse times would give."""
+    """A checksum that is never 0, because a disk with coarse times reports 0 microseconds."""
     with path.open("rb") as file:
         return 1 + int.from_bytes(hashlib.file_digest(file, "sha256").digest()) % (
             _MICROSECONDS - 1
@@ -50,7 +50,7 @@ def _checksum(path: Path) -> int:
 
 
 def _free_name(path: Path) -> Path:
-    """It keeps the ending, so that the file still opens."""
+    """An unused name for an edited file. It keeps the extension, so that the file still opens."""
     ending = "".join(path.suffixes[-2:]) if path.suffix.lower() == ".gz" else path.suffix
     names = (f"{path.name.removesuffix(ending)}.edited-{number}{ending}" for number in count(1))
     return next(each for each in map(path.with_name, names) if not os.path.lexists(each))

@@ -13,7 +13,7 @@ def is_own_output(keys: Collection[str]) -> bool:
 
 
 def answer_columns(keys: Collection[str], questions: Collection[str] = ()) -> set[str]:
-    """Those that any run added, whatever its questions and prefix were."""
+    """The columns that any run added, whatever its questions and prefix were."""
     errors = [key.removesuffix("error") for key in keys if key.endswith("error")]
     prefixes = {name: [p for p in errors if name.startswith(p)] for name in _answered(keys)}
     names = [name for name in prefixes if prefixes[name] or name in questions]

@@ -16,7 +16,7 @@ BATCH_ROWS = 4096
 
 
 class ParquetRow(dict[str, Any]):
-    """It knows its place in the file, so that a writer can copy its cells as they are stored."""
+    """A row that knows its index in the file, so that a writer can copy its stored cells."""
 
     __slots__ = ("place",)
     place: int
@@ -25,8 +25,8 @@ class ParquetRow(dict[str, Any]):
 class ParquetTable(FileTable):
     def __init__(self, source: Source, layout: Layout) -> None:
         super().__init__(source, layout)
-        self._legacy_unit = "ns"  # for INT96, the timestamps of Spark, Hive and Impala
-        self._choose_legacy_unit()
+        self._int96_unit = "ns"  # for INT96, the timestamps of Spark, Hive and Impala
+        self._choose_int96_unit()
         with self._opened() as file:
             self.schema, self.row_count = file.schema_arrow, file.metadata.num_rows
         self.header = self.schema.names
@@ -36,32 +36,35 @@ class ParquetTable(FileTable):
         self._check_cells()
 
     @contextmanager
-    def _opened(self, legacy_unit: str | None = None) -> Iterator[Any]:
+    def _opened(self, int96_unit: str | None = None) -> Iterator[Any]:
         try:
             with pq.ParquetFile(
                 self._source.path,
                 buffer_size=2**20,
                 pre_buffer=False,
-                coerce_int96_timestamp_unit=legacy_unit or self._legacy_unit,
+                coerce_int96_timestamp_unit=int96_unit or self._int96_unit,
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
-            raise self._error(None, f"cannot be read as Parquet: {error}") from None
+            raise self.error_at(None, f"cannot be read as Parquet: {error}") from None
 
-    def batches(self, legacy_unit: str | None = None) -> Iterator[Any]:
-        with self._opened(legacy_unit) as file:
+    def batches(self, int96_unit: str | None = None) -> Iterator[Any]:
+        with self._opened(int96_unit) as file:
             yield from file.iter_batches(BATCH_ROWS, use_threads=False)
 
-    def _choose_legacy_unit(self) -> None:
-        """In nanoseconds, a time outside the years 1677 to 2262 silently becomes another."""
+    def _choose_int96_unit(self) -> None:
+        """Use microseconds if any time is outside 1677 to 2262, where nanoseconds overflow."""
         with self._opened() as file:
             if all(column.physical_type != "INT96" for column in file.schema):
                 return
         for fine, coarse in zip(self.batches("ns"), self.batches("us"), strict=True):
             for one, other in zip(fine.columns, coarse.columns, strict=True):
                 if one.type != other.type and one.cast(other.type, safe=False) != other:
-                    self._legacy_unit = "us"
-                    self.notes.append("Some times are far off, so all are read to the microsecond.")
+                    self._int96_unit = "us"
+                    self.notes.append(
+                        "Some times are outside the years 1677 to 2262, so all are read to the "
+                        "microsecond."
+                    )
                     return
 
     def _check_cells(self) -> None:
@@ -108,7 +111,7 @@ def _as_strings(column: Any) -> Any:
 
 
 def _is_text(column: Any) -> bool:
-    """Hive and Impala write text with no mark that it is."""
+    """Whether a binary column is valid UTF-8. Hive and Impala store text as plain binary."""
     try:
         _as_strings(column).validate(full=True)
     except pa.ArrowInvalid:

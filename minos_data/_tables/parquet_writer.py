@@ -88,7 +88,7 @@ def writer(file: BinaryIO, source: Table, added: Columns) -> Iterator[WriteRow]:
         answers.clear()
 
     def write(row: dict[str, Any], cells: list[Any]) -> None:
-        # A piece of a batch holds all of it in memory, so a sample must not gather many.
+        # A slice keeps its whole Arrow batch in memory, so flush before a sample spans many.
         is_far = (
             stored is not None and rows and abs(cast(ParquetRow, row).place - rows[0].place) > _SPAN
         )

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-STANDARD = "-"
+STDIO = "-"
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 BINARY = ("parquet", "xlsx")
 _OTHER_ENDINGS = {"ndjson": "jsonl", "tab": "tsv", "pq": "parquet", "xlsm": "xlsx"}
@@ -29,7 +29,7 @@ def named_format(path: Path) -> str | None:
 def format_of(path: Path, given: str | None = None) -> str:
     if given is not None and given not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {given!r}")
-    found = given or named_format(path) or ("csv" if str(path) == STANDARD else None)
+    found = given or named_format(path) or ("csv" if str(path) == STDIO else None)
     if found is None:
         endings = ", ".join(f".{name}" for name in FORMATS)
         raise ValueError(f"{path}: the name must end in {endings}; text may add .gz")
@@ -41,13 +41,13 @@ class Source:
 
     def __init__(self, path: Path, kind: str) -> None:
         self.kind = kind
-        self.name = "standard input" if str(path) == STANDARD else str(path)
+        self.name = "standard input" if str(path) == STDIO else str(path)
         self.path = path
-        if str(path) == STANDARD or (path.exists() and not path.is_file() and not path.is_dir()):
+        if str(path) == STDIO or (path.exists() and not path.is_file() and not path.is_dir()):
             folder = tempfile.mkdtemp(prefix="minos-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self.path = Path(folder, "input")
-            pipe = nullcontext(sys.stdin.buffer) if str(path) == STANDARD else path.open("rb")
+            pipe = nullcontext(sys.stdin.buffer) if str(path) == STDIO else path.open("rb")
             with pipe as given, self.path.open("wb") as copy:
                 shutil.copyfileobj(given, copy)
 

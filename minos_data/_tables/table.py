@@ -17,10 +17,12 @@ MAX_LINE = 16 * 1024 * 1024
 
 
 class TableError(ValueError):
-    """A file that cannot be read for certain. `problem` names the cause and the line.
+    """A table cannot be read or used, or could be read in more than one way.
 
-    If an argument would settle it, `setting` is its name and `example` a value for it, or None
-    for a switch.
+    Attributes:
+        problem: What is wrong, with the file and the line where they are known.
+        setting: The name of an argument that would solve it, or None.
+        example: A value for that argument, or None if it is a switch.
     """
 
     def __init__(self, problem: str, setting: str | None = None, example: object = None) -> None:
@@ -32,16 +34,23 @@ class TableError(ValueError):
     def __str__(self) -> str:
         if self.setting is None:
             return self.problem
-        cure = "with {}=True" if self.example is None else "such as {}={!r}"
-        return f"{self.problem}, {cure.format(self.setting, self.example)}"
+        advice = "with {}=True" if self.example is None else "such as {}={!r}"
+        return f"{self.problem}, {advice.format(self.setting, self.example)}"
 
 
 class TableOptions(TypedDict, total=False):
-    """How a file is written. What is not given is worked out.
+    """Keyword arguments that say how to read a file. All are optional.
 
-    `format` is for a name that does not tell it, such as `-` for standard input. `header_rows` is
-    0 if there is no header, and the columns are then called 1, 2 and so on. With `quoting="none"` a
-    quote is only a character.
+    Attributes:
+        format: csv, tsv, jsonl, json, parquet, xlsx or txt. By default the extension gives it, and
+            `-` is csv.
+        encoding: The text encoding. The default is UTF-8.
+        delimiter: The character between cells. By default it is detected.
+        header_line: The line that the header is on, from 1. By default it is detected.
+        header_rows: How many rows the header has, by default 1. The first holds the names. With 0
+            the columns are called 1, 2 and so on.
+        quoting: With "none", a quote is an ordinary character.
+        sheet: The name or number of an Excel sheet. The default is the first visible one.
     """
 
     format: str | None
@@ -69,8 +78,8 @@ class Layout(Struct, frozen=True, kw_only=True):
             raise ValueError(f"header_rows must be 0 or more, not {self.header_rows!r}")
 
 
-def loosely(name: str) -> str:
-    """A name or a label with its case and spacing set aside."""
+def normalise_name(name: str) -> str:
+    """A name or a label in a form that ignores case, underscores and extra spaces."""
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
@@ -95,16 +104,16 @@ class Table(ABC):
         """Each row that is not empty, with the line that it starts on."""
 
     def has(self, name: str) -> bool:
-        return loosely(name) in map(loosely, self.header)
+        return normalise_name(name) in map(normalise_name, self.header)
 
     def key_for(self, name: str) -> str:
         """The key of the column that a user means by `name`."""
         columns = list(zip(self.header, self.keys, strict=True))
         found = [key for written, key in columns if written == name] or [
-            key for written, key in columns if loosely(written) == loosely(name)
+            key for written, key in columns if normalise_name(written) == normalise_name(name)
         ]
         if len(found) > 1:
-            raise self._error(None, f"more than one column is called {name!r}; rename one")
+            raise self.error_at(None, f"more than one column is called {name!r}; rename one")
         if not found:
             raise self._no_column(f"no column {name!r}; it has {_listed(self.header)}")
         self.check_readable(found)
@@ -115,14 +124,14 @@ class Table(ABC):
         for key in keys:
             if key in self.unreadable:
                 problem = f"the column {key!r} cannot be read ({self.unreadable[key]})"
-                raise self._error(None, f"{problem}; it can only be copied to a .parquet file")
+                raise self.error_at(None, f"{problem}; it can only be copied to a .parquet file")
 
     def _no_column(self, problem: str) -> TableError:
-        return self._error(None, problem)
+        return self.error_at(None, problem)
 
-    def _error(self, line: int | None, problem: str, *cure: Any) -> TableError:
+    def error_at(self, line: int | None, problem: str, *advice: Any) -> TableError:
         where = "" if line is None else f", line {line}"
-        return TableError(f"{self.name}{where}: {problem}", *cure)
+        return TableError(f"{self.name}{where}: {problem}", *advice)
 
     def check_unchanged(self) -> None:  # noqa: B027 (only a file can change)
         """Raises if the source is no longer what was opened."""
@@ -133,18 +142,18 @@ class FileTable(Table):
         super().__init__(source.name)
         self._source = source
         self._layout = layout
-        self._stamp = self._stamped()
+        self._stamp = self._current_stamp()
 
-    def _stamped(self) -> tuple[int, int]:
+    def _current_stamp(self) -> tuple[int, int]:
         try:
             status = self._source.path.stat()
         except OSError as error:
-            raise self._error(None, error.strerror or str(error)) from None
+            raise self.error_at(None, error.strerror or str(error)) from None
         return status.st_size, status.st_mtime_ns
 
     def check_unchanged(self) -> None:
-        if self._stamped() != self._stamp:
-            raise self._error(None, "it was saved again while it was being read, so start again")
+        if self._current_stamp() != self._stamp:
+            raise self.error_at(None, "it was saved again while it was being read, so start again")
 
     def _lines(self) -> Iterator[str]:
         encoding = self._layout.encoding
@@ -152,17 +161,17 @@ class FileTable(Table):
             with self._text("strict") as file:
                 for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                     if len(line) > MAX_LINE:
-                        raise self._error(number, f"longer than {MAX_LINE:,} characters")
+                        raise self.error_at(number, f"longer than {MAX_LINE:,} characters")
                     if "\0" in line:
                         problem = f"a NUL character; {_NAME_THE_ENCODING}"
-                        raise self._error(number, problem, "encoding", "utf-16")
+                        raise self.error_at(number, problem, "encoding", "utf-16")
                     yield line
         except LookupError:
-            raise self._error(None, f"unknown encoding {encoding!r}") from None
+            raise self.error_at(None, f"unknown encoding {encoding!r}") from None
         except UnicodeError:
             raise self._undecodable() from None
         except (OSError, EOFError, zlib.error) as error:
-            raise self._error(None, getattr(error, "strerror", None) or str(error)) from None
+            raise self.error_at(None, getattr(error, "strerror", None) or str(error)) from None
 
     def _text(self, errors: str) -> TextIO:
         encoding = self._layout.encoding
@@ -174,18 +183,19 @@ class FileTable(Table):
         with self._text("replace") as file, suppress(UnicodeError):
             line = next((n for n, text in enumerate(file, 1) if "\ufffd" in text), 1)
         problem = f"not {self._layout.encoding.removesuffix('-sig')} text; {_NAME_THE_ENCODING}"
-        return self._error(line, problem, "encoding", "cp1252")
+        return self.error_at(line, problem, "encoding", "cp1252")
 
 
 _NAME_THE_ENCODING = "save it as UTF-8, or name its encoding"
 
 
-def is_fence(line: str) -> bool:
-    """A chat assistant's Markdown, saved with the table inside it."""
+def is_code_fence(line: str) -> bool:
+    """Whether this is a Markdown code fence, as around a table copied from a chat assistant."""
     return "```" in line and re.fullmatch(r"```\w*", line.strip()) is not None
 
 
 def unique(header: list[str]) -> list[str]:
+    """A unique, non-empty key for each column name."""
     keys: dict[str, None] = {}
     for number, name in enumerate(header, 1):
         key = name.strip() or f"column {number}"
@@ -197,4 +207,4 @@ def unique(header: list[str]) -> list[str]:
 
 def _listed(names: Sequence[str], most: int = 20) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + ", ..." * (len(names) > most) or "none"
+    return f"{shown}, ..." if len(names) > most else shown or "none"

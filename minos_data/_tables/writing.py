@@ -1,4 +1,4 @@
-"""Writes a file of rows, which takes its name only once it is whole."""
+"""Writes a table to a temporary file, and renames that once it is complete."""
 
 import codecs
 import csv
@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from minos_data._tables.cells import Columns, WriteRow, as_json, as_text
-from minos_data._tables.escapes import guarded
+from minos_data._tables.escapes import escape_formula
 from minos_data._tables.keeping import mark_as_written, replace_keeping_edits
-from minos_data._tables.source import STANDARD, format_of, is_gzipped
+from minos_data._tables.source import STDIO, format_of, is_gzipped
 from minos_data._tables.table import Table, TableError
 
 _BINARY_WRITERS = {
@@ -32,11 +32,11 @@ def partial_path(path: Path) -> Path:
 
 
 def check_output(path: Path, kind: str | None = None, encoding: str = "utf-8") -> str:
-    """Gives the format. Call it first, so that nothing is paid for what cannot be written."""
+    """Check the output's path and return its format. Call it before paying for any answer."""
     kind = format_of(path, kind)
     if kind == "txt":
         raise ValueError(f"{path}: plain text has no columns, so choose another format to write")
-    if str(path) != STANDARD and (path.is_dir() or not path.parent.is_dir()):
+    if str(path) != STDIO and (path.is_dir() or not path.parent.is_dir()):
         raise ValueError(f"{path}: the output must be a file in a folder that exists")
     if kind in _BINARY_WRITERS:
         import_module(_BINARY_WRITERS[kind])
@@ -66,16 +66,19 @@ def check_fits(
         from minos_data._tables.excel_writer import check_cells, check_size
 
         check_size(count, len(source.keys) + len(added))
-        check, cure = check_cells, "choose another format"
+        check, advice = check_cells, "choose another format"
     elif kind != "parquet" and not _is_utf8(encoding):
-        check, cure = partial(_check_encodable, encoding), "choose another encoding for the output"
+        check, advice = (
+            partial(_check_encodable, encoding),
+            "choose another encoding for the output",
+        )
     else:
         return
     if problem := check([*source.header, *added, *answers]):
-        raise TableError(f"among the columns' names and the answers, {problem}; {cure}")
+        raise TableError(f"among the columns' names and the answers, {problem}; {advice}")
     for line, row in rows:
         if problem := check(row.values()):
-            raise source._error(line, f"{problem}; {cure}")
+            raise source.error_at(line, f"{problem}; {advice}")
 
 
 def _check_encodable(encoding: str, cells: Iterable[object]) -> str | None:
@@ -91,7 +94,7 @@ def _is_utf8(encoding: str) -> bool:
 
 
 def create_like(path: Path, model: Path) -> None:
-    """Make sure that `path` exists and, if `model` does, that no more people can read it."""
+    """If `model` exists, give `path` the same permissions, creating it if needed."""
     if model.is_file():
         mode = stat.S_IMODE(model.stat().st_mode)
         if not path.exists():
@@ -117,16 +120,17 @@ def write_table(
             return
         if is_gzipped(path):
             file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        # All that can need an escape by now is half an emoji, or a provider's error message.
+        # After `check_fits`, only a lone surrogate or a provider's error message can need escapes.
         text = io.TextIOWrapper(file, encoding, "backslashreplace", "")
         stack.callback(text.detach)
         yield _row_writer(text, kind, source, added)
-        text.write("\n]\n" * (kind == "json"))
+        if kind == "json":
+            text.write("\n]\n")
 
 
 @contextmanager
 def opened_to_write(path: Path) -> Iterator[Any]:
-    if str(path) == STANDARD:
+    if str(path) == STDIO:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
@@ -151,9 +155,10 @@ def opened_to_write(path: Path) -> Iterator[Any]:
 
 def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> WriteRow:
     if kind in ("jsonl", "json"):
-        file.write("[" * (kind == "json"))
+        if kind == "json":
+            file.write("[")
         before = chain(["\n"], repeat(",\n")) if kind == "json" else repeat("")
-        after = "\n" * (kind == "jsonl")
+        after = "\n" if kind == "jsonl" else ""
         return lambda row, cells: file.write(
             next(before) + as_json(row | dict(zip(added, cells, strict=True))) + after
         )
@@ -163,7 +168,7 @@ def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> Write
 
 
 def _cell(value: object) -> str:
-    return guarded(value) if isinstance(value, str) else as_text(value)
+    return escape_formula(value) if isinstance(value, str) else as_text(value)
 
 
 def write_whole(path: Path, table: Table, kind: str | None = None) -> None:

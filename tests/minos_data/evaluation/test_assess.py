@@ -133,7 +133,7 @@ def test_a_levels_own_text_wins_and_counting_from_one_is_warned_of(tmp_path):
     assert "count from 0" in report.questions["q"].warnings[0]
 
 
-def test_it_reads_back_the_answers_that_it_guarded(tmp_path):
+def test_it_reads_back_the_answers_that_it_escaped(tmp_path):
     signs = QuestionSet({"q": choice("Sign?", {"+": "good", "-": "bad"})})
     (tmp_path / "in.csv").write_text("text,want\na,+\nb,-\n")
     evaluate_file(Client(FakeProvider(q="+")), signs, tmp_path / "in.csv", tmp_path / "out.csv")
@@ -169,6 +169,12 @@ def test_the_paired_difference(counts, verdict):
     low, high = found.interval
     assert (low < found.difference < high, low * high > 0) == (True, "is better" in verdict)
     assert (verdict in found.verdict, found.fixed) == (True, list(range(1, fixed + 1)))
+
+
+def test_a_label_table_needs_its_columns_named():
+    rows = noul_rows([0.9], [1])
+    with pytest.raises(ValueError, match="name at least one question's column of labels"):
+        compare(NOUL, rows, rows, key="id", label_table=rows)
 
 
 def test_rows_pair_by_key_or_not_at_all():

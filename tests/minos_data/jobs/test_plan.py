@@ -50,7 +50,7 @@ def test_it_fails_as_the_run_would(server):
         planned(server.provider(), WIDE)
 
 
-def test_but_not_if_a_fallback_would_answer(server):
+def test_it_does_not_fail_if_a_fallback_would_answer(server):
     found = planned(server.provider(), WIDE, routing=[Fallback(server.provider(SystemOne))])
     assert (found.requests, found.cost) == (6, None)
 

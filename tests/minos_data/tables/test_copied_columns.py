@@ -90,7 +90,8 @@ def test_parquet_comes_back_equal_through_the_command(hosted, tmp_path, seed):
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=count // 3)
     (tmp_path / "q.toml").write_text('[urgent]\ntype = "noul"\ninstructions = "Urgent?"')
     arguments = ["run", "q.toml", "in.parquet", "-o", "out.parquet", "--column", "text"]
-    python("-m", "minos_cli", *arguments, *["--sample", 9] * (seed == 1), cwd=tmp_path)
+    sample = ["--sample", 9] if seed == 1 else []
+    python("-m", "minos_cli", *arguments, *sample, cwd=tmp_path)
     given, written = (pq.read_table(tmp_path / name) for name in ("in.parquet", "out.parquet"))
     assert written.num_rows == (9 if seed == 1 else count)
     given = given.take(written["id"])
