@@ -118,6 +118,7 @@ def plan(
         if labels:
             more = label_table, key, is_from_version_1(journal)
             labelled = LabelledTable(table, Layout(**options), asked, labels, *which, *more)
+            labelled.check_can_be_measured()
             selection, rows = labelled.selection, lambda: (row.cells for row in labelled)
             return _dry_run(client, asked, selection, rows, pack, journal, notes, [_at_this_depth])
         if job is not None:

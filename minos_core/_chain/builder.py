@@ -16,7 +16,7 @@ from minos_core._chain.guard import guard_provider
 from minos_core._chain.inner import ChainStep, Inner, Stage, stages_with_inners
 from minos_core._chain.traits import routes_of, traits_of
 from minos_core._effects import Flow, finished
-from minos_core._money.meter import refusal_if_spent
+from minos_core._money.meter import error_if_spent
 from minos_core._providers.base import Provider, Runtime
 from minos_core._request import DecisionRequest
 
@@ -78,7 +78,7 @@ def _gate(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     """Decides whether and when an attempt may go on to the stages that are about attempts."""
     call = request.call
     # Checked before any permit is taken, so that a spent budget wastes none of a shared limit.
-    if call.budgets and (rejection := refusal_if_spent(call.budgets, request, inner.metadata)):
+    if call.budgets and (rejection := error_if_spent(call.budgets, request, inner.metadata)):
         return finished(rejection)
     flow: Flow[Outcome]
     if call.batch is not None:

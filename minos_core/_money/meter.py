@@ -24,7 +24,7 @@ from minos_core._usage import NO_USAGE, Usage
 _MAY_BE_BILLED = ("Timeout", "Network", "InvalidResponse", "Refused", "Disposed")
 
 
-def refusal_if_spent(
+def error_if_spent(
     budgets: Sequence[Any], request: AnyRequest, metadata: Metadata
 ) -> DecisionError | None:
     """The error that one of `budgets` is already sure to give. It reserves nothing."""

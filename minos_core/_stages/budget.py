@@ -12,7 +12,7 @@ from minos_core._effects import Flow, finished
 from minos_core._estimates import Size
 from minos_core._money.account import Account
 from minos_core._money.ledger import Ledger, check_ledger
-from minos_core._money.meter import refusal_if_spent
+from minos_core._money.meter import error_if_spent
 from minos_core._money.periods import check_period
 from minos_core._money.prices import FREE, Price, cost_of, price_for
 from minos_core._money.shared_account import SharedAccount
@@ -113,5 +113,5 @@ class Budget(Frozen, fixed="max_cost period price store name"):
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         # Costs are counted at the provider's end of the chain. Checking here as well saves a
         # rejected attempt from waiting for a permit first.
-        rejection = refusal_if_spent([self], request, inner.metadata)
+        rejection = error_if_spent([self], request, inner.metadata)
         return inner.with_budget(self, request) if rejection is None else finished(rejection)

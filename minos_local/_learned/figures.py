@@ -87,7 +87,9 @@ def _about_unlabelled_options(
     if not labels:
         return ["It goes by the descriptions alone, which works for topics but not for tone."]
     missing = [n for n, value in zip(names, values, strict=True) if value not in labels]
+    if not missing:
+        return []
     listed = ", ".join(missing[:_OPTIONS_SHOWN])
     if len(missing) > _OPTIONS_SHOWN:
         listed += f" and {len(missing) - _OPTIONS_SHOWN} more"
-    return [f"With no label, these are known only by their descriptions: {listed}."] * bool(missing)
+    return [f"With no label, these are known only by their descriptions: {listed}."]
