@@ -33,8 +33,8 @@ class Result:
     log: Log
 
     @property
-    def refused(self) -> float:
-        return len(self.log.refused) / (len(self.log.refused) + len(self.log.answered))
+    def throttled(self) -> float:
+        return len(self.log.throttled) / (len(self.log.throttled) + len(self.log.answered))
 
 
 def _blocking(url: str) -> Ask:
@@ -109,11 +109,11 @@ def run(effort: Effort) -> dict[str, dict[str, Result]]:
         }
         results = {job: {c: each[c].result() for c in each} for job, each in running.items()}
     rows = [
-        [job, JOBS[job].rows, f"{JOBS[job].pace:.0%}, {JOBS[job].refused:.0%}"]
+        [job, JOBS[job].rows, f"{JOBS[job].pace:.0%}, {JOBS[job].throttled:.0%}"]
         + [_shown(result) for result in each.values()]
         for job, each in results.items()
     ]
-    print_table("Jobs: pace, and requests refused", ["Server", "Rows", "Goal", *CONTENDERS], rows)
+    print_table("Jobs: pace, and requests throttled", ["Server", "Rows", "Goal", *CONTENDERS], rows)
     for job, each in results.items():
         crowds = ", ".join(str(result.log.most_in_flight) for result in each.values())
         print(f"{job}: at most {crowds} in flight")
@@ -123,4 +123,4 @@ def run(effort: Effort) -> dict[str, dict[str, Result]]:
 def _shown(result: Result) -> str:
     harm = {"lost": result.lost, "paid twice": result.paid_twice}
     said = "".join(f", **{count:,} {what}**" for what, count in harm.items() if count)
-    return f"{result.pace:.0%}, {result.refused:.0%}{said}"
+    return f"{result.pace:.0%}, {result.throttled:.0%}{said}"

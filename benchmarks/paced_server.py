@@ -20,7 +20,7 @@ class Log:
     """What the server saw. Times are from its first request."""
 
     answered: list[tuple[float, str]] = field(default_factory=list)
-    refused: list[float] = field(default_factory=list)
+    throttled: list[float] = field(default_factory=list)
     most_in_flight: int = 0
 
 
@@ -56,7 +56,7 @@ async def _serve(job: str, parent: Connection) -> None:
                 if verdict.status == 200:
                     log.answered.append((now, msgspec.json.decode(body)["state"]))
                 else:
-                    log.refused.append(now)
+                    log.throttled.append(now)
                 in_flight += 1
                 log.most_in_flight = max(log.most_in_flight, in_flight)
                 await asyncio.sleep(verdict.seconds)

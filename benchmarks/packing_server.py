@@ -46,7 +46,7 @@ class Rules:
 @dataclass
 class Log:
     requests: int = 0
-    refused: int = 0
+    throttled: int = 0
     tokens: int = 0
     last_depth: int = 0  # of the deepest of the last few requests
 
@@ -75,7 +75,7 @@ class _Provider:
             return 400, {"detail": {"error_type": "max_tokens_exceeded"}}
         if self._rules.is_limited:
             if self._requests.refill() < 1 or self._tokens.refill() < tokens:
-                self.log.refused += 1
+                self.log.throttled += 1
                 return 429, {}
             self._requests.level -= 1
             self._tokens.level -= tokens

@@ -26,7 +26,7 @@ class Unlimited:
         self,
         *,
         latency: tuple[float, float] = (0.1, 0.3),
-        refusal_latency: float = 0.01,
+        rejection_latency: float = 0.01,
         slow: float = 0.0,
         slowly: float = 4.0,
         down: tuple[float, float] = (0.0, 0.0),
@@ -34,20 +34,20 @@ class Unlimited:
         seed: int = 1,
     ) -> None:
         self._latency, self._slow, self._random = latency, slow, random.Random(seed)
-        self._refusal_latency, self._slowly = refusal_latency, slowly
+        self._rejection_latency, self._slowly = rejection_latency, slowly
         self._down, self._down_status = down, down_status
 
     def handle(self, now: float) -> Verdict:
         if self._down[0] <= now < self._down[1]:
-            return self._refuse(self._down_status)
+            return self._reject(self._down_status)
         return self._admit(now)
 
     def _admit(self, now: float) -> Verdict:
         is_slow = self._random.random() < self._slow
         return Verdict(200, self._slowly if is_slow else self._random.uniform(*self._latency))
 
-    def _refuse(self, status: int, headers: dict[str, str] | None = None) -> Verdict:
-        return Verdict(status, self._refusal_latency, headers or {})
+    def _reject(self, status: int, headers: dict[str, str] | None = None) -> Verdict:
+        return Verdict(status, self._rejection_latency, headers or {})
 
 
 class Bucket(Unlimited):
@@ -74,7 +74,7 @@ class Bucket(Unlimited):
         rate = self._rate(now)
         size = max(1.0, rate * self._burst)
         self._level, self._at = min(size, self._level + (now - self._at) * rate), now
-        verdict = super()._admit(now) if self._level >= 1 else self._refuse(429, dict(self._said))
+        verdict = super()._admit(now) if self._level >= 1 else self._reject(429, dict(self._said))
         self._level -= verdict.status == 200
         verdict.headers |= _headers(self._announce, size, self._level, (size - self._level) / rate)
         return verdict
@@ -93,7 +93,7 @@ class Windows(Unlimited):
     def _admit(self, now: float) -> Verdict:
         if (window := int(now / self._seconds)) != self._window:
             self._window, self._used = window, 0
-        verdict = super()._admit(now) if self._used < self._limit else self._refuse(429)
+        verdict = super()._admit(now) if self._used < self._limit else self._reject(429)
         self._used += verdict.status == 200
         reset = (window + 1) * self._seconds - now
         verdict.headers |= _headers(self._announce, self._limit, self._limit - self._used, reset)
@@ -112,7 +112,7 @@ class Workers(Unlimited):
         while self._ends and self._ends[0] <= now:
             heapq.heappop(self._ends)
         if len(self._ends) >= self._room:
-            return self._refuse(503)
+            return self._reject(503)
         end = max(now, self._free_at[0]) + super()._admit(now).seconds
         heapq.heapreplace(self._free_at, end)
         heapq.heappush(self._ends, end)
@@ -149,7 +149,7 @@ class Job:
     server: Callable[..., Unlimited]
     rows: int
     pace: float
-    refused: float
+    throttled: float
 
 
 def _changing(before: float, after: float) -> Callable[..., Bucket]:

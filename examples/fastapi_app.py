@@ -32,6 +32,8 @@ budget = { max_cost = 20, period = "day" }
 fallback = [{ provider = "openai" }]
 fallback_cooldown = 5
 """
+# In a real service the tenant comes from the caller's credentials.
+Tenant = Annotated[str | None, Header(alias="x-tenant")]
 
 
 def without_cards(text: str) -> str:
@@ -46,18 +48,15 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with AsyncClient.from_config(tomllib.loads(SETTINGS), record=record) as client:
 
         @lru_cache(maxsize=1000)
-        def view_for(tenant: str) -> AsyncClient:
-            """Each tenant has a rate of its own. Add `api_key=` if each has its own account."""
-            return client.with_options(limiter=TokenBucket(rate=50))
+        def view_for(tenant: str | None) -> AsyncClient:
+            """A tenant's cache entries, records and rate limit are its own."""
+            return client.with_options(tenant=tenant, limiter=TokenBucket(rate=50))
 
         yield {"client": client, "view_for": view_for, "records": records}
 
 
-async def decisions(
-    request: Request, x_tenant: Annotated[str, Header()] = "public"
-) -> AsyncDecisionClient:
-    # In a real service the tenant comes from the caller's credentials.
-    return request.state.view_for(x_tenant)
+async def decisions(request: Request, tenant: Tenant = None) -> AsyncDecisionClient:
+    return request.state.view_for(tenant)
 
 
 app = FastAPI(lifespan=lifespan)
@@ -80,10 +79,10 @@ async def route_ticket(
 
 
 @app.post("/tickets/{id}/correction", status_code=204)
-def correct(id: str, answers: dict[str, Any], request: Request) -> None:
+def correct(id: str, answers: dict[str, Any], request: Request, tenant: Tenant = None) -> None:
     """An agent says what was right, such as {"team": "sales"}. It blocks, so it is not async."""
     try:
-        request.state.records.confirm(id, answers)
+        request.state.records.confirm(id, answers, tenant=tenant)
     except ValueError as error:
         raise HTTPException(422, str(error)) from None
 

@@ -1,4 +1,4 @@
-"""A budget's ledger in Redis. docs/cost.md states the format."""
+"""A budget's ledger in Redis. docs/formats.md states the format."""
 
 import math
 from collections.abc import Awaitable

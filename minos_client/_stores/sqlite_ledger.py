@@ -1,4 +1,4 @@
-"""A budget's ledger in a SQLite file. docs/cost.md states the format."""
+"""A budget's ledger in a SQLite file. docs/formats.md states the format."""
 
 import os
 import sqlite3

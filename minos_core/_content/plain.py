@@ -172,4 +172,4 @@ def _unpack_object(value: Any) -> Any:
         # tolist() would turn a nanosecond time into a bare integer.
         plain = (value.astype("datetime64[us]") if value.dtype.char == "M" else value).tolist()
         return float(value) if type(plain) is kind else plain
-    raise NotJson(f"is a {kind.__name__}, which has no JSON form")
+    raise NotJson(f"is of type {kind.__name__}, which has no JSON form")

@@ -86,6 +86,16 @@ def test_the_fastapi_app_records_and_takes_corrections(hosted, spare):
     assert 0 < sum(decision.shadow is not None for decision in records) < 50
 
 
+def test_the_fastapi_app_keeps_its_tenants_records_apart(hosted, spare):
+    with TestClient(fastapi_app.app) as web:
+        for tenant in ("acme", "globex"):
+            web.post("/tickets", json={"text": "Help!", "id": "T-1"}, headers={"x-tenant": tenant})
+        web.post("/tickets/T-1/correction", json={"team": "sales"}, headers={"x-tenant": "acme"})
+    records = Records("decisions.db")
+    assert records.get("T-1", tenant="acme").labels == {"team": "sales"}
+    assert records.get("T-1", tenant="globex").labels == {}
+
+
 def test_the_fastapi_app_shares_one_client(hosted, spare):
     with TestClient(fastapi_app.app) as web:
         replies = [web.post("/tickets", json={"text": "Help!"}).json() for _ in range(2)]

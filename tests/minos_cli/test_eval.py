@@ -88,6 +88,11 @@ def test_a_dry_run_accounts_for_every_row(minos, tmp_path):
     assert "2 repeated or unfit to send, 1 to ask" in minos(*EVAL, *LABELS, "--dry-run").stdout
 
 
+def test_a_dry_run_rejects_a_table_with_no_labels_as_the_run_would(minos, tmp_path):
+    (tmp_path / "in.csv").write_text("text,team,urgent\nsome text,,\n")
+    assert "no row has a label" in minos(*EVAL, *LABELS, "--dry-run", status=2).stderr
+
+
 def test_the_table_of_thresholds_repeats_no_row(minos):
     rows = "".join(f"{n},yes,true,{0.55 if n % 2 else 0.97}\n" for n in range(20))
     minos.write("in.csv", "text,want,is_urgent,is_urgent_certainty\n" + rows)

@@ -93,7 +93,7 @@ class World(Clock):
         )
 
     @property
-    def refused(self):
+    def throttled(self):
         return sum(status != 200 for _, _, status in self.sent) / len(self.sent)
 
     @property

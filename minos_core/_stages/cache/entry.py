@@ -1,4 +1,4 @@
-"""A response as plain data, and that data as stored bytes. docs/caching.md states the format."""
+"""A response as plain data, and that data as stored bytes. docs/formats.md states the format."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""The cache's key. Stored entries depend on these exact bytes; docs/caching.md states them."""
+"""The cache's key. Stored entries depend on these exact bytes; docs/formats.md states them."""
 
 from hashlib import sha256
 

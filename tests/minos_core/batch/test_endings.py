@@ -158,7 +158,7 @@ def test_429s_slow_the_batch_down_instead_of_falling_back():
     world = World(lambda state, now, url: (spare if "spare" in url else first).handle(now))
     batch = run(world, 600, stages=standard_stages(routing=[Fallback(SPARE)]))
     assert {ticket.response.sources["team"].reason for ticket in batch.outcomes} == {"first"}
-    assert world.refused < 0.08
+    assert world.throttled < 0.08
 
 
 def test_a_cache_hit_takes_no_permit():
@@ -336,7 +336,7 @@ def test_a_slow_shadow_does_not_hold_the_rows_back():
 def test_limit_headers_are_seen_through_a_hedge():
     world = World.of(Windows(200, 5, "requests"))
     run(world, 1150, stages=standard_stages(hedge=Hedge()))
-    assert world.refused < 0.03
+    assert world.throttled < 0.03
 
 
 @pytest.mark.parametrize("rows", range(18, 26))

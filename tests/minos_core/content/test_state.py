@@ -84,7 +84,7 @@ def cycle():
         (5, "not int"),
         (cycle(), "a cycle"),
         ({1: "a", "1": "b"}, "two keys"),
-        ([object()], "state[0] is a object"),
+        ([object()], "state[0] is of type object"),
         (msgspec.Raw(b'{"a":'), "does not hold JSON"),
     ],
 )

@@ -30,7 +30,7 @@ def test_the_benchmarks_goals(name):
     goal = JOBS[name]
     pace, world = job(goal.server, goal.rows)
     assert pace >= goal.pace
-    assert world.refused <= goal.refused
+    assert world.throttled <= goal.throttled
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -38,10 +38,10 @@ def test_the_benchmarks_goals(name):
 def test_it_finds_the_rate_of_any_unannounced_token_bucket(seed):
     draw = random.Random(seed).uniform
     rate, burst, latency = draw(15, 150), draw(0.25, 2), draw(0.05, 0.4)
-    options = {"latency": (latency / 2, latency * 1.5), "refusal_latency": draw(0, latency / 3)}
+    options = {"latency": (latency / 2, latency * 1.5), "rejection_latency": draw(0, latency / 3)}
     pace, world = job(partial(Bucket, rate, burst, seed=seed, **options), int(rate * 25))
     assert pace >= 0.9
-    assert world.refused <= 0.08
+    assert world.throttled <= 0.08
 
 
 @pytest.mark.parametrize("unit", ["requests", "tokens"])
@@ -57,7 +57,7 @@ def test_it_finds_the_rate_of_any_unannounced_token_bucket(seed):
 def test_an_announced_limit_is_never_passed(server, rows, unit):
     pace, world = job(partial(server, announce=unit), rows, step=0.01)
     assert pace >= 0.95
-    assert world.refused == 0
+    assert world.throttled == 0
 
 
 @pytest.mark.parametrize(("limit", "rows"), [(300, 1400), (20, 95)])
@@ -72,7 +72,7 @@ def test_an_unannounced_token_limit_is_followed_as_rows_grow():
     world.run()
     assert batch.lost == []
     assert batch.ended_at < 25 / 0.9
-    assert world.refused < 0.08
+    assert world.throttled < 0.08
 
 
 def test_concurrency_stays_low_at_a_provider_that_queues_without_limit():
@@ -97,7 +97,7 @@ def test_four_jobs_share_one_limit_fairly(seed):
     assert all(0.17 < shared.count(job) / len(shared) < 0.37 for job in "abcd")
     assert [batch.lost for batch in batches] == [[]] * 4
     assert max(batch.ended_at for batch in batches) < 74 / 0.9
-    assert world.refused < 0.08
+    assert world.throttled < 0.08
 
 
 def test_stray_429s_do_not_slow_a_job_much():
@@ -140,7 +140,7 @@ def test_adaptive_works_outside_a_batch():
     world.run()
     assert all(isinstance(call.result(), Ticket) for call in calls)
     assert world.time < 25 / 0.9
-    assert world.refused < 0.08
+    assert world.throttled < 0.08
 
 
 def test_a_full_window_honours_the_queue_limit_and_the_deadline():
