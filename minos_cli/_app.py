@@ -50,7 +50,7 @@ class _App(click.Group):
         except Stop as stop:
             message, status = stop.args
         except TableError as error:
-            flag = f"--{error.setting}".replace("_", "-")
+            flag = f"--{error.setting}".replace("_", "-").replace("--checkpoint", "--progress")
             example = shlex.quote(str(error.example))
             advice = f", with {flag}" if error.example is None else f", such as {flag} {example}"
             message, status = error.problem + (advice if error.setting else ""), WRONG_INPUT

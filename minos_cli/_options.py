@@ -230,7 +230,12 @@ job_options = _section(
         is_flag=True,
         help="Show what would be sent and its estimated cost. Nothing is sent.",
     ),
-    click.option("--max-cost", type=POSITIVE, metavar="USD", help="Stop once this is spent."),
+    click.option(
+        "--max-cost",
+        type=POSITIVE,
+        metavar="USD",
+        help="Stop once this run has spent this much. Each run starts from 0.",
+    ),
     click.option(
         "--price",
         type=click.FloatRange(0),

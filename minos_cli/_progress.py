@@ -129,7 +129,8 @@ class Tally(Progress, logging.Handler):
         """The exception that ends the command after a budget error."""
         if error.code == "no_price":
             return Stop(f"{error.message}, with --price{advice}", STOPPED)
-        return Stop(f"stopped: {error.message} ({self.spending()}){advice}", STOPPED)
+        done = f"{self.rows - self.errors.total():,} of {counted(self.total, 'row')} answered"
+        return Stop(f"stopped: {error.message} ({self.spending()}, {done}){advice}", STOPPED)
 
     def explain(self, error: DecisionError, advice: str = "") -> Exception:
         """What to raise for an error that ended the batch."""

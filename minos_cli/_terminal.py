@@ -28,7 +28,7 @@ def notice(message: str) -> None:
 
 def with_flags(message: str) -> str:
     """Rewrite advice about a Python argument as advice about the matching flag."""
-    return message.replace('levels="text"', "--levels text")
+    return message.replace('levels="text"', "--levels text").replace("give pack=", "give --pack ")
 
 
 def print_json(data: object) -> None:

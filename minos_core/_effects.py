@@ -38,7 +38,11 @@ class Send(Struct, frozen=True, gc=False):
     context: Any = None
 
     def redact(self, text: str) -> str:
-        """Remove this request's credentials from `text`. Some servers echo a rejected key."""
+        """Remove this request's credentials from `text`. Some servers echo a rejected key.
+
+        A credential is a header whose name ends in a word such as `authorization`, `api-key`,
+        `token`, `secret` or `cookie`.
+        """
         return redact(text, self.headers)
 
     def __repr__(self) -> str:

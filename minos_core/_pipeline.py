@@ -5,6 +5,7 @@ import random as system_random
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
+from inspect import iscoroutinefunction
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from msgspec import structs
@@ -432,6 +433,11 @@ def _check_stages(given: Iterable[Stage]) -> tuple[Stage, ...]:
     for stage in stages:
         if isinstance(stage, type) or not callable(stage):
             raise ValueError(f"a stage is a function or a callable instance, not {stage!r}")
+        if iscoroutinefunction(stage) or iscoroutinefunction(type(stage).__call__):
+            raise ValueError(
+                "a stage cannot be async; write it with `def`, and run async code in it with "
+                "`yield Invoke(function, args)`"
+            )
     if sum(isinstance(stage, Retries) and stage.max_retries > 0 for stage in stages) > 1:
         warnings.warn("one Retries stage around another multiplies the attempts", stacklevel=4)
     return stages

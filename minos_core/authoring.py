@@ -16,6 +16,7 @@ from minos_core._http.parser import ResponseParser
 from minos_core._limiters.shared import SharedBucket
 from minos_core._money.ledger import Claim, Ledger
 from minos_core._pipeline import ViewOptions
+from minos_core._providers.failures import error_from_reply
 from minos_core._questions.content import as_text
 from minos_core._questions.options import key_of
 from minos_core._recording.decision import Decision, Sink
@@ -48,6 +49,7 @@ __all__ = [
     "as_text",
     "cache_key",
     "dump_response",
+    "error_from_reply",
     "fault_of",
     "finished",
     "key_of",

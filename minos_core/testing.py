@@ -103,6 +103,8 @@ class FakeProvider(Provider):
         reply = step(request.state) if callable(step) else step
         if isinstance(reply, DecisionError):
             return finished(copy.copy(reply))
+        if not isinstance(reply, Mapping):
+            raise AssertionError(f"FakeProvider needs answers by name, for {[*request.questions]}")
         try:
             return finished(
                 DecisionResponse(request.questions, reply, provider="fake", model=request.model)

@@ -182,6 +182,8 @@ def _dry_run(
         found.answered += isinstance(outcome, DecisionResponse)
         found.blank += getattr(outcome, "code", None) == BLANK
 
+    if journal is not None and (note := journal.note_about_packing(pack)):
+        found.notes.append(note)
     if pack == "auto":
         pack = _likely_depth(job_key(client, questions), journal, selection.count, found.notes)
     run_rows(
@@ -207,7 +209,8 @@ def _likely_depth(job: str, journal: Journal | None, rows: int, notes: list[str]
     if rows < PackCheck.LEAST_ROWS:
         return 1
     notes.append(
-        f"The estimate is for packs of {_ASSUMED_DEPTH}. The check may choose fewer, and itself "
-        f"asks about {PackCheck.SAMPLE_SIZE} rows up to five times."
+        f"The estimate is for packs of {_ASSUMED_DEPTH}. The run will first test which size "
+        f"is safe, by sending {PackCheck.SAMPLE_SIZE} rows up to five times, and may choose a "
+        "smaller one."
     )
     return _ASSUMED_DEPTH

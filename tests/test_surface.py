@@ -30,7 +30,7 @@ EXPORTS = {
         cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
         Pacer Decision Sink
         Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage
-        Claim DryRun Ledger PackCheck TenantOptions
+        Claim DryRun Ledger PackCheck TenantOptions error_from_reply
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """

@@ -253,9 +253,8 @@ def _show(report: Report, targets: Targets) -> None:
             _show_question(out, question, targets)
             if targets[0] is not None and (found := question.threshold_for(targets[0])):
                 option = shlex.quote(f"{name}={found.threshold:g}")
-                out.print(
-                    f"  To mark the other rows, give run: --threshold {option}", soft_wrap=True
-                )
+                advice = f"repeat your run command with --threshold {option}"
+                out.print(f"  To mark the other rows, {advice}", soft_wrap=True)
 
 
 def _show_question(out: Console, question: QuestionReport, targets: Targets) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 import minos_data
 from minos_cli._options import format_option
-from minos_cli._terminal import CALL_FAILED, Stop, console, counted
+from minos_cli._terminal import CALL_FAILED, Stop, console, counted, notice
 
 
 @click.group()
@@ -45,10 +45,14 @@ def export(store: str, output: Path, shadow: bool, tenant: str | None, format: s
     with _opened(store, "cannot read the records") as opened:
         try:
             count = opened.export(output, shadow=shadow, format=format, tenant=tenant)
+        except BrokenPipeError:
+            raise  # click exits quietly on this, as a program in a pipeline should
         except OSError as error:
             raise ValueError(f"cannot write {output}: {error.strerror}") from None
     out = console(stderr=str(output) == "-")
     out.print(f"Wrote {counted(count, 'row')} to {output}", soft_wrap=True)
+    if tenant is not None and not count and not shadow:
+        notice(f"Warning: no decision has the tenant {tenant!r}")
 
 
 @records.command(epilog="Example: minos records erase decisions.db --subject customer-9")

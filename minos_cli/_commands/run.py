@@ -254,6 +254,7 @@ class _RunTally(Tally):
             problem = f"some rows failed ({kinds}; the first: {self.first_error})"
             raise Stop(f"{problem}; the same command tries only those again", CALL_FAILED)
         if self.blank:
-            raise Stop(
-                f"some rows have no answer because their text is blank ({blank})", CALL_FAILED
-            )
+            problem = f"some rows have no answer because their text is blank ({blank})"
+            if self.unsaved:
+                problem += f", and {self.unsaved:,} more have not been asked yet"
+            raise Stop(problem, CALL_FAILED)

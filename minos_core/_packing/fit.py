@@ -16,9 +16,7 @@ _SHRINK = 0.8  # after a request is too large, allow only this share of its size
 
 def can_pack(provider: Provider) -> bool:
     capabilities = capabilities_of(provider)
-    return (
-        capabilities is not None and capabilities.packs and type(provider).split is Provider.split
-    )
+    return bool(capabilities and capabilities.packs) and type(provider).split is Provider.split
 
 
 class Fit:

@@ -16,6 +16,7 @@ from minos_core._errors import DecisionError, DisposedError
 from minos_core._packing.packer import QUERY, Packer
 from minos_core._packing.shape import about_item, item_name
 from minos_core._packing.stepper import Stepper
+from minos_core._probe import is_blocked, is_new_answer
 from minos_core._questions.kinds import Noul
 from minos_core._questions.question import Question, score
 from minos_core._questions.question_set import QuestionSet
@@ -83,6 +84,9 @@ class Ranking(Generic[T]):
         self._outcomes: dict[int, DecisionResponse] = {}
         self._failures: list[tuple[int, DecisionError]] = []
         self._exceptions: list[BaseException] = []
+        # A half-open circuit lets one request through as its probe, and blocks the other items.
+        self._blocked: list[tuple[int, DecisionError]] = []
+        self._has_new_answer = False  # since blocked items were last asked again
         self._to_spawn: deque[tuple[Flow[Any], Task[Any]]] = deque()
         self._is_over = False
         self._lock = threading.RLock()
@@ -95,6 +99,9 @@ class Ranking(Generic[T]):
                 self._stepper.resume()
                 if self._exceptions:
                     raise self._exceptions[0]
+                ended = len(self._outcomes) + len(self._blocked)
+                if self._blocked and ended + len(waiting) == len(items):
+                    waiting.extendleft((index, items[index]) for index in self._unblock())
                 if self._failures:
                     return self._error()
                 if len(self._outcomes) == len(items):
@@ -103,7 +110,7 @@ class Ranking(Generic[T]):
                     index, item = waiting.popleft()
                     state = {QUERY: query, item_name(0): item}
                     self._stepper.run(self._begin, (self._asked, state, self._packer), index)
-                if not waiting and not self._stepper.busy:
+                if (self._blocked or not waiting) and not self._stepper.busy:
                     self._packer.flush()
                 yield from self._spawn_helpers()
                 interruption: DecisionError | None = yield Wait(changed)
@@ -112,9 +119,17 @@ class Ranking(Generic[T]):
         finally:
             self._close()
 
+    def _unblock(self) -> list[int]:
+        """The blocked items to ask again, last first. They fail instead if no probe succeeded."""
+        blocked, self._blocked = self._blocked, []
+        if not self._has_new_answer:
+            self._failures += blocked
+        self._has_new_answer = False
+        return sorted((index for index, _ in blocked), reverse=True)
+
     def _has_room(self) -> bool:
         return (
-            not self._failures
+            not (self._failures or self._blocked)
             and self._stepper.has_room(_MOST_SINGLE_ITEMS)
             and self._packer.packs_under_way < _MOST_PACKS
         )
@@ -134,7 +149,11 @@ class Ranking(Generic[T]):
 
     def _end_item(self, index: int, outcome: Any, exception: BaseException | None) -> None:
         if isinstance(outcome, DecisionResponse):
+            if is_new_answer(outcome):
+                self._has_new_answer = True
             self._outcomes[index] = outcome
+        elif is_blocked(outcome):
+            self._blocked.append((index, outcome))
         elif isinstance(outcome, DecisionError):
             self._failures.append((index, outcome))
         else:

@@ -65,6 +65,8 @@ class Provider(Frozen, ABC, fixed="metadata"):
     `evaluate`, `split`, `evaluate_raw` and `list_models` are flows: they do no IO, but yield
     effects. They return or raise a `DecisionError` for an expected failure, and may be called from
     many threads at once.
+
+    A subclass may also set `capabilities` to a `Capabilities`, which has no default.
     """
 
     metadata: Metadata = Metadata()

@@ -34,7 +34,8 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
         listing: Whether it can list its models.
         max_tokens: The most tokens in a whole request.
         max_state_tokens: The most tokens in the state plus the longest question.
-        packs: Whether several rows may share a request.
+        packs: Whether several rows may share a request. If it is None, a built-in provider keeps
+            its own setting, and any other provider is not given packs.
 
     Raises:
         ValueError: A value is wrong.
@@ -51,7 +52,7 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     listing: bool = True
     max_tokens: int | None = None
     max_state_tokens: int | None = None
-    packs: bool = True
+    packs: bool | None = None
 
     def __post_init__(self) -> None:
         for name, known in (("kinds", ALL_KINDS), ("image_formats", IMAGE_FORMATS)):
@@ -70,7 +71,8 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
         ):
             if getattr(self, name) is not None or name.startswith("min"):
                 whole(name, getattr(self, name))
-        if not all(isinstance(flag, bool) for flag in (self.images, self.listing, self.packs)):
+        flags = self.images, self.listing, False if self.packs is None else self.packs
+        if not all(isinstance(flag, bool) for flag in flags):
             raise ValueError("images, listing and packs must be True or False")
 
     def check(self, request: DecisionRequest) -> UnsupportedError | None:
@@ -80,9 +82,11 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def override(base: Capabilities, given: Capabilities | Mapping[str, Any] | None) -> Capabilities:
-    """A `Capabilities` replaces `base` whole; a mapping changes only the fields that it names."""
-    if given is None or isinstance(given, Capabilities):
-        return given or base
+    """A mapping changes only the fields that it names. A `Capabilities` replaces them all."""
+    if given is None:
+        return base
+    if isinstance(given, Capabilities):
+        return msgspec.structs.replace(given, packs=base.packs) if given.packs is None else given
     try:
         return Capabilities(**{**msgspec.structs.asdict(base), **given})
     except TypeError as error:

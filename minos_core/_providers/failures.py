@@ -10,8 +10,9 @@ import msgspec
 
 from minos_core import _errors as errors
 from minos_core._credentials import redact
-from minos_core._effects import HttpResponse
+from minos_core._effects import HttpResponse, Send
 from minos_core._faults import MODERATED
+from minos_core._providers.base import Runtime
 from minos_core._providers.limit_headers import read_reset
 from minos_core._providers.usage import read_usage
 
@@ -39,6 +40,21 @@ _BY_STATUS: dict[int, type[errors.DecisionError]] = {
     503: errors.OverloadedError,
     529: errors.OverloadedError,
 }
+
+
+def error_from_reply(reply: HttpResponse, sent: Send, runtime: Runtime) -> errors.DecisionError:
+    """For a provider: the error to return for an HTTP reply that holds no answers.
+
+    The error's kind follows from the status, as for the built-in providers. It has the server's
+    message, without the request's credentials, and the time that the server says to wait. A reply
+    with a 2xx status gives an `InvalidResponseError`.
+
+    Args:
+        reply: What the `Send` gave.
+        sent: The `Send`.
+        runtime: The one that the provider was given.
+    """
+    return read_failure(reply, runtime.clock.wall(), sent.headers)
 
 
 def read_failure(

@@ -68,6 +68,7 @@ class OpenAI(WholeSetProvider):
             max_questions=200,  # the schema says 400, but the service was recorded at 200
             min_options=2,
             max_options=255,
+            packs=True,
             max_levels=10,
             images=True,
             listing=False,

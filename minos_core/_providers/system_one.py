@@ -25,7 +25,11 @@ from minos_core._usage import Usage
 _JEV_TOKENS, _JEV_STATE_TOKENS, _LONG_CONTEXT_TOKENS = 64_000, 32_000, 262_000
 _LONG_CONTEXT = "typesafe-danger-zone-long-context"
 JEV_ON_TEXT = Capabilities(
-    max_options=255, max_levels=10, max_tokens=_JEV_TOKENS, max_state_tokens=_JEV_STATE_TOKENS
+    max_options=255,
+    max_levels=10,
+    max_tokens=_JEV_TOKENS,
+    max_state_tokens=_JEV_STATE_TOKENS,
+    packs=True,
 )
 
 
@@ -47,7 +51,7 @@ class SystemOne(WholeSetProvider):
         ValueError: A setting is wrong. The message never quotes the key.
     """
 
-    _profile = Profile(name="custom", capabilities=Capabilities())
+    _profile = Profile(name="custom", capabilities=Capabilities(packs=True))
     _state_field = "state"
     needs_guard = False
 
@@ -227,5 +231,5 @@ class VllmSemanticRouter(SystemOne):
         name="vllm-sr",
         listing_path="/v1/systemone/models",
         needs_model=True,
-        capabilities=Capabilities(min_options=2, min_levels=2),
+        capabilities=Capabilities(min_options=2, min_levels=2, packs=True),
     )

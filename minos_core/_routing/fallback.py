@@ -10,9 +10,10 @@ from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain.inner import Inner
 from minos_core._effects import Flow, Spawn
 from minos_core._errors import DecisionError, ErrorKind
-from minos_core._faults import CIRCUIT_OPEN, fault_of
+from minos_core._faults import fault_of
 from minos_core._log import emit
 from minos_core._pipeline import Pipeline
+from minos_core._probe import is_blocked
 from minos_core._providers.base import Metadata, Provider
 from minos_core._request import DecisionRequest
 from minos_core._routing.route import Route
@@ -106,7 +107,7 @@ class _FallbackCall:
             yield from self._ask_in_turn()
         elif interruption := (yield from self._ask_overlapping(deadline)):
             return interruption
-        if all(map(_is_circuit_open, self._outcomes.values())):
+        if all(map(is_blocked, self._outcomes.values())):
             yield from self._probe_one()
         answered_by = None if self._winner is None else self._names[self._winner]
         attributes = {
@@ -202,7 +203,7 @@ class _FallbackCall:
             return False
         if fault_of(outcome).blame in ("closed", "budget"):
             return False
-        return outcome.code == CIRCUIT_OPEN or self._stage.should_fall_back(outcome)
+        return is_blocked(outcome) or self._stage.should_fall_back(outcome)
 
     def _report_fallback(self, place: int) -> None:
         before = self._outcomes.get(place - 1)
@@ -232,10 +233,6 @@ class _FallbackCall:
         return merge_outcomes(self._request.questions, [*errors, response]) if errors else response
 
 
-def _is_circuit_open(outcome: Outcome) -> bool:
-    return isinstance(outcome, DecisionError) and outcome.code == CIRCUIT_OPEN
-
-
 def _should_report_last(last: DecisionError, first: DecisionError) -> bool:
     """Whether to return the last provider's error rather than the first's.
 
@@ -243,4 +240,4 @@ def _should_report_last(last: DecisionError, first: DecisionError) -> bool:
     whole batch although the primary's failure may be transient.
     """
     is_fallback_misconfigured = fault_of(last).blame == "setup" and fault_of(first).blame != "setup"
-    return not _is_circuit_open(last) and not is_fallback_misconfigured
+    return not is_blocked(last) and not is_fallback_misconfigured

@@ -5,6 +5,7 @@ from typing import Any
 
 from minos_core._chain.inner import Inner
 from minos_core._errors import DecisionError, DisposedError, ErrorKind
+from minos_core._faults import fault_of
 from minos_core._log import emit, is_logged
 from minos_core._request import LISTING, AnyRequest
 from minos_core._signals import counts
@@ -51,11 +52,14 @@ def _succeeded(request: AnyRequest, provider: str, outcome: Any, duration_ms: fl
 
 def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_ms: float) -> None:
     status = "" if error.status is None else f" (HTTP {error.status})"
+    message = _FIXED_MESSAGES.get(error.kind, "The call failed")
+    if fault_of(error).blame == "budget":
+        message = "A spending budget stopped the call"
     fields = {
         "error_kind": str(error.kind),
         "status_code": error.status,
         "duration_ms": duration_ms,
-        "error_message": f"{_FIXED_MESSAGES.get(error.kind, 'The call failed')}{status}.",
+        "error_message": f"{message}{status}.",
     }
     if request.operation == LISTING:
         emit("ModelsListFailed", provider=provider, **fields)

@@ -11,12 +11,12 @@ from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits, routes_of
 from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError, Failure, UnsupportedError
+from minos_core._probe import ask_parts
 from minos_core._providers.capabilities import capabilities_of
 from minos_core._questions.kinds import Choice
 from minos_core._questions.question import Question, choice
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest
-from minos_core._tasks import gather
 
 _MAX_OPTIONS = 10_000
 _GROUPS_AT_ONCE = 8
@@ -72,8 +72,9 @@ def _in_rounds(
     parts: list[Outcome] = []
     while groups := [(name, group) for name in large for group in _groups(left[name], limit)]:
         contests = [(name, group) for name, group in groups if len(group) > 1]
-        asks = (_ask_among(request, inner, name, group) for name, group in contests)
-        outcomes = yield from gather(asks, _GROUPS_AT_ONCE)
+        outcomes = yield from ask_parts(
+            lambda contest: _ask_among(request, inner, *contest), contests, _GROUPS_AT_ONCE
+        )
         parts += outcomes
         if errors := [each for each in outcomes if isinstance(each, DecisionError)]:
             return _failed(questions, parts, errors[0], {})

@@ -153,9 +153,9 @@ class FileJob:
     def check_has_progress(self) -> None:
         path = self.checkpoint or (self.named_output and own_progress_path(self.named_output))
         if path is None or not path.is_file():
-            raise ValueError(
-                f"there is no saved progress to take answers from in {path or 'a pipe'}"
-            )
+            problem = f"there is no saved progress to take answers from in {path or 'a pipe'}"
+            advice = "to use another output's answers, name its progress file"
+            raise TableError(f"{problem}; {advice}", "checkpoint", "out.csv.minos-progress")
 
     def select(self, limit: int | None, sample: int | None, journal: Journal | None) -> Selection:
         selection = Selection(

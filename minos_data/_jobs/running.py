@@ -60,6 +60,8 @@ def run_rows(
     if offline:
         client, pack = _go_offline(client, journal, pack), None
     if journal is not None:
+        if not offline and (note := journal.note_about_packing(pack)):
+            (progress or Progress()).note(note)
         journal.is_on_event_loop = not isinstance(client, minos_client.Client)
         if journal.must_forget:
             view = client.with_options(stages=[journal.forget, *client.stages])

@@ -174,6 +174,16 @@ class Journal:
         """Valid only after a row has passed through, which reveals the client's setup."""
         return self._setup is not None and self.file.has_setup(self._setup)
 
+    def note_about_packing(self, pack: int | str | None) -> str | None:
+        """A warning if the last job used larger packs than `pack`, whose answers are not reused."""
+        depth = self.file.last_depth(self.file.last_setup({}) or b"")
+        if isinstance(pack, str) or depth <= (pack or 1) or self.must_forget:
+            return None
+        return (
+            f"Warning: the saved answers came from packs of up to {depth} rows, so they are paid "
+            f"for again. To reuse them, give pack={depth}."
+        )
+
     def raise_if_failed(self) -> None:
         if self._failure is not None:
             raise self._failure

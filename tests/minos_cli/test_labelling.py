@@ -157,7 +157,8 @@ def test_commands_share_a_file_at_once_but_not_an_output(minos, server, tmp_path
 
 def test_offline_writes_what_a_capped_run_paid_for(minos, server, tmp_path, write):
     write(range(30))
-    assert "no saved progress" in minos(*RUN, "--offline", status=2).stderr
+    said = minos(*RUN, "--offline", status=2).stderr
+    assert "no saved progress" in said and "such as --progress " in said
     minos(*RUN, "--limit", 1, "--model", "earlier")
     capped = minos(*RUN, "--max-cost", 0.01, "--model", "later", "--concurrency", 1, status=3)
     paid = len(states(server)) - 1

@@ -72,3 +72,15 @@ def test_rounds_are_added_when_a_question_needs_them(minos, server, write):
     assert (
         "the Rounds stage" in minos("ask", "q.toml", "0", "--config", "off.toml", status=1).stderr
     )
+
+
+def test_a_run_that_leaves_out_pack_is_warned_that_it_pays_again(minos, server, write):
+    write(20)
+    warning = "so they are paid for again. To reuse them, give --pack 8."
+    assert warning not in minos(*RUN, "--pack", "8").stderr
+    assert warning in minos(*RUN, "--dry-run").stderr
+    for reusing in (["--pack", "8"], ["--pack", "16"], ["--offline"]):
+        assert "paid for again" not in minos(*RUN, *reusing).stderr
+    assert len(server.requests) == 3
+    assert "paid for again" in minos(*RUN).stderr
+    assert len(server.requests) == 3 + 20

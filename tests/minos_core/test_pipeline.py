@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from minos_core import (
@@ -94,6 +96,7 @@ def test_find_require_and_metadata():
         ({"stages": [], "cache": Cache()}, "stages= replaces"),
         ({"stages": [], "limiter": TokenBucket(1)}, "stages= replaces"),
         ({"stages": [Retries]}, "callable instance"),
+        ({"stages": [asyncio.sleep]}, "cannot be async"),
         ({"timeout": 0}, "timeout"),
         ({"timeout": float("nan")}, "timeout"),
         ({"retries": 3}, "retries must be"),

@@ -30,3 +30,8 @@ def test_scripted_errors_retries_and_limits_take_no_real_time():
 def test_a_fake_that_cannot_answer_fails_the_test():
     with pytest.raises(AssertionError, match="'team': the answer is missing"):
         Client(FakeProvider(is_urgent=1)).try_evaluate(Ticket, "a")
+
+
+def test_a_step_that_gives_a_bare_answer_is_told_the_names():
+    with pytest.raises(AssertionError, match=r"answers by name, for \['relevance'\]"):
+        Client(FakeProvider(lambda state: 0.9)).rank("why?", ["because"])

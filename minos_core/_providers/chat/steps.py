@@ -8,12 +8,11 @@ from minos_core._answers.merging import merge_outcomes
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._effects import Flow
 from minos_core._errors import DecisionError, Failure
-from minos_core._faults import CIRCUIT_OPEN
+from minos_core._probe import ask_parts
 from minos_core._providers.chat.prompt import LETTERS, option_texts
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet
 from minos_core._request import DecisionRequest
-from minos_core._tasks import gather
 from minos_core._usage import NO_USAGE
 
 Ask = Callable[[DecisionRequest], Flow[Outcome]]
@@ -39,13 +38,8 @@ def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
         return _in_two_steps(ask_one, name, question) if is_wide else ask_one(name, question)
 
     names = list(request.questions)
-    results = yield from gather(map(answer, names), _QUESTIONS_AT_ONCE)
+    results = yield from ask_parts(answer, names, _QUESTIONS_AT_ONCE)
     outcomes = dict(zip(names, results, strict=True))
-    blocked = [name for name in names if getattr(outcomes[name], "code", None) == CIRCUIT_OPEN]
-    if blocked and any(isinstance(each, DecisionResponse) for each in outcomes.values()):
-        # A half-open circuit let one question through as its probe. It worked, so ask the rest.
-        again = yield from gather(map(answer, blocked), _QUESTIONS_AT_ONCE)
-        outcomes.update(zip(blocked, again, strict=True))
     merged = merge_outcomes(request.questions, outcomes.values())
     # Also count the requests that only changed the dialect or chose a group of options.
     usage = sum((outcome.usage for outcome in all_outcomes), NO_USAGE)

@@ -12,9 +12,11 @@ from minos_core import (
     Cache,
     Capabilities,
     DecisionError,
+    DecisionResponse,
     Escalate,
     Fallback,
     Image,
+    Provider,
     QuestionSet,
     Record,
     Retries,
@@ -27,7 +29,7 @@ from minos_core import (
     noul,
 )
 from minos_core._packing.shares import divide_usage
-from minos_core.authoring import Traits
+from minos_core.authoring import Traits, finished
 from tests.support.packs import PackingWorld, answer_for, number_in, rows_in
 from tests.support.tickets import PNG, Mood, Team, Ticket
 
@@ -393,3 +395,26 @@ def test_rows_read_a_store_no_more_at_once_than_unpacked_ones(effect):
     world = PackingWorld()
     world.ask(256, ODD, pack=64, stages=[slow_store])
     assert (reading.count(0), world.depths) == (16, [64] * 4)
+
+
+def test_a_provider_of_your_own_gets_packs_only_if_it_says_so():
+    class Own(Provider):
+        def __init__(self, capabilities):
+            self.capabilities, self.states = capabilities, []
+
+        def evaluate(self, request, runtime):
+            self.states.append(request.state)
+            answers = dict.fromkeys(request.questions, 0.9)
+            return finished(DecisionResponse(request.questions, answers))
+
+    silent, willing = Own(Capabilities(max_options=50)), Own(Capabilities(packs=True))
+    with pytest.warns(UserWarning, match="cannot pack"):
+        PackingWorld().ask(["a", "b"], ODD, provider=silent, pack=8)
+    PackingWorld().ask(["a", "b"], ODD, provider=willing, pack=8)
+    assert (silent.states, willing.states) == (["a", "b"], [{"item_1": "a", "item_2": "b"}])
+
+
+def test_a_built_in_provider_still_packs_when_its_capabilities_are_replaced():
+    world = PackingWorld()
+    assert is_right(world.ask(5, ODD, Capabilities(max_options=50), pack=8).outcomes)
+    assert world.depths == [5]

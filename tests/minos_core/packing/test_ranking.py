@@ -7,6 +7,7 @@ import pytest
 from benchmarks.servers import Verdict
 from minos_core import (
     Cache,
+    CircuitBreaker,
     Fallback,
     InvalidQuestionsError,
     Ranked,
@@ -169,3 +170,23 @@ def test_a_wrong_argument_raises(options, raised):
 
 def test_a_faulty_question_is_the_outcome():
     assert isinstance(rank(PackingWorld(), ["a"], question=noul()), InvalidQuestionsError)
+
+
+@pytest.mark.parametrize("pack", [32, None])
+@pytest.mark.parametrize(("probe_status", "state"), [(200, "closed"), (500, "open")])
+def test_a_long_list_waits_for_the_probe_of_a_half_open_circuit(pack, probe_status, state):
+    statuses, breaker = [500], CircuitBreaker(failures=1, cooldown=30)
+    world, stages = PackingWorld(lambda rows: statuses[-1], by_number), [Retries(0), breaker]
+    items = list(map(str, range(100)))
+    assert rank(world, ["1"], stages=stages).kind == "Server"
+    assert rank(world, items, stages=stages, pack=pack).code == "circuit_open"
+    assert len(world.sent) == 1
+    world.later(31, lambda: statuses.append(probe_status))
+    world.run()
+    ranked = rank(world, items, stages=stages, question=RELEVANT, pack=pack)
+    assert breaker.state == state
+    if state == "closed":
+        assert [each.item for each in ranked] == items[::-1]
+        assert sum(world.depths[1:]) == 100
+    else:
+        assert (ranked.kind, len(world.sent)) == ("Server", 2)

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from minos_core import DisposedError, Logging, OpenAI
+from minos_core import Budget, DisposedError, Logging, OpenAI, standard_stages
 from tests.support.driving import call, drive, pipeline
 from tests.support.programs import python
 from tests.support.tickets import KEY, TEXT, Ticket, reply
@@ -96,3 +96,10 @@ def test_the_level_is_followed_from_the_next_call(caplog):
 def test_silent_until_the_app_configures_logging():
     program = "from tests.support.driving import *; call(pipeline(), reply({}, 400))"
     assert python("-c", program).stderr == ""
+
+
+def test_a_spent_budget_is_not_logged_as_a_rate_limit(events):
+    pipe = pipeline(stages=standard_stages(budget=Budget(1e-9)))
+    call(pipe, reply())
+    assert call(pipe)[0].code == "budget_exceeded"
+    assert [each.error_message for each in events(1002)] == ["A spending budget stopped the call."]

@@ -6,7 +6,17 @@ import warnings
 import pytest
 
 from benchmarks.servers import Verdict
-from minos_core import Cache, Fallback, QuestionSet, Retries, Rounds, SystemOne, choice, noul
+from minos_core import (
+    Cache,
+    CircuitBreaker,
+    Fallback,
+    QuestionSet,
+    Retries,
+    Rounds,
+    SystemOne,
+    choice,
+    noul,
+)
 from minos_core.authoring import DryRun
 from tests.support.packs import PackingWorld, answer_for
 from tests.support.tickets import Team, Ticket
@@ -120,3 +130,13 @@ def test_a_dry_run_counts_its_requests():
     world, dry_run = weighing({}), DryRun([Rounds(), Retries()])
     ask(world, among(900), stages=dry_run.stages)
     assert (dry_run.rows, dry_run.requests, world.sent) == (1, 5, [])
+
+
+def test_the_groups_wait_for_the_probe_of_a_half_open_circuit():
+    statuses, breaker = [500], CircuitBreaker(failures=1, cooldown=30)
+    world, stages = PackingWorld(lambda rows: statuses[-1]), [Rounds(), Retries(0), breaker]
+    assert ask(world, among(2), stages=stages).kind == "Server"
+    world.later(31, lambda: statuses.append(200))
+    world.run()
+    assert ask(world, among(900), stages=stages)["tool"].value.startswith("o")
+    assert (breaker.state, len(world.sent)) == ("closed", 1 + 5)

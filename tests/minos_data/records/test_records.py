@@ -192,6 +192,8 @@ def test_tenants_share_no_id_label_or_subject(records, location, tmp_path):
     labels = [records.get("T-1", tenant=name).labels for name in ("acme", "globex", None)]
     assert labels == [{"team": "sales"}, {"team": "billing"}, {}]
     command = "-m", "minos_cli", "records"
+    mistyped = python(*command, "export", location, "-o", "-", "--tenant", "acmee")
+    assert "no decision has the tenant 'acmee'" in mistyped.stderr
     everyone = python(*command, "export", location, "-o", "-").stdout.splitlines()
     assert [line.split(",")[0] for line in everyone] == ["tenant", "acme", "globex", ""]
     assert (
