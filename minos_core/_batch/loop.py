@@ -348,9 +348,8 @@ class Loop:
         return bool(backlog.rows) and backlog.rows[0].is_done and self._next_move() is None
 
     def _is_over(self) -> bool:
-        if not self.stopped.is_set and (self._backlog.has_input or self._backlog.rows):
-            return False
-        if self._is_ready():
+        has_work = not self.stopped.is_set and (self._backlog.has_input or self._backlog.rows)
+        if has_work or self._is_ready():  # a row may have ended since the caller looked
             return False
         failure, self._failure = self._failure, None
         self._backlog.clear()

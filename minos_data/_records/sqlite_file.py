@@ -36,7 +36,7 @@ class SqliteFile:
 
     def connect(self) -> sqlite3.Connection:
         """Open the file but never create it, since SQLite would make it readable to everyone."""
-        return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", self._timeout, uri=True)
+        return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", timeout=self._timeout, uri=True)
 
     def create_if_gone(self) -> bool:
         """Create the file if it is missing or empty, as after log rotation. Return True if so."""

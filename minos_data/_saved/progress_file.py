@@ -47,7 +47,7 @@ class ProgressFile:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._database = sqlite3.connect(
             path,
-            0 if is_exclusive else _BUSY_SECONDS,
+            timeout=0 if is_exclusive else _BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
@@ -236,7 +236,10 @@ def open_own(path: Path, *, fresh: bool) -> ProgressFile:
 def reserved(path: Path) -> Iterator[None]:
     """Lock an output's own progress while another file is used, to keep a second run away."""
     is_new = not path.exists()
-    with explaining_errors(path, is_own=True), closing(sqlite3.connect(path, 0)) as database:
+    with (
+        explaining_errors(path, is_own=True),
+        closing(sqlite3.connect(path, timeout=0)) as database,
+    ):
         database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
         try:
             yield

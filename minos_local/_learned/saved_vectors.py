@@ -62,7 +62,7 @@ def open_vectors(path: Path, encoder: Encoder, *, create: bool) -> Iterator[Save
             return
         path.touch(0o600)  # much of a text can be recovered from its vector
     try:
-        with closing(sqlite3.connect(path, _BUSY_SECONDS)) as database:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise sqlite3.DatabaseError(f"it has format {version}, from a newer Minos")

@@ -130,3 +130,9 @@ def test_a_stage_may_still_overrule_a_pick(server):
         response = client.evaluate(Ticket, TEXT).response
     overruled = msgspec.structs.replace(response["team"], value=Team.SALES)
     assert response.replace(answers={"team": overruled})["team"].value is Team.SALES
+
+
+def test_cloudflares_404_points_at_the_account(make, server):
+    server.default = http({"errors": [{"message": "No route"}]}, 404)
+    error = make(server.provider(Cloudflare, account_id="a1")).try_evaluate(Ticket, TEXT)
+    assert error.message.endswith("check the account's id")

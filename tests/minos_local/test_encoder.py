@@ -7,6 +7,8 @@ from huggingface_hub import hf_hub_download
 from minos_client import Client
 from minos_core import QuestionSet, UnsupportedError, choice
 from minos_local import Learned, learn
+
+pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
 from minos_local._similarity.encoder import Encoder
 
 MEAN = {"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}}

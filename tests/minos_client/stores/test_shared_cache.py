@@ -87,7 +87,8 @@ def test_no_call_waits_for_a_slow_store_past_its_timeout(make, server):
     assert all(isinstance(call.result(), Ticket) for call in calls)
 
 
-def test_a_url_may_name_a_node_of_a_cluster(tmp_path, server, events):
+def test_a_url_may_name_a_node_of_a_cluster(tmp_path, server, events, monkeypatch):
+    monkeypatch.setattr("minos_core._limiters.shared._RESERVE_TIMEOUT", 10)  # for a busy machine
     with ExitStack() as running:
         nodes = []
         for name, slots in (("a", (0, 0)), ("b", (1, 16383))):

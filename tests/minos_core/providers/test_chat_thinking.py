@@ -49,6 +49,8 @@ WAYS = {
         [*THOUGHT, "</think>", NO],
     ),
     "empty": ({"content": "<think>\n\n</think>\n\nB"}, ["<think>", "\n\n", "</think>", "\n\n", NO]),
+    "only the first token": ({"content": "B is my answer"}, [NO]),
+    "tokens with no text": ({"content": "B"}, [("", NO[1])]),
     "typed parts": ({"content": PARTS}, [*THOUGHT, NO]),
     "text parts": ({"content": [{"type": "text", "text": t} for t in "B."]}, [NO, "."]),
     **{
