@@ -92,7 +92,7 @@ async def health(request: Request) -> dict[str, Any]:
     client: AsyncClient = request.state.client
     budget = client.require(Budget)
     return {
-        "first_provider": client.require(CircuitBreaker).state,
+        "first_provider": client.require(CircuitBreaker).state,  # for calls with no tenant
         "spent": round(budget.spent, 6),
         "budget": budget.max_cost,
     }

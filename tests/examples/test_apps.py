@@ -52,13 +52,14 @@ def test_no_request_fails_while_the_first_provider_dies_and_revives(hosted, spar
     def load(tenant):
         for number in takewhile(lambda _: not done.is_set(), count()):
             text = {"text": f"{tenant} {number}"}
-            statuses[web.post("/tickets", json=text, headers={"x-tenant": tenant}).status_code] += 1
+            headers = {"x-tenant": f"tenant {tenant}"} if tenant else {}
+            statuses[web.post("/tickets", json=text, headers=headers).status_code] += 1
 
     def first_is(state):
         return web.get("/health").json()["first_provider"] == state
 
     with TestClient(fastapi_app.app) as web, ThreadPoolExecutor(8) as pool:
-        running = [pool.submit(load, f"tenant {number}") for number in range(8)]
+        running = [pool.submit(load, number) for number in range(8)]
         try:
             wait_for(lambda: len(hosted.requests) > 100)
             hosted.__exit__()

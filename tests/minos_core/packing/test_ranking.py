@@ -12,12 +12,14 @@ from minos_core import (
     InvalidQuestionsError,
     Ranked,
     Retries,
+    ServerError,
     Sleep,
     SystemOne,
     TypeSafe,
     choice,
     noul,
 )
+from minos_core.authoring import finished
 from tests.support.packs import PackingWorld, number_in, rows_in
 from tests.support.tickets import KEY
 
@@ -190,3 +192,17 @@ def test_a_long_list_waits_for_the_probe_of_a_half_open_circuit(pack, probe_stat
         assert sum(world.depths[1:]) == 100
     else:
         assert (ranked.kind, len(world.sent)) == ("Server", 2)
+
+
+def test_an_item_that_reaches_the_packer_after_the_call_has_ended_is_not_sent():
+    late = []
+
+    def fail_and_go_on_later(request, inner):
+        late.append(lambda: inner(request))
+        return finished(ServerError())
+
+    world = PackingWorld()
+    assert rank(world, ["1"], stages=[fail_and_go_on_later, Retries(0)]).kind == "Server"
+    task = world.start(late[0]())
+    world.run()
+    assert (task.result().kind, world.sent) == ("Disposed", [])

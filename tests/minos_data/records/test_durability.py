@@ -152,7 +152,8 @@ def test_a_failing_database_gives_the_command_one_line(tmp_path, trouble):
     command, limit = ["export", str(path), "-o", str(tmp_path / "o.csv")], ""
     if trouble == "full disk":
         command = ["erase", str(path), "--subject", "ann"]
-        limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, -1)); "
+        limit = "import resource; NONE = resource.RLIM_INFINITY; "
+        limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (9000, NONE)); "
     elif trouble == "damaged page":
         with path.open("r+b") as file:
             file.seek(100_000)
@@ -161,6 +162,6 @@ def test_a_failing_database_gives_the_command_one_line(tmp_path, trouble):
         with closing(sqlite3.connect(path)) as damaging, damaging:
             damaging.execute("UPDATE minos_decisions SET digest = 'gone'")
     program = f"import minos_cli, sys; sys.argv[1:] = {json.dumps(['records', *command])}; "
-    lift = "resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))" if limit else "pass"
-    done = python("-c", f"{program}{limit}\ntry: minos_cli.main()\nfinally: {lift}", check=False)
+    lift = "resource.setrlimit(resource.RLIMIT_FSIZE, (NONE, NONE))" if limit else "pass"
+    done = python("-Bc", f"{program}{limit}\ntry: minos_cli.main()\nfinally: {lift}", check=False)
     assert (done.returncode, done.stderr.count("\n"), done.stderr[:7]) == (1, 1, "minos: ")
