@@ -49,6 +49,11 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 2  # many tests mostly wait
+
+
 def pytest_addoption(parser):
     parser.addoption("--client", metavar="MODULE:CLASS", help="Test this client class instead.")
     parser.addoption("--loop", default="asyncio", help="asyncio, uvloop or trio, for --client.")

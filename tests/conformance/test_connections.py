@@ -108,6 +108,7 @@ def test_a_late_reply_never_reaches_the_next_call(make, server):
     assert client.evaluate(Ticket, "second").response.id == "second"
 
 
+@pytest.mark.slow
 def test_a_thousand_calls_at_once(make, server):
     in_flight, crowds, crowded = set(), [], threading.Event()
 

@@ -53,6 +53,7 @@ def behaviours(seed):
         yield cut(reply, draw.randrange(400), reset=True), False
 
 
+@pytest.mark.slow
 def test_no_answer_ever_reaches_another_call(make, server, stack):
     server.default = echo
     client = make(server.provider(), retries=None, limits=Limits(max_connections=1), timeout=20)

@@ -20,6 +20,7 @@ minos_cli.main()
 """
 
 
+@pytest.mark.slow
 def test_150_options_take_three_hypotheses_and_are_mostly_right(small_model, encoder):
     with public_data("data/clinc150-train.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -49,6 +50,7 @@ def test_it_answers_texts_that_only_entailment_can_read_whole(small_model, encod
     )
 
 
+@pytest.mark.slow
 def test_the_command_blends_unless_it_cannot_or_the_job_began_without(
     small_model, encoder, tmp_path
 ):

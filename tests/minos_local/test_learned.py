@@ -45,6 +45,7 @@ def taught(encoder, tmp_path_factory):
     return folder, learn(QUESTIONS, table, folder, labels=LABELS, column="text")
 
 
+@pytest.mark.slow
 def test_it_keeps_its_promise_on_rows_that_it_never_saw(taught):
     (folder, figures), unseen = taught, rows("clinc150", 400)
     assert (figures["rows"], figures["too_long"], figures["questions"]["domain"]["measured"]) == (
@@ -109,6 +110,7 @@ def test_a_folder_of_another_format_is_refused(taught, tmp_path):
         Learned(tmp_path)
 
 
+@pytest.mark.slow
 def test_local_first_sends_on_only_the_rest_and_keeps_no_unsure_answer(taught, hosted, tmp_path):
     (tmp_path / "q.json").write_text(json.dumps(WIRE))
     (tmp_path / "in.txt").write_text("\n".join([TRIP, STRANGE, "word " * 600]))
@@ -132,6 +134,7 @@ def test_local_first_sends_on_only_the_rest_and_keeps_no_unsure_answer(taught, h
     assert list(hosted.requests[-1].json["questions"]) == ["new"]
 
 
+@pytest.mark.slow
 def test_the_command_reports_each_class(encoder, tmp_path):
     (tmp_path / "q.json").write_text(json.dumps(WIRE))
     (tmp_path / "in.json").write_text(json.dumps(rows("clinc150-train", 400)))
@@ -157,6 +160,7 @@ def test_the_command_reports_each_class(encoder, tmp_path):
         assert (recall > 0.9, f"{name} {recall:.0%}" in printed) == (True, True), printed
 
 
+@pytest.mark.slow
 def test_it_can_be_served(taught):
     port, options = free_port(), ["--provider", "learned", "--model", taught[0]]
     with Program([sys.executable, "-m", "minos_cli", "serve", "--port", port, *options], port):
@@ -182,6 +186,7 @@ def test_an_option_with_no_label_is_named_and_can_be_chosen(encoder, tmp_path, a
     assert sum(each["domain"].value == absent for each in answers) >= 3
 
 
+@pytest.mark.slow
 def test_local_first_combines_with_a_fallback_and_stops_at_a_wrong_key(taught, hosted, tmp_path):
     texts = [TRIP if number % 2 else f"{STRANGE} {number}" for number in range(200)]
     (tmp_path / "in.txt").write_text(
@@ -250,6 +255,7 @@ def test_rows_picked_as_unsure_are_fitted_on_but_never_measured(encoder, tmp_pat
     assert (figures["accuracy"], "picked at random" in figures["advice"]) == (None, True)
 
 
+@pytest.mark.slow
 def test_the_rows_behind_a_threshold_play_no_other_part(encoder, tmp_path):
     """Changing those rows' texts leaves the weights, the temperature and the guard as they were."""
     table, options = rows("clinc150-train", 400), {"labels": {"domain": "want"}, "column": "text"}

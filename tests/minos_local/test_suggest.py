@@ -34,6 +34,7 @@ def banking(encoder):
     return questions, pool, [row["intent"] for row in rows]
 
 
+@pytest.mark.slow
 def test_rounds_of_the_command_lead_to_a_good_model(banking, tmp_path, hosted):
     questions, pool, right = banking
     (tmp_path / "q.json").write_text(json.dumps(questions.to_wire()))
@@ -59,6 +60,7 @@ def test_rounds_of_the_command_lead_to_a_good_model(banking, tmp_path, hosted):
     assert report.questions["intent"].accuracy > 0.8
 
 
+@pytest.mark.slow
 def test_unsure_rows_are_those_that_the_model_gets_wrong_more_often(banking, tmp_path):
     questions, pool, right = banking
     suggest(questions, pool, tmp_path / "next.csv", n=60, column="text")

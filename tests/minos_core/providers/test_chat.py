@@ -256,6 +256,7 @@ def test_the_captures(ask, server):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_real_llama_cpp(tmp_path):
     program, converter, port = need("llama-server"), public_data("chat/to_gguf.py"), free_port()
     try:

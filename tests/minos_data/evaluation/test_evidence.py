@@ -37,6 +37,7 @@ def test_a_hundred_rows_that_agree_do_not_show_two_points():
 @pytest.mark.parametrize(
     ("gain", "loss"), [(0.02, 0), (0.002, 0), (0.03, 0.01), (0.1, 0.1), (0.1, 0.4), (0.5, 0.45)]
 )
+@pytest.mark.slow
 def test_the_interval_of_a_difference_keeps_its_coverage(count, gain, loss):
     draws = np.random.default_rng(count).multinomial(count, [gain, loss, 1 - gain - loss], 1000)
     interval = cache(paired_interval)
