@@ -30,6 +30,22 @@ _QUOTED_TOO_LARGE = r'error_type[\\"\s]+:[\\"\s]+max_tokens_exceeded'
 _FILTERED_CODES = ("content_filter", "content_policy_violation")
 _IN_FLIGHT_BUDGET = "openrouter_in_flight_budget"
 _SHOULD_RETRY_VALUES = {"true": True, "false": False}
+# Where providers put an error's message and its code. The empty path is the whole body.
+_MESSAGE_PATHS = (
+    (),
+    ("error",),
+    ("error", "message"),
+    ("message",),
+    ("detail",),
+    ("detail", "message"),
+)
+_CODE_PATHS = (
+    ("detail", "error_type"),
+    ("error", "code"),
+    ("error", "type"),
+    ("error_type",),
+    ("code",),
+)
 _BY_STATUS: dict[int, type[errors.DecisionError]] = {
     400: errors.ValidationError,
     401: errors.UnauthorizedError,
@@ -158,21 +174,22 @@ def _field(data: Any, *path: str) -> Any:
     return data
 
 
-def _first_text(data: Any, *paths: str) -> str | None:
-    """The first text found. Each path is keys joined by spaces, and "" is `data` itself."""
-    found = (_field(data, *path.split()) for path in paths)
-    return next((text for text in found if text and isinstance(text, str)), None)
+def _first_text(data: Any, *paths: tuple[str, ...]) -> str | None:
+    for path in paths:
+        if (text := _field(data, *path)) and isinstance(text, str):
+            return text
+    return None
 
 
 def _message(data: Any) -> str:
-    text = _first_text(data, "", "error", "error message", "message", "detail", "detail message")
+    text = _first_text(data, *_MESSAGE_PATHS)
     entries = _field(data, "detail")
     if text is None and isinstance(entries, list):
         return "; ".join(
             _validation_message(entry) for entry in entries[:20] if _field(entry, "msg")
         )
     if text is None and isinstance(listed := _field(data, "errors"), list):  # Cloudflare's
-        return "; ".join(filter(None, (_first_text(entry, "message") for entry in listed[:20])))
+        return "; ".join(filter(None, (_first_text(entry, ("message",)) for entry in listed[:20])))
     return text or ""
 
 
@@ -183,7 +200,7 @@ def _validation_message(entry: dict[str, Any]) -> str:
 
 
 def _code(data: Any) -> str | None:
-    return _first_text(data, "detail error_type", "error code", "error type", "error_type", "code")
+    return _first_text(data, *_CODE_PATHS)
 
 
 def _read_retry_after(reply: HttpResponse, now: float) -> float | None:
