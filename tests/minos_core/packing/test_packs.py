@@ -418,3 +418,12 @@ def test_a_built_in_provider_still_packs_when_its_capabilities_are_replaced():
     world = PackingWorld()
     assert is_right(world.ask(5, ODD, Capabilities(max_options=50), pack=8).outcomes)
     assert world.depths == [5]
+
+
+def test_a_repeated_row_reaches_the_fallback_as_its_original_does():
+    world = PackingWorld()
+    world.answer = lambda state, now, url: Verdict(500 if "first" in url else 200, 0.05)
+    stages = [Fallback(SystemOne(base_url="http://spare")), Retries()]
+    batch = world.ask(["1", "1", "2"], ODD, stages=stages, pack=8)
+    assert [each["odd"].value for each in batch.outcomes] == [True, True, False]
+    assert {each.sources["odd"].reason for each in batch.outcomes} == {"fallback"}
