@@ -1,4 +1,4 @@
-"""`minos run` over a large file of each format that streams, against nginx."""
+"""`minos run` over a large file of JSON Lines and of Parquet. The part `release` covers CSV."""
 
 import os
 import subprocess
@@ -20,16 +20,15 @@ atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1
 minos_cli.main()
 """
 _FORMATS = {
-    "csv": (polars.DataFrame.write_csv, polars.read_csv),
     "jsonl": (polars.DataFrame.write_ndjson, polars.read_ndjson),
     "parquet": (polars.DataFrame.write_parquet, polars.read_parquet),
 }
-_FILES = [("csv", 100_000), *((suffix, 1_000_000) for suffix in _FORMATS)]
+_ROWS = 1_000_000
 
 
 def run(effort: Effort) -> None:
     with nginx() as url:
-        rows = [_run_file(url, suffix, effort.of(count)) for suffix, count in _FILES]
+        rows = [_run_file(url, suffix, effort.of(_ROWS)) for suffix in _FORMATS]
     print_table("`minos run`, every row distinct", ["Format", "Rows", "Rows/s", "Peak MB"], rows)
 
 
