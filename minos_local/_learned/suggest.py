@@ -61,7 +61,7 @@ def suggest(
     given.check_output(output)
     examples = Examples([given])
     if all(each.labels for each in examples.all):
-        raise ValueError("there is nothing to suggest: every row with a text has a label")
+        raise ValueError("there is nothing to suggest: no unlabelled row has a text")
     loaded = open_encoder(encoder)
     with open_vectors(vectors_path(table, Path(output)), loaded, create=True) as saved:
         examples.encode(loaded, saved, progress)

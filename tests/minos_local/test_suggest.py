@@ -114,7 +114,7 @@ def test_what_it_refuses(banking, tmp_path):
     for table, output, more, cause in (
         (pool, done, {"label_table": done, "key": "id"}, "overwrite an input"),
         (pool, tmp_path / "a.csv", {"label_table": unnamed, "key": "id"}, "no NAME_label column"),
-        (done, tmp_path / "a.csv", {}, "every row with a text has a label"),
+        (done, tmp_path / "a.csv", {}, "no unlabelled row has a text"),
         ([pool[0] | {"picked": "apples"}], tmp_path / "a.csv", {}, "already has a column 'picked'"),
         (pool, tmp_path / "a.csv", {"n": 0}, "at least 1"),
     ):
