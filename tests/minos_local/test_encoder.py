@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from minos_client import Client
 from minos_core import QuestionSet, UnsupportedError, choice
 from minos_local import Learned, learn
 
-pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+if sys.version_info >= (3, 15):
+    pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
 from minos_local._similarity.encoder import Encoder
 
 MEAN = {"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}}
