@@ -30,16 +30,19 @@ def test_the_manuals_settings_work(serve):
 
 
 def test_one_tenant_over_its_budget_and_rate_costs_the_others_nothing(serve, server, tmp_path):
+    was_limited, is_over = threading.Event(), threading.Event()
+
     def by_state(request):
+        if list(TENANTS)[int(float(request.json["state"]) * 100) % 3] == "acme":
+            was_limited.wait(60)  # its permits stay taken until another of its calls is refused
         answers = {"q": {"type": "noul", "noul": float(request.json["state"])}}
         return http({"model": "m", "answers": answers, "usage": {"input_tokens": 9, "cost": 0.001}})
 
-    limiter = {"kind": "token-bucket", "rate": 40, "burst": 4, "queue_limit": 0}
+    limiter = {"kind": "concurrency", "limit": 2, "queue_limit": 0}
     limited = {"budget": {"max_cost": 0.02, "store": "spend.db"}, "limiter": limiter}
     tenants = TENANTS | {"acme": TENANTS["acme"] | limited}
     server.default = by_state
     gateway = serve({"tenants": tenants, "cache": {}, "records": "r.db"}, "--workers", 2)
-    is_over = threading.Event()
 
     def load(place):
         tenant, statuses = list(TENANTS)[place % 3], Counter()
@@ -51,6 +54,8 @@ def test_one_tenant_over_its_budget_and_rate_costs_the_others_nothing(serve, ser
                 )
                 statuses[tenant, reply.status_code] += 1
                 assert not reply.is_success or reply.json()["answers"]["q"]["noul"] == mark
+                if reply.status_code == 429:
+                    was_limited.set()
                 if reply.status_code == 402:
                     is_over.set()
                 if number >= 50 and is_over.is_set():

@@ -35,6 +35,18 @@ def test_it_takes_the_greatest_depth_at_which_the_answers_hold(safe, chosen, cap
     assert sum(row.usage.cost for row in batch.outcomes) == pytest.approx(len(world.sent) * 0.01)
 
 
+@pytest.mark.parametrize("names", [("steady", "frail"), ("frail", "steady")])
+def test_the_question_that_holds_least_decides_the_depth(names):
+    def answer(question, row, depth):
+        number, is_frail = number_in(row), "frail" in question["instructions"]
+        # 8 of the 128 sampled rows, which would pass if the two questions were averaged
+        return answer_for(question, number + (is_frail and depth > 16 and number % 16 == 0))
+
+    questions = QuestionSet({name: noul(f"Is this {name} number odd?") for name in names})
+    PackingWorld(answer=answer).ask(640, questions, pack=(check := PackCheck()))
+    assert (check.depth, check.agreement) == (16, 1.0)
+
+
 def test_sampled_rows_keep_the_answers_that_they_got_alone_and_have_one_record():
     class Kept(list):
         write = list.extend

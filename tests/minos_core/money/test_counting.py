@@ -150,6 +150,14 @@ def test_a_views_budget_covers_all_routes_and_a_clients_only_those_without_their
     assert call(pipe, costing(1), costing(2))[0].is_urgent
 
 
+@pytest.mark.parametrize(("inner_price", "spent"), [(Price(2), 2), (None, 5)])
+def test_the_innermost_budget_that_has_a_price_sets_it_for_all(inner_price, spent):
+    clients, views = Budget(99, price=inner_price), Budget(99, price=Price(5))
+    view = pipeline(stages=[clients]).with_options(budget=views)
+    call(view, reply({**BODY, "usage": {"input_tokens": 10**6}}))
+    assert (clients.spent, views.spent) == (spent, spent)
+
+
 def test_a_view_with_a_spent_budget_gets_cache_hits_and_takes_no_permit():
     pipe = pipeline(cache=Cache(), limiter=TokenBucket(0.01, 2))
     view = pipe.with_options(budget=Budget(1))

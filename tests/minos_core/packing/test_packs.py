@@ -143,6 +143,25 @@ def test_a_wrong_key_ends_the_job_without_halving():
     assert set(world.depths) == {32}
 
 
+def test_a_rows_error_does_not_quote_the_other_rows_of_its_pack():
+    seen = {}
+
+    def watching(scope):
+        def stage(request, inner):
+            seen[scope] = yield from inner(request)
+            return seen[scope]
+
+        stage.traits = Traits(scope=scope)
+        return stage
+
+    world = PackingWorld(lambda rows: 401)
+    world.error_body = json.dumps({"detail": {"input": ["private 0", "private 1"]}}).encode()
+    stages = [watching("call"), watching("attempt")]
+    world.ask(["private 0", "private 1"], ODD, pack=2, stages=stages)
+    assert "private" in str(seen["attempt"].detail)
+    assert (seen["call"].status, seen["call"].detail, world.depths) == (401, None, [2])
+
+
 def test_a_missing_answer_fails_only_its_row_which_keeps_its_other_answers():
     def answer(question, row, depth):
         return None if (row, question["type"]) == ("5", "choice") else answer_for(question, row)
@@ -270,6 +289,29 @@ def test_rows_that_a_stage_gives_different_questions_do_not_share_a_pack():
     world = PackingWorld()
     assert is_right(world.ask(300, ODD, pack=8, stages=[reword]).outcomes)
     assert set(world.depths) == {1}
+
+
+def test_rows_that_a_stage_gives_different_models_do_not_share_a_pack():
+    def pick_model(request, inner):
+        return inner(request.replace(model="odd" if int(request.state) % 2 else "even"))
+
+    world = PackingWorld()
+    world.ask(6, ODD, pack=8, stages=[pick_model])
+    sent = sorted((body["model"], rows_in(body["state"])) for body in world.bodies)
+    assert sent == [("even", ["0", "2", "4"]), ("odd", ["1", "3", "5"])]
+
+
+def test_rows_under_different_budgets_do_not_share_a_pack():
+    budgets = [Budget(9), Budget(9)]
+
+    def pick_budget(request, inner):
+        return budgets[int(request.state) % 2](request, inner)
+
+    world = PackingWorld()
+    world.ask(6, ODD, pack=8, stages=[pick_budget])
+    sent = sorted(rows_in(body["state"]) for body in world.bodies)
+    assert sent == [["0", "2", "4"], ["1", "3", "5"]]
+    assert [each.spent for each in budgets] == [0.01, 0.01]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from benchmarks.servers import Verdict
 from minos_core import (
     Cache,
     DecisionTimeoutError,
+    Fallback,
     Image,
     OpenRouter,
     QuestionSet,
@@ -94,6 +95,22 @@ def test_whatever_can_change_an_answer_changes_the_key():
 def test_credentials_and_deadlines_do_not_change_the_key():
     other = TypeSafe(api_key="another-key", headers={"X-Api-Key": "gateway"})
     assert key_of(other) == key_of(model="jev-latest", deadline=5) == key_of()
+
+
+@pytest.mark.parametrize(
+    "credentials",
+    [lambda key: {"api_key": key}, lambda key: {"headers": {"Authorization": f"Bearer {key}"}}],
+    ids=["key", "header"],
+)
+def test_routes_with_credentials_of_their_own_share_entries_only_if_those_are_equal(credentials):
+    spare = pipeline(TypeSafe(api_key=KEY, base_url="http://spare", env={}), stages=[Cache()])
+
+    def is_hit_on_the_route(key):
+        pipe = pipeline(stages=[Fallback(spare.with_options(**credentials(key)))])
+        _, effects = call(pipe, reply({}, 502), reply())
+        return not any(isinstance(each, Send) and "spare" in each.url for each in effects)
+
+    assert [is_hit_on_the_route(key) for key in "aba"] == [False, False, True]
 
 
 def test_an_entry_is_bound_to_the_callers_own_enum():

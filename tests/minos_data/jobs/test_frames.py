@@ -147,6 +147,19 @@ def test_an_interrupted_frame_pays_for_nothing_twice(server, tmp_path, capsys):
     assert (50 <= len(server.requests) <= 51, "50/50" in capsys.readouterr().err) == (True, True)
 
 
+def test_an_answer_is_on_disk_by_the_time_that_it_is_reported(server, tmp_path):
+    frame, found = pd.DataFrame({"text": ["a"]}), []
+    options = {"column": "text", "checkpoint": tmp_path / "kept"}
+
+    class Looks(Progress):
+        def advance(self, outcome):
+            # A second job sees only what would be left if the first were killed now.
+            found.extend(evaluate_frame(frame, Ticket, None, offline=True, **options)["team"])
+
+    evaluate_frame(frame, Ticket, Client(server.provider()), progress=Looks(), **options)
+    assert found == ["billing"]
+
+
 def test_a_spent_budget_leaves_the_paid_rows(server):
     server.default = echo
     client = Client(server.provider(), stages=standard_stages(budget=Budget(0.01)))

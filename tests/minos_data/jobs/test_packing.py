@@ -79,6 +79,28 @@ def test_auto_samples_all_over_and_a_resumed_job_does_not_check_again(job, asked
     assert job.answers() == ["false", "true"] * 350
 
 
+@pytest.mark.parametrize("changed", ["model", "address", "question"])
+def test_a_depth_that_was_chosen_for_one_job_is_not_taken_for_another(
+    server, asked, tmp_path, changed
+):
+    frame = pd.DataFrame({"text": [f"row {n}" for n in range(500)]})
+
+    def chosen(rows, questions=ODD, **settings):
+        options = {"checkpoint": tmp_path / "kept", "pack": "auto", "progress": (told := Told())}
+        with Client(server.provider(**settings)) as client:
+            evaluate_frame(frame.head(rows), questions, client, column="text", **options)
+        return told.result
+
+    other = {
+        "model": {"model": "other"},
+        "address": {"base_url": f"{server.url}/other"},
+        "question": {"questions": QuestionSet({"odd": noul("Is it uneven?")})},
+    }
+    assert chosen(500) == (64, 1.0)
+    # Nine rows are too few for a check, so only a saved depth can pack them.
+    assert (chosen(9, **other[changed]), chosen(9)) == ((1, None), (64, 1.0))
+
+
 def test_auto_counts_only_the_rows_that_are_left_to_ask(job, asked):
     job(40)
     job(520, pack="auto", progress=(told := Told()))
