@@ -18,7 +18,6 @@ PARTS = (
     "layers",
     "startup",
     "in_memory",
-    "release",
     "allocations",
     "growth",
     "memory",

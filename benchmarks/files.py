@@ -1,4 +1,4 @@
-"""`minos run` over a large file of JSON Lines and of Parquet. The part `release` covers CSV."""
+"""`minos run` over a large file in each of three formats."""
 
 import os
 import subprocess
@@ -20,6 +20,7 @@ atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1
 minos_cli.main()
 """
 _FORMATS = {
+    "csv": (polars.DataFrame.write_csv, polars.read_csv),
     "jsonl": (polars.DataFrame.write_ndjson, polars.read_ndjson),
     "parquet": (polars.DataFrame.write_parquet, polars.read_parquet),
 }
@@ -45,15 +46,12 @@ def _run_file(url: str, suffix: str, count: int) -> list[object]:
     return [suffix, count, count / seconds, megabytes]
 
 
-def run_command(
-    questions: str | Path, url: str, *more: str | Path, tree: Path | None = None
-) -> tuple[float, float]:
-    """The seconds that `minos run` takes, and its peak memory in megabytes. It runs in `tree`."""
+def run_command(questions: str | Path, url: str, *more: str | Path) -> tuple[float, float]:
+    """The seconds that `minos run` takes, and its peak memory in megabytes."""
     arguments = ["run", questions, *more, "--provider", "custom", "--base-url", url]
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _COMMAND, *map(os.fspath, arguments)],
-        cwd=tree,
         capture_output=True,
         encoding="utf-8",
     )

@@ -6,12 +6,14 @@ from typing import Any, Self, Unpack
 import minos_client
 from minos_client.authoring import AsyncSessions, ClientOptions, Proxies, tls_context
 from minos_core import DecisionError, HttpResponse, Provider, ReplyReader, Send
-from minos_core.authoring import needs_extra
 
-with needs_extra("aiohttp"):
+try:
     import aiohttp
     from aiohttp.helpers import netrc_from_env
     from aiohttp.http_exceptions import HttpProcessingError
+except ModuleNotFoundError as error:
+    error.msg += ': install Minos with its "aiohttp" extra (in a clone: pip install ".[aiohttp]")'
+    raise
 
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # Minos times requests, as aiohttp rounds timeouts up
 

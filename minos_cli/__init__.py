@@ -3,7 +3,7 @@
 import sys
 
 from minos_cli._interrupts import INTERRUPTED, handle_interrupts
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 
 __all__ = ["main"]
 

@@ -1,13 +1,11 @@
 """Builds a client from a command's options and its settings file."""
 
-import io
 import json
 import math
 import os
 import sqlite3
 import tomllib
-from contextlib import closing, redirect_stderr
-from copy import deepcopy
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,13 +15,11 @@ from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
 from minos_core import Budget, QuestionSet
-from minos_data import has_progress
+from minos_core.internal import PROVIDERS
 from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
 _WEEK = 7 * 24 * 3600.0
-_HOSTED = ("typesafe", "openrouter", "openai", "vercel", "cloudflare")
-_NEED_A_URL = ("custom", "vllm-sr", "chat")
 _CONNECTION_SETTINGS = (
     "provider",
     "base_url",
@@ -121,13 +117,7 @@ def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> N
     settings[name] = defaults | given | {k: v for k, v in flags.items() if v is not None}
 
 
-def _build(
-    kind: type[C],
-    settings: Options,
-    options: Options,
-    questions: QuestionSet | None,
-    local: Local | None = None,
-) -> C:
+def _build(kind: type[C], settings: Options, options: Options, questions: QuestionSet | None) -> C:
     has_key = (
         settings.keys() & {"api_key", "api_key_env"}
         or os.environ.get("TYPESAFE_API_KEY", "").strip()
@@ -144,13 +134,13 @@ def _build(
     elif name == "local":
         if "base_url" in settings:
             raise ValueError("--base-url needs a provider that has one, such as --provider custom")
-        local = local or _local(settings, options, questions)
+        local = _local(settings, options, questions)
         settings["provider"], overrides = "local", {"provider": local}
         if not is_chosen:
             notice(
                 f"TYPESAFE_API_KEY is not set, so the local model answers: {local.metadata.model}"
             )
-    elif name in _NEED_A_URL:
+    elif name in PROVIDERS and PROVIDERS[name].needs_url:
         if "base_url" not in settings:
             raise ValueError(f"--provider {name} needs --base-url")
         if "api_key_env" not in settings:
@@ -185,21 +175,8 @@ def _local(settings: Options, options: Options, questions: QuestionSet | None) -
     if "blend" in settings:
         return Local(settings.get("model"), blend=settings["blend"] is True)
 
-    def job_began_with(local: Local) -> bool:
-        output, checkpoint = options.get("output"), options.get("checkpoint")
-        if options.get("fresh") or (output is None and checkpoint is None):
-            return False
-        with redirect_stderr(io.StringIO()):  # the real client will print these notices
-            trial = _build(
-                Client, deepcopy(settings), options | {"dry_run": True}, questions, local
-            )
-        with trial:
-            return has_progress(trial, output, checkpoint=checkpoint)
-
     sends_nothing = questions is None or options.get("dry_run") or options.get("offline")
-    return choose_local(
-        settings.get("model"), will_answer=not sends_nothing, job_began_with=job_began_with
-    )
+    return choose_local(settings.get("model"), will_answer=not sends_nothing)
 
 
 def _use_placeholder_keys(section: Options) -> None:
@@ -208,7 +185,8 @@ def _use_placeholder_keys(section: Options) -> None:
     Saved answers are still found, because they do not depend on the API key.
     """
     has_own_header = "authorization" in map(str.lower, section.get("headers") or ())
-    if section.get("provider", "typesafe") in _HOSTED + _NEED_A_URL and not has_own_header:
+    known = PROVIDERS.get(section.get("provider", "typesafe"))
+    if known is not None and known.make is not None and not has_own_header:
         section["api_key"] = "unused"
     routes = [section.get("escalate"), section.get("fallback")]
     for route in routes + (routes[1] if isinstance(routes[1], list) else []):

@@ -29,7 +29,9 @@ def call_with_options(
 ) -> dict[str, Any]:
     """Call `minos_local.learn` or `suggest` with a progress bar, and print its notes."""
     more |= table_arguments(options)
-    more |= {n: options[n] for n in ("labels", "label_table", "key", "encoder") if options[n]}
+    more |= {
+        n: options[n] for n in ("column", "labels", "label_table", "key", "encoder") if options[n]
+    }
     try:
         with _progress_bar() as progress:
             found = function(*arguments, output, progress=progress, **more)

@@ -1,28 +1,17 @@
 """Which form of the local model the command uses."""
 
-from collections.abc import Callable
-
 from minos_cli._terminal import notice
 from minos_core import UnsupportedError
 from minos_local import Local
 
 
-def choose_local(
-    model: str | None,
-    *,
-    will_answer: bool = True,
-    job_began_with: Callable[[Local], bool] = lambda local: False,
-) -> Local:
+def choose_local(model: str | None, *, will_answer: bool = True) -> Local:
     """The local model, blended with embedding similarity where possible.
 
-    It is not blended if the user named a model, if the job's saved answers came from the plain
-    model, or if the encoder cannot be loaded.
+    It is not blended if the user named a model, or if the encoder cannot be loaded.
     """
     plain = Local(model)
     if model is not None:
-        return plain
-    if job_began_with(plain):
-        notice("This job began without the blend, so it goes on without. --fresh starts again.")
         return plain
     blend = Local(blend=True)
     try:

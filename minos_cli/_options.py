@@ -8,21 +8,12 @@ from typing import Any, TypeVar
 import click
 
 from minos_cli._terminal import notice
+from minos_core import QuestionSet
+from minos_core.internal import PROVIDERS
+from minos_data.internal import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = dict[str, Any]
-_PROVIDERS = (
-    "typesafe",
-    "openrouter",
-    "openai",
-    "vercel",
-    "cloudflare",
-    "vllm-sr",
-    "custom",
-    "chat",
-    "local",
-    "learned",
-)
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _MAX_CONCURRENCY = 10_000
 _MAX_DEPTH = 1000
@@ -132,7 +123,7 @@ provider_options = _section(
     "Who answers",
     click.option(
         "--provider",
-        type=click.Choice(_PROVIDERS, case_sensitive=False),
+        type=click.Choice(list(PROVIDERS), case_sensitive=False),
         help="Default: typesafe if TYPESAFE_API_KEY is set, otherwise local.",
     ),
     click.option(
@@ -164,6 +155,7 @@ column_option = click.option(
     "--column",
     metavar="NAME",
     multiple=True,
+    callback=lambda context, parameter, given: list(given) or None,
     help="The column that holds the text. May be repeated. Default: the whole row.",
 )
 selection_options = _section(
@@ -276,14 +268,21 @@ job_options = _section(
 
 
 def table_arguments(options: Options) -> Options:
-    """The keyword arguments that say how to read a table, and which rows and columns to use."""
-    names = ("format", "sheet", "encoding", "quoting", "header_line", "limit", "sample")
+    """The keyword arguments that say how to read a table."""
     return {
-        **{name: options[name] for name in names if name in options},
-        **({"column": list(options["column"]) or None} if "column" in options else {}),
+        **{
+            name: options[name]
+            for name in ("format", "sheet", "encoding", "quoting", "header_line")
+        },
         "delimiter": "\t" if options["delimiter"] in ("tab", "\\t") else options["delimiter"],
         "header_rows": 0 if options["no_header"] else options["header_rows"],
     }
+
+
+def job_from(options: Options, questions: QuestionSet, source: Path) -> Job:
+    """The job that the flags describe. Each sets the job's field of the same name."""
+    given = {"questions": questions, "table": source, "options": table_arguments(options)}
+    return Job.of(options, **given, stop_on_outage=True)
 
 
 def check_progress_is_not_cache(options: Options) -> None:

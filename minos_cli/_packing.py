@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from minos_cli._terminal import dollars, notice
+from minos_core.internal import packed_tokens
 
 # Packing is suggested only for many short rows.
 _MIN_ROWS, _MAX_TOKENS_PER_ROW = 1000, 1200
 _ASSUMED_DEPTH = 32
-# TypeSafe's published limits, and the tokens that a request and a packed question add.
+# TypeSafe's published limits.
 _REQUESTS_PER_SECOND, _TOKENS_PER_SECOND = 20, 250_000
-_TOKENS_PER_REQUEST, _TOKENS_PER_PACKED_QUESTION = 250, 18
 
 
 def describe_depth(depth: int, agreement: float | None) -> str:
@@ -31,15 +31,14 @@ def suggest_packing(
     packs = getattr(getattr(client.provider, "capabilities", None), "packs", False)
     if not packs or rows < _MIN_ROWS or not 0 < tokens / rows <= _MAX_TOKENS_PER_ROW:
         return
-    own = max(tokens / rows - _TOKENS_PER_REQUEST, 0) + _TOKENS_PER_PACKED_QUESTION * questions
-    packed_tokens = min(tokens, rows * (own + _TOKENS_PER_REQUEST / _ASSUMED_DEPTH))
+    packed = min(tokens, rows * packed_tokens(tokens / rows, questions, _ASSUMED_DEPTH))
     seconds = rows / _REQUESTS_PER_SECOND if seconds is None else seconds
-    packed_seconds = max(seconds / _ASSUMED_DEPTH, packed_tokens / _TOKENS_PER_SECOND)
+    packed_seconds = max(seconds / _ASSUMED_DEPTH, packed / _TOKENS_PER_SECOND)
     savings = []
     if packed_seconds < seconds:
         savings.append(f"{_duration(seconds - packed_seconds)} of {_duration(seconds)}")
-    if cost and packed_tokens < tokens:
-        savings.append(f"{dollars(cost * (1 - packed_tokens / tokens))} of {dollars(cost)}")
+    if cost and packed < tokens:
+        savings.append(f"{dollars(cost * (1 - packed / tokens))} of {dollars(cost)}")
     if savings:
         notice(f"Several rows in a request (--pack auto) could save about {' and '.join(savings)}.")
 

@@ -7,7 +7,8 @@ import msgspec
 from rich.console import Console
 
 from minos_core import Question
-from minos_core.authoring import as_text, key_of
+from minos_core.authoring import as_text
+from minos_core.internal import key_of
 
 CALL_FAILED, WRONG_INPUT, STOPPED = 1, 2, 3  # exit statuses
 MAX_BARS = 10

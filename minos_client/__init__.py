@@ -16,24 +16,18 @@ if TYPE_CHECKING:
     from minos_client._stores.redis_ledger import RedisLedger
     from minos_client._stores.sqlite import SqliteStore
     from minos_client._stores.sqlite_ledger import SqliteLedger
-    from minos_data import QuestionReport, Report, evaluate_frame, measure
 else:
-    # Imported on first use, so that a program pays only for what it uses. The names from
-    # minos_data are aliases, kept because earlier releases exported them from this package.
+    # Imported on first use, so that a program pays only for what it uses.
     _LAZY = {
         "AsyncBatch": "._batches.asynchronous",
         "AsyncClient": "._clients.asynchronous",
         "AsyncDecisionClient": "._clients.protocols",
         "DecisionClient": "._clients.protocols",
-        "QuestionReport": "minos_data",
         "RedisLedger": "._stores.redis_ledger",
         "RedisStore": "._stores.redis",
         "RedisTokenBucket": "._stores.redis_bucket",
-        "Report": "minos_data",
         "SqliteLedger": "._stores.sqlite_ledger",
         "SqliteStore": "._stores.sqlite",
-        "evaluate_frame": "minos_data",
-        "measure": "minos_data",
     }
 
     def __getattr__(name: str) -> object:
@@ -53,15 +47,11 @@ __all__ = [
     "Client",
     "DecisionClient",
     "HttpTransport",
-    "QuestionReport",
     "RedisLedger",
     "RedisStore",
     "RedisTokenBucket",
-    "Report",
     "SqliteLedger",
     "SqliteStore",
     "Transport",
-    "evaluate_frame",
-    "measure",
     "network_error",
 ]

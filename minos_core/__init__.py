@@ -2,10 +2,9 @@
 
 from minos_core._answers.response import DecisionResponse, Outcome, Source
 from minos_core._answers.typed import Questions
+from minos_core._batch.ranking import Ranked
 from minos_core._chain.inner import Inner, Stage
-from minos_core._clock import Clock
 from minos_core._content.image import Image
-from minos_core._effects import Effect, Flow, HttpResponse, Invoke, Send, Signal, Sleep, Spawn, Wait
 from minos_core._errors import (
     DecisionError,
     DecisionTimeoutError,
@@ -24,7 +23,22 @@ from minos_core._errors import (
     UnsupportedError,
     ValidationError,
 )
-from minos_core._faults import is_transient
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import (
+    Effect,
+    Flow,
+    HttpResponse,
+    Invoke,
+    Send,
+    Signal,
+    Sleep,
+    Spawn,
+    Wait,
+)
+from minos_core._flow.faults import is_transient
+from minos_core._flow.request import DecisionRequest
+from minos_core._flow.runtime import Metadata, Runtime
+from minos_core._flow.tasks import Task, gather
 from minos_core._http.connection import HttpConnection
 from minos_core._http.reader import ReplyReader
 from minos_core._limiters.adaptive.limiter import Adaptive
@@ -32,9 +46,12 @@ from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
 from minos_core._limiters.rates import FixedWindow, SlidingWindow, TokenBucket
 from minos_core._money.prices import Price
-from minos_core._packing.ranking import Ranked
-from minos_core._pipeline import Pipeline
-from minos_core._providers.base import Metadata, Model, Provider, Runtime
+from minos_core._pipeline.pipeline import Pipeline
+from minos_core._pipeline.recording.record import Record
+from minos_core._pipeline.recording.shadow import Shadow
+from minos_core._pipeline.routing.escalate import Escalate
+from minos_core._pipeline.routing.fallback import Fallback
+from minos_core._providers.base import Model, Provider
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat.provider import Chat
 from minos_core._providers.cloudflare import Cloudflare
@@ -45,12 +62,6 @@ from minos_core._questions.content import Criterion
 from minos_core._questions.kinds import Box, Choice, Noul, Score
 from minos_core._questions.question import Question, box, choice, noul, score
 from minos_core._questions.question_set import QuestionSet, QuestionWarning
-from minos_core._recording.record import Record
-from minos_core._recording.shadow import Shadow
-from minos_core._request import DecisionRequest
-from minos_core._routing.escalate import Escalate
-from minos_core._routing.fallback import Fallback
-from minos_core._settings import Limits
 from minos_core._stages.breaker import CircuitBreaker
 from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
@@ -61,10 +72,10 @@ from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
 from minos_core._stages.rounds import Rounds
 from minos_core._stages.standard import standard_stages
-from minos_core._stages.telemetry import Telemetry
-from minos_core._tasks import Task, gather
+from minos_core._stages.telemetry.stage import Telemetry
+from minos_core._support.settings import Limits
+from minos_core._support.version import __version__
 from minos_core._usage import Usage
-from minos_core._version import __version__
 
 __all__ = [
     "Adaptive",

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias
 
 from minos_core._answers.response import DecisionResponse, Outcome
-from minos_core._clock import Clock
-from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError, InvalidResponseError
-from minos_core._providers.base import Metadata, Provider, Runtime
-from minos_core._request import DecisionRequest, state_json
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, finished
+from minos_core._flow.request import DecisionRequest, state_json
+from minos_core._flow.runtime import Metadata, Runtime
+from minos_core._providers.base import Provider
 
 __all__ = ["FakeClock", "FakeProvider"]
 

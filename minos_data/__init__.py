@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._evaluation.compare import Comparison, compare
 from minos_data._evaluation.labelled import read_labelled
 from minos_data._evaluation.labelling_table import LabellingTable
@@ -12,7 +12,7 @@ from minos_data._evaluation.report import Report
 from minos_data._jobs.files import evaluate_file
 from minos_data._jobs.frames import evaluate_frame
 from minos_data._jobs.progress import Progress
-from minos_data._plan import has_progress, plan
+from minos_data._plan import plan
 from minos_data._tables.table import TableError, TableOptions
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ __all__ = [
     "compare",
     "evaluate_file",
     "evaluate_frame",
-    "has_progress",
     "measure",
     "plan",
     "read_labelled",

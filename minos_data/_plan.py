@@ -1,16 +1,13 @@
 """What a job would send and cost, with nothing sent."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Unpack
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 import minos_client
 from minos_core import (
-    DecisionError,
     DecisionRequest,
     DecisionResponse,
     Escalate,
@@ -19,16 +16,17 @@ from minos_core import (
     Outcome,
     Questions,
     QuestionSet,
-    Stage,
 )
-from minos_core.authoring import DryRun, PackCheck
+from minos_core.authoring import PackCheck
+from minos_core.internal import DryRun
 from minos_data._evaluation.labelled import LabelledTable
-from minos_data._jobs.columns import AnswerColumns, Levels
-from minos_data._jobs.files import FileJob
-from minos_data._jobs.running import Pack, run_rows
+from minos_data._jobs.columns import Levels
+from minos_data._jobs.files import JobFiles
+from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.progress import Progress
+from minos_data._jobs.running import Rows, rows_in, run_rows
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
 from minos_data._saved.journal import (
-    ANY_QUESTION,
     Journal,
     is_from_version_1,
     job_key,
@@ -105,56 +103,25 @@ def plan(
         ValueError: A table cannot be read, or an argument is wrong.
         DecisionError: An error that every row would get before it is sent.
     """
-    asked, notes, job = QuestionSet.of(questions), list[str](), None
-    if output is not None:
-        added = AnswerColumns(asked, prefix, probabilities, details, threshold, levels)
-        job = FileJob(
-            Path(table), Path(output), checkpoint, added, column, options, output_encoding
-        )
-        notes += added.notes
-    saved = None if checkpoint is None else Path(checkpoint), job.named_output if job else None
-    with open_journal(asked, *saved, fresh=fresh, is_read_only=True) as journal:
-        which = column, limit, sample
-        if labels:
-            more = label_table, key, is_from_version_1(journal)
-            labelled = LabelledTable(table, Layout(**options), asked, labels, *which, *more)
+    return plan_job(client, Job.of(locals()))
+
+
+def plan_job(client: Any, job: Job) -> Plan:
+    """Do a dry run of a job. See `plan`."""
+    files = None if job.output is None else JobFiles(job)
+    notes = [] if files is None else files.added.notes
+    saved = job.checkpoint, files.named_output if files else None
+    with open_journal(job.questions, *saved, fresh=job.fresh, is_read_only=True) as journal:
+        if job.labels:
+            labelled = LabelledTable(job, is_from_version_1(journal))
             labelled.check_can_be_measured()
-            selection, rows = labelled.selection, lambda: (row.cells for row in labelled)
-            return _dry_run(client, asked, selection, rows, pack, journal, notes, [_at_this_depth])
-        if job is not None:
-            selection = job.select(limit, sample, journal)
+            return _dry_run(client, job, labelled.selection, labelled.to_ask(), journal, notes)
+        if files is not None:
+            selection = files.select(journal)
         else:
-            selection = Selection(open_table(table, Layout(**options), names_of(column)), *which)
-        return _dry_run(client, asked, selection, selection.cells, pack, journal, notes, [])
-
-
-def has_progress(
-    client: "minos_client.Client | minos_client.AsyncClient",
-    output: str | os.PathLike[str] | None = None,
-    *,
-    checkpoint: str | os.PathLike[str] | None = None,
-) -> bool:
-    """Return whether a job has saved answers from `client`'s provider and model.
-
-    Nothing is sent or written. Progress in format 1 does not record who was asked, so it counts for
-    any client.
-
-    Args:
-        client: The client that would resume the job.
-        output: The job's output. Its progress is in a file beside it.
-        checkpoint: The job's progress file, if it was given one.
-
-    Raises:
-        ValueError: The progress file is damaged or in use.
-    """
-    shared, beside = (None if path is None else Path(path) for path in (checkpoint, output))
-    with open_journal(ANY_QUESTION, shared, beside, is_read_only=True) as journal:
-        if journal is None or is_from_version_1(journal):
-            return journal is not None
-        selection = Selection(open_table([{"text": "?"}], Layout()), "text")
-        with suppress(DecisionError):  # the provider need not accept this dummy row
-            _dry_run(client, ANY_QUESTION, selection, selection.cells, None, journal, [], [])
-        return journal.has_answers_from_this_client()
+            table = open_table(job.table, Layout(**job.options), names_of(job.column))
+            selection = Selection(table, job.column, job.limit, job.sample)
+        return _dry_run(client, job, selection, rows_in(selection), journal, notes)
 
 
 def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -164,14 +131,13 @@ def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
 
 def _dry_run(
     client: Any,
-    questions: QuestionSet,
+    job: Job,
     selection: Selection,
-    rows: Callable[[], Iterator[dict[str, Any]]],
-    pack: Pack,
+    rows: Rows[Any],
     journal: Journal | None,
     notes: list[str],
-    first: list[Stage],
 ) -> Plan:
+    questions, pack = job.questions, job.pack
     found = Plan(rows=0, notes=[*selection.table.notes, *notes, selection.announcement()])
     if client.find(Escalate) is not None:
         found.notes.append("The estimate is for the worst case, in which every row is escalated.")
@@ -186,18 +152,9 @@ def _dry_run(
         found.notes.append(note)
     if pack == "auto":
         pack = _likely_depth(job_key(client, questions), journal, selection.count, found.notes)
-    run_rows(
-        client.with_options(stages=dry_run.stages),
-        questions,
-        rows,
-        selection.state,
-        take,
-        count=selection.count,
-        concurrency=1,
-        pack=pack,
-        journal=journal,
-        first=first,
-    )
+    trial = structs.replace(job, concurrency=1, pack=pack, progress=Progress())
+    first = [_at_this_depth] if job.labels else []
+    run_rows(client.with_options(stages=dry_run.stages), trial, rows, take, journal, first)
     found.to_ask, found.too_long, found.requests = dry_run.rows, dry_run.too_long, dry_run.requests
     found.tokens, found.cost, found.states = dry_run.tokens, dry_run.cost, dry_run.states
     return found

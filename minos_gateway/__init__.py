@@ -1,6 +1,6 @@
 """Minos as a System One API, for programs in any language."""
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 
 with needs_extra("cli"):
     from minos_gateway._app import create_app

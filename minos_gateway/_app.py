@@ -1,17 +1,20 @@
 """The gateway. Each request goes through a client's stages, on behalf of the caller's tenant."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from minos_client import AsyncClient
 from minos_core import DecisionError, Model, UnsupportedError
 from minos_gateway._access import Tokens, check_host
-from minos_gateway._api import Api, Headers, cancel_on_disconnect, listing
+from minos_gateway._api import Headers, cancel_on_disconnect, endpoint_for, listing
 from minos_gateway._bodies import is_multipart, read_body, read_parts
 from minos_gateway._decoding import decode
 from minos_gateway._replies import HttpError, http_error_for, reply_data
@@ -20,6 +23,8 @@ MAX_BODY = 32 * 1024 * 1024  # TypeSafe's own limit, which leaves room for image
 _DEFAULT_MODEL = "jev-latest"  # what the official SDKs send when the user names no model
 _LISTING_SECONDS = 60.0
 _CONTEXT_HEADERS = ((b"x-minos-id", "id"), (b"x-minos-subject", "subject"))
+_ROUTES = "the routes are POST /v1/systemone, GET /v1/models and GET /health"
+_LOCAL = ("local", "learned")  # they load one model, whatever a caller names
 _NO_TRACE = nullcontext()
 
 
@@ -44,16 +49,50 @@ def create_app(settings: Mapping[str, Any], /, **overrides: Any) -> Starlette:
     return app
 
 
-class Gateway(Api):
+class Gateway:
     def __init__(self, settings: Mapping[str, Any], /, **overrides: Any) -> None:
-        super().__init__(AsyncClient.from_config(settings, **overrides))
+        self.client = AsyncClient.from_config(settings, **overrides)
         self.tokens = Tokens(settings)
-        self._is_model_fixed = settings.get("model") is not None
+        self._lists_models = settings.get("model") is None
+        self._is_model_fixed = not self._lists_models or self.client.metadata.provider in _LOCAL
         names = [None, *self.tokens.tenants.values()]
         self._views = {name: self.client.with_options(tenant=name) for name in names}
         self._listings: dict[str | None, tuple[float, list[Model]]] = {}  # with their expiry
 
-    def check_address(self, headers: Headers) -> None:
+    def as_app(self) -> Starlette:
+        handlers = {
+            "/v1/systemone": ("POST", self.decide),
+            "/v1/models": ("GET", self.list_models),
+            "/health": ("GET", self._health),
+        }
+        routes = [
+            Route(path + slash, endpoint_for(handler), methods=[method])
+            for slash in ("", "/")
+            for path, (method, handler) in handlers.items()
+        ]
+        not_found = endpoint_for(self._not_found)
+
+        async def on_no_route(request: Request, error: Exception) -> Response:
+            return await not_found(request)
+
+        return Starlette(
+            routes=routes, lifespan=self._lifespan, exception_handlers={HTTPException: on_no_route}
+        )
+
+    @asynccontextmanager
+    async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        async with self.client:  # closing flushes records and settles budget leases
+            yield
+
+    async def _health(self, request: Request, headers: Headers, request_id: str) -> object:
+        self._check_address(headers)
+        return {"status": "ok"}
+
+    async def _not_found(self, request: Request, headers: Headers, request_id: str) -> object:
+        self._check_address(headers)
+        raise HttpError(404, _ROUTES)
+
+    def _check_address(self, headers: Headers) -> None:
         if not self.tokens.tenants:
             check_host(headers)
 
@@ -91,7 +130,7 @@ class Gateway(Api):
     async def _models(self, view: AsyncClient) -> list[Model]:
         default = [Model(view.metadata.model or _DEFAULT_MODEL)]
         try:
-            return default if self._is_model_fixed else await view.list_models()
+            return await view.list_models() if self._lists_models else default
         except DecisionError as error:
             if isinstance(error, UnsupportedError) or error.status == 404:
                 return default

@@ -12,17 +12,15 @@ import uvicorn
 from starlette.applications import Starlette
 from uvicorn.config import LOGGING_CONFIG
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from minos_core import Provider
 from minos_gateway._access import is_loopback
-from minos_gateway._api import Api
 from minos_gateway._app import Gateway, create_app
-from minos_gateway._bare import BareProvider
 from minos_gateway._replies import HttpError, new_request_id
 from minos_gateway._workers import worker_settings
 
 _SETTINGS_VARIABLE = "MINOS_GATEWAY_WORKER_SETTINGS"  # passes the settings to each worker
+_LOCAL_TIMEOUT = 86_400  # a local model may take minutes, and stops if its caller leaves
 _SHUTDOWN_SECONDS = 120  # for the calls in flight, after SIGTERM
 
 
@@ -37,8 +35,7 @@ def serve(
     """Serve a System One API until SIGTERM or Ctrl-C. This is what `minos serve` calls.
 
     Args:
-        target: Settings, as for `create_app`. Or a provider, such as a local model, which gets each
-            request unchecked and with no stages.
+        target: Settings, as for `create_app`. Or a provider, such as a local model.
         host: The address to listen on. One that is not loopback needs tokens in the settings.
         port: The port to listen on. 0 picks a free one.
         workers: How many processes to run. More than one needs settings. Each gets an equal share
@@ -49,13 +46,16 @@ def serve(
         ValueError: A setting is wrong, or the address cannot be used or needs tokens. With several
             workers, also if a budget has no store or a limit is too small to divide.
     """
-    api = BareProvider(target) if isinstance(target, Provider) else Gateway(target)
-    if not is_loopback(host) and not (isinstance(api, Gateway) and api.tokens.tenants):
+    if isinstance(target, Provider):
+        api = Gateway({}, provider=target, retries=None, timeout=_LOCAL_TIMEOUT)
+    else:
+        api = Gateway(target)
+    if not is_loopback(host) and not api.tokens.tenants:
         raise ValueError(f"anyone who can reach {host} could call it; give a tenant a token_env")
     if workers == 1:
         with _listen(host, port) as listener:
             _announce(api, listener, notify)
-            config = uvicorn.Config(api.as_app(), **_options(isinstance(api, BareProvider)))
+            config = uvicorn.Config(api.as_app(), **_options())
             uvicorn.Server(config).run([listener])
         return
     if isinstance(target, Provider):
@@ -69,7 +69,7 @@ def serve(
     asyncio.run(api.client.aclose())  # this client only validated the settings
     os.environ[_SETTINGS_VARIABLE] = json.dumps(settings, default=str)
     app = f"{__name__}:{_create_worker_app.__name__}"
-    uvicorn.run(app, factory=True, host=host, port=port, workers=workers, **_options(is_bare=False))
+    uvicorn.run(app, factory=True, host=host, port=port, workers=workers, **_options())
 
 
 def _create_worker_app() -> Starlette:
@@ -85,7 +85,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise ValueError(f"cannot listen on port {port} of {host}: {reason}") from None
 
 
-def _announce(api: Api, listener: socket.socket, notify: Callable[[str], object]) -> None:
+def _announce(api: Gateway, listener: socket.socket, notify: Callable[[str], object]) -> None:
     if load := getattr(api.client.provider, "load", None):  # a local model, which may download
         load()
     host, port = listener.getsockname()[:2]
@@ -94,30 +94,27 @@ def _announce(api: Api, listener: socket.socket, notify: Callable[[str], object]
     notify(f"Serving {about.model or about.provider} at http://{address}")
 
 
-def _options(is_bare: bool) -> dict[str, Any]:
+def _options() -> dict[str, Any]:
     logs = copy.deepcopy(LOGGING_CONFIG)
-    if not is_bare:
-        logs["loggers"]["minos"] = {"handlers": ["default"], "level": "WARNING"}
+    logs["loggers"]["minos"] = {"handlers": ["default"], "level": "WARNING"}
     return {
-        "http": _StrictProtocol if is_bare else _FastProtocol,
+        "http": _Protocol,
         "ws": "none",
         "log_config": logs,
         "log_level": "error",
         "access_log": False,
         "proxy_headers": False,
-        "timeout_graceful_shutdown": 1 if is_bare else _SHUTDOWN_SECONDS,
+        "timeout_graceful_shutdown": _SHUTDOWN_SECONDS,
     }
 
 
-class _ProtocolMixin:
-    """Adjusts uvicorn's HTTP protocol classes."""
-
-    transport: Any
+class _Protocol(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """uvicorn's HTTP protocol, which uses httptools if it is installed, and otherwise h11."""
 
     def connection_made(self, transport: Any) -> None:
         # asyncio does not set TCP_NODELAY for our own listener, and replies would wait 40 ms.
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        super().connection_made(transport)  # type: ignore[misc]
+        super().connection_made(transport)
 
     def send_400_response(self, msg: str) -> None:
         """Reply to malformed HTTP, which never reaches the app, in the app's error format."""
@@ -126,11 +123,3 @@ class _ProtocolMixin:
         status = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n"
         self.transport.write(b"%b%b\r\n%b" % (status, head, bytes(reply.body)))
         self.transport.close()
-
-
-class _StrictProtocol(_ProtocolMixin, H11Protocol):
-    pass
-
-
-class _FastProtocol(_ProtocolMixin, AutoHTTPProtocol):  # type: ignore[misc, valid-type]
-    """Uses httptools if it is installed, and otherwise h11."""

@@ -11,7 +11,6 @@ from typing import Any
 from minos_client import network_error
 from minos_client.authoring import AsyncSessions, Sessions, tls_context
 from minos_core import DecisionError, HttpResponse, ReplyReader, Send
-from minos_core.authoring import needs_extra
 from minos_httpx._pools import PoolPerProxy, prevent_reuse_if_trailing_data
 
 _LIBRARIES = ("httpx", "httpx2")
@@ -122,8 +121,10 @@ def _start_reply(response: Any, reader: ReplyReader) -> bool:
 
 def _library_of(http: object, class_name: str) -> Any:
     if http is None:
-        with needs_extra("httpx"):
-            return import_module(next(filter(find_spec, _LIBRARIES), "httpx"))
+        if (name := next(filter(find_spec, _LIBRARIES), None)) is None:
+            advice = 'install Minos with its "httpx" extra (in a clone: pip install ".[httpx]")'
+            raise ModuleNotFoundError(f"httpx is missing: {advice}", name="httpx")
+        return import_module(name)
     for library in filter(None, map(sys.modules.get, _LIBRARIES)):
         if isinstance(http, getattr(library, class_name)):
             return library

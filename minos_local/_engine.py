@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from minos_core import HttpResponse, InvalidQuestionsError, QuestionSet, Signal, UnsupportedError
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 from minos_local._deberta import Array, softmax
 from minos_local._entailment import Entailment, TooLong
 from minos_local._hub import unavailable

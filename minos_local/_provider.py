@@ -23,7 +23,8 @@ from minos_core import (
     SystemOne,
     ValidationError,
 )
-from minos_core.authoring import ServiceRequest, finished, needs_extra
+from minos_core.authoring import ServiceRequest, finished
+from minos_core.internal import needs_extra
 
 if TYPE_CHECKING:
     from minos_local._similarity.blend import Blend

@@ -9,13 +9,15 @@ from typing import Any, Unpack
 import minos_client
 from minos_client.authoring import ClientOptions, Proxies, Sessions, tls_context
 from minos_core import HttpResponse, NetworkError, Provider, ReplyReader, Send
-from minos_core.authoring import needs_extra
 
-with needs_extra("requests"):
+try:
     import certifi
     import requests
     import urllib3
     from requests.adapters import HTTPAdapter
+except ModuleNotFoundError as error:
+    error.msg += ': install Minos with its "requests" extra (in a clone: pip install ".[requests]")'
+    raise
 
 _CHUNK = 64 * 1024
 

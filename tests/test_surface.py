@@ -26,22 +26,21 @@ EXPORTS = {
         Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow Ranked Rounds
     """,
     "minos_core.authoring": """
-        ResponseParser Route ServiceRequest SharedBucket ViewOptions affects_every_call as_text
-        cache_key dump_response finished key_of load_response needs_extra now_and_after_fork
-        Pacer Decision Sink
+        Route ServiceRequest ViewOptions as_text
+        cache_key dump_response finished load_response Decision Sink
         Attempt Batch Call Fault Traits fault_of merge_outcomes wraps_stage
-        Claim DryRun Ledger PackCheck TenantOptions error_from_reply
+        Claim Ledger PackCheck TenantOptions error_from_reply
     """,
     "minos_core.testing": "FakeClock FakeProvider",
     "minos_client": """
         AsyncBatch AsyncClient AsyncDecisionClient AsyncTransport Client DecisionClient
-        HttpTransport QuestionReport RedisStore RedisTokenBucket Report SqliteStore Transport
-        evaluate_frame measure network_error RedisLedger SqliteLedger
+        HttpTransport RedisStore RedisTokenBucket SqliteStore Transport
+        network_error RedisLedger SqliteLedger
     """,
     "minos_client.authoring": "AsyncSessions ClientOptions Proxies Sessions tls_context",
     "minos_data": """
         Comparison Progress QuestionReport Report TableError TableOptions assess compare
-        evaluate_file evaluate_frame measure plan Records read_labelled LabellingTable has_progress
+        evaluate_file evaluate_frame measure plan Records read_labelled LabellingTable
     """,
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",
@@ -62,7 +61,13 @@ def test_the_export_list(name):
 
 def test_every_other_module_is_private():
     public = {f"{path.parent.name}.{path.stem}" for path in ROOT.glob("minos_*/[a-z]*.py")}
-    assert public == {name for name in EXPORTS if "." in name}
+    internal = {f"minos_{package}.internal" for package in ("core", "client", "data")}
+    assert public - internal == {name for name in EXPORTS if "." in name}
+    assert [
+        page
+        for page in (ROOT / "docs").glob("*.md")
+        if ".internal import" in page.read_text("utf-8")
+    ] == []
 
 
 def test_four_required_dependencies():
@@ -106,8 +111,9 @@ def test_the_contract_on_private_names_sees_each_kind_of_trespass(tmp_path):
         "class A:\n"
         "    def _own(self): return self._own, thing._pipeline\n"
     )
+    (tmp_path / "minos_one" / "b.py").write_text("a._own()")
     found = [line.split(": ")[1] for line in trespasses(tmp_path)]
-    assert found == ["minos_two._inside.thing", "minos_two._thing", "_pipeline"]
+    assert found == ["minos_two._inside.thing", "minos_two._thing", "_pipeline", "_own"]
 
 
 def test_no_class_overrides_a_private_member_of_another_package():
@@ -124,9 +130,3 @@ def test_no_class_overrides_a_private_member_of_another_package():
 def test_nothing_below_the_command_names_a_flag():
     sources = [path for path in ROOT.glob("minos_*/**/*.py") if "minos_cli" not in path.parts]
     assert [path for path in sources if re.search(r"[ (\"']--[a-z]", path.read_text("utf-8"))] == []
-
-
-def test_the_names_that_moved_to_minos_data_are_still_in_minos_client():
-    old, new = import_module("minos_client"), import_module("minos_data")
-    for name in ("QuestionReport", "Report", "evaluate_frame", "measure"):
-        assert getattr(old, name) is getattr(new, name)

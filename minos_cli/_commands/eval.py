@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -17,6 +18,7 @@ from minos_cli._help import command
 from minos_cli._options import (
     SHARE,
     check_progress_is_not_cache,
+    job_from,
     job_options,
     json_option,
     key_option,
@@ -26,7 +28,6 @@ from minos_cli._options import (
     provider_options,
     read_levels_option,
     selection_options,
-    table_arguments,
     table_options,
 )
 from minos_cli._progress import Tally
@@ -45,8 +46,9 @@ from minos_cli._terminal import (
 )
 from minos_client import Client
 from minos_core import DecisionError
-from minos_core.authoring import needs_extra
-from minos_data import QuestionReport, Report, assess, measure, plan
+from minos_core.internal import needs_extra
+from minos_data import QuestionReport, Report
+from minos_data.internal import assess_answers, measure_answers, plan_job
 
 _THRESHOLDS_SHOWN = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CLASSES_SHOWN = 15
@@ -108,7 +110,8 @@ Targets = tuple[float | None, float | None]
 @provider_options
 def evaluate(questions: str, source: Path, labels: dict[str, str], **options: Any) -> None:
     """Measure QUESTIONS against the labels in INPUT."""
-    asked, arguments = load_questions(questions), table_arguments(options)
+    asked = load_questions(questions)
+    job = job_from(options | {"labels": labels}, asked, source)
     targets: Targets = options["target_accuracy"], options["target_recall"]
     if targets[1] is not None and not any(n in asked and asked[n].kind == "noul" for n in labels):
         raise ValueError("--target-recall is for a noul, and none is labelled")
@@ -120,27 +123,23 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
         *options["label_table"] or (),
     )
     check_progress_is_not_cache(options)
-    arguments |= {name: options[name] for name in ("label_table", "key")}
     tally = None
     if options["answered"]:
-        report = assess(
-            asked, source, labels, prefix=options["prefix"], levels=options["levels"], **arguments
-        )
+        report = assess_answers(job)
     else:
-        job = make_job_client(Client, options, asked, cache_entries=10_000)
-        client = job.view
-        arguments |= {name: options[name] for name in ("pack", "checkpoint", "fresh")}
-        with job.client:
+        made = make_job_client(Client, options, asked, cache_entries=10_000)
+        client = made.view
+        with made.client:
             if options["dry_run"]:
-                show_plan(plan(client, asked, source, labels=labels, **arguments))
+                show_plan(plan_job(client, job))
                 return
-            arguments["concurrency"] = concurrency_for(client, options)
-            with Tally(job.budget) as tally:
-                arguments |= {"labels": labels, "progress": tally, "stop_on_outage": True}
-                # `measure` writes this file, and checks before any request that the rows fit it.
-                arguments["mistakes"] = options.pop("mistakes")
+            del options["mistakes"]  # the job checks and writes that file
+            with Tally(made.budget) as tally:
+                job = structs.replace(
+                    job, concurrency=concurrency_for(client, options), progress=tally
+                )
                 try:
-                    report = measure(client, asked, source, **arguments)
+                    report = measure_answers(client, job)
                 except DecisionError as error:
                     raise tally.explain(error) from None
                 except (OSError, sqlite3.Error) as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 from rich.table import Table as Grid
 
 from minos_cli._clients import concurrency_for, make_job_client
@@ -19,11 +20,11 @@ from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import (
     Options,
     check_progress_is_not_cache,
+    job_from,
     job_options,
     progress_options,
     provider_options,
     selection_options,
-    table_arguments,
     table_options,
     threshold_option,
 )
@@ -43,24 +44,14 @@ from minos_cli._terminal import (
 )
 from minos_client import AsyncClient
 from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet
-from minos_data import TableError, evaluate_file, plan
+from minos_data import TableError
+from minos_data.internal import Job, plan_job, write_answers
 
 # At its default threshold, the garbage collector would scan the rows in flight every few rows.
 _OBJECTS_PER_COLLECTION = 20_000
 _RESUME_ADVICE = (
     "finished rows are saved, and the same command goes on from there, "
     "or with --offline writes what there is"
-)
-_FORWARDED_OPTIONS = (
-    "prefix",
-    "probabilities",
-    "details",
-    "threshold",
-    "levels",
-    "checkpoint",
-    "fresh",
-    "pack",
-    "output_encoding",
 )
 
 
@@ -107,47 +98,39 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     again.
     """
     asked = load_questions(questions)
-    arguments = table_arguments(options) | {name: options[name] for name in _FORWARDED_OPTIONS}
+    job = job_from(options | {"output": output}, asked, source)
     _check_output(output, Path(questions), options["cache"])
     check_progress_is_not_cache(options)
     if options["offline"] and options["dry_run"]:
         raise ValueError("--offline sends nothing, so it has no --dry-run")
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    if options["offline"] and _write_from_last_job(asked, source, output, arguments, options):
+    if options["offline"] and _write_from_last_job(job, output, options):
         return
     # Saved progress holds every earlier answer, so the cache need only merge calls in flight.
     is_saved = str(output) != "-" or options["checkpoint"] is not None
-    options["output"] = None if str(output) == "-" else output
-    job = make_job_client(AsyncClient, options, asked, cache_entries=0 if is_saved else 10_000)
-    client = job.view
-    tally = _RunTally(asked, job.budget, options["local_first"] is not None)
+    made = make_job_client(AsyncClient, options, asked, cache_entries=0 if is_saved else 10_000)
+    client = made.view
+    tally = _RunTally(asked, made.budget, options["local_first"] is not None)
     try:
         if options["dry_run"]:
             with _errors_as_stops(tally, output, ""):
-                show_plan(found := plan(client, asked, source, output, **arguments))
+                show_plan(found := plan_job(client, job))
             if options["pack"] is None:
                 suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
             return
-        arguments |= {
-            "concurrency": concurrency_for(client, options),
-            "offline": options["offline"],
-        }
+        job = structs.replace(job, concurrency=concurrency_for(client, options), progress=tally)
         with _errors_as_stops(tally, output, f"; {_RESUME_ADVICE}" if is_saved else ""), tally:
-            evaluate_file(
-                client, asked, source, output, progress=tally, stop_on_outage=True, **arguments
-            )
+            write_answers(client, job)
     finally:
-        asyncio.run(job.client.aclose())
+        asyncio.run(made.client.aclose())
     tally.summarise(output)
     if options["pack"] is None:
         rows = tally.rows - tally.reused - tally.errors.total()
-        suggest_packing(client, len(asked), rows, tally.tokens, job.budget.spent, tally.seconds)
+        suggest_packing(client, len(asked), rows, tally.tokens, made.budget.spent, tally.seconds)
     tally.stop_if_incomplete()
 
 
-def _write_from_last_job(
-    asked: QuestionSet, source: Path, output: Path, arguments: Options, options: Options
-) -> bool:
+def _write_from_last_job(job: Job, output: Path, options: Options) -> bool:
     """Write the saved answers of the last job that matches the flags, without building a client.
 
     Returns False if that job cannot be identified. The caller must then build the real client.
@@ -155,12 +138,12 @@ def _write_from_last_job(
     if options["config"] or options["local_first"]:
         return False
     wanted = {name: options[name] for name in ("provider", "model", "base_url")}
-    tally = _RunTally(asked, Budget(math.inf), is_local_first=False)
+    tally = _RunTally(job.questions, Budget(math.inf), is_local_first=False)
     try:
         with _errors_as_stops(tally, output, ""), tally:
-            evaluate_file(wanted, asked, source, output, progress=tally, offline=True, **arguments)
+            write_answers(wanted, structs.replace(job, progress=tally))
     except TableError as error:
-        if error.setting != "provider" or str(source) == "-":
+        if error.setting != "provider" or str(job.table) == "-":
             raise
         return False
     tally.summarise(output)

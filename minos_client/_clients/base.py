@@ -9,6 +9,7 @@ from minos_client._transport.builtin import HttpTransport
 from minos_client._transport.protocols import AsyncTransport, Transport
 from minos_client._transport.proxies import Proxies
 from minos_core import (
+    Budget,
     Cache,
     Clock,
     DecisionError,
@@ -42,6 +43,7 @@ class ClientOptions(TypedDict, total=False):
     retries: Retries | None
     cache: Cache | None
     limiter: Limiter | None
+    budget: Budget | None
     stages: Iterable[Stage] | None
     transport: Transport | AsyncTransport | None
     limits: Limits
@@ -91,6 +93,7 @@ class BaseClient(Generic[D]):
         retries: Retries | None = DEFAULT_RETRIES,
         cache: Cache | None = None,
         limiter: Limiter | None = None,
+        budget: Budget | None = None,
         stages: Iterable[Stage] | None = None,
         transport: Transport | AsyncTransport | None = None,
         limits: Limits = DEFAULT_LIMITS,
@@ -107,6 +110,7 @@ class BaseClient(Generic[D]):
             timeout=timeout,
             cache=cache,
             limiter=limiter,
+            budget=budget,
             stages=stages,
             limits=limits,
             clock=clock,

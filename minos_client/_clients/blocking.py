@@ -29,7 +29,8 @@ class Client(BaseClient[BlockingDriver]):
         retries: The retry settings, or None for no retries.
         cache: A `Cache` for answers.
         limiter: A limiter that each attempt waits for.
-        stages: Replaces the standard stages, so it excludes `retries`, `cache` and `limiter`.
+        budget: A `Budget` that caps what the calls may cost.
+        stages: Replaces the standard stages, so it excludes the four arguments above.
         transport: Sends requests in place of the built-in transport. The client never closes it.
         limits: The bounds on replies, states and connections.
         clock: The source of time, for tests.

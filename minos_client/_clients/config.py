@@ -9,18 +9,9 @@ from typing import Any
 import minos_core as core
 from minos_client._clients import schema
 from minos_core.authoring import Decision, Ledger, TenantOptions
+from minos_core.internal import PROVIDERS
 
-_PROVIDERS: dict[str, Callable[..., core.Provider]] = {
-    "typesafe": core.TypeSafe,
-    "openrouter": core.OpenRouter,
-    "openai": core.OpenAI,
-    "vercel": core.Vercel,
-    "cloudflare": core.Cloudflare,
-    "vllm-sr": core.VllmSemanticRouter,
-    "custom": core.SystemOne,
-    "chat": core.Chat,
-}
-_PLUG_INS = "minos.providers"
+_PLUG_INS, _SINKS = "minos.providers", "minos.sinks"
 _STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record")
 _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
 _PROVIDER_KEYS = (
@@ -162,9 +153,11 @@ class _Builder:
         shadow = None if config.shadow is None else self._shadow(config.shadow, client)
         if self.fake is not None:
             return core.Record(_RecordsInMemory(), shadow=shadow, **config.given("store", "shadow"))
-        from minos_data import Records
+        from importlib.metadata import entry_points
 
-        self.owned.append(records := Records(config.store))
+        # The store is a plug-in, because minos_data is built on this package.
+        open_records = entry_points(group=_SINKS)["records"].load()
+        self.owned.append(records := open_records(config.store))
         return core.Record(records, shadow=shadow, **config.given("store", "shadow"))
 
     def _shadow(self, config: schema.Shadow, client: dict[str, Any]) -> core.Shadow:
@@ -244,13 +237,13 @@ def _prices(given: object) -> core.Price | dict[str, core.Price] | None:
 
 def _loader(name: str) -> Callable[[], Callable[..., core.Provider]]:
     """Checks the provider's name now, and imports a plug-in only when called."""
-    if name in _PROVIDERS:
-        return lambda: _PROVIDERS[name]
+    if name in PROVIDERS and (make := PROVIDERS[name].make):
+        return lambda: make
     from importlib.metadata import entry_points
 
     found = entry_points(group=_PLUG_INS)
     if name not in found.names:
-        known = ", ".join([*_PROVIDERS, *sorted(found.names)])
+        known = ", ".join(dict.fromkeys([*PROVIDERS, *sorted(found.names)]))
         raise ValueError(f"provider must be one of {known}, not {name!r}")
     return found[name].load
 

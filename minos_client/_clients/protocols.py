@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Generator, Iterable, Mapping
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from minos_client._batches.asynchronous import AsyncBatch
-from minos_client._clients.base import BatchOptions, CallOptions
+from minos_client._clients.base import BatchOptions, CallOptions, RankOptions
 from minos_core import (
     DecisionError,
     DecisionResponse,
@@ -12,8 +12,10 @@ from minos_core import (
     Model,
     Questions,
     QuestionSet,
+    Ranked,
 )
 
+T = TypeVar("T")
 Q = TypeVar("Q", bound=Questions)
 
 
@@ -55,6 +57,10 @@ class DecisionClient(Protocol):
         concurrency: int | None = None,
         **options: Unpack[BatchOptions],
     ) -> Generator[DecisionResponse | DecisionError, None, None]: ...
+
+    def rank(
+        self, query: object, items: Iterable[T], **options: Unpack[RankOptions]
+    ) -> list[Ranked[T]]: ...
 
     def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None
@@ -103,6 +109,10 @@ class AsyncDecisionClient(Protocol):
         concurrency: int | None = None,
         **options: Unpack[BatchOptions],
     ) -> AsyncBatch[DecisionResponse | DecisionError]: ...
+
+    async def rank(
+        self, query: object, items: Iterable[T], **options: Unpack[RankOptions]
+    ) -> list[Ranked[T]]: ...
 
     async def evaluate_raw(
         self, body: Mapping[str, Any], *, deadline: float | None = None

@@ -11,7 +11,7 @@ from typing import Any
 
 from minos_client._waiting.workers import Workers, block_until
 from minos_core import Flow, Invoke, Signal, Task, Wait
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 
 OnDone = Callable[[BaseException | None], None]
 MAX_DETACHED = 256

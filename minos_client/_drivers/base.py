@@ -25,7 +25,7 @@ from minos_core import (
     Spawn,
     Task,
 )
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 
 T = TypeVar("T")
 Transport_ = TypeVar("Transport_")

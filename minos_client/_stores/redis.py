@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 
 T = TypeVar("T")
 # Frees a thread that a call has stopped waiting for. Options in the URL override it.

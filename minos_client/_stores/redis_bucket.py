@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from minos_client._stores.redis import RedisBacked, parse_reply
-from minos_core.authoring import SharedBucket
+from minos_core.internal import SharedBucket
 
 # The key holds the moment at which the bucket is full again, in microseconds on Redis's clock.
 # No reservation puts that later than `latest`, so a later one means that the clock stepped back.

@@ -7,8 +7,18 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from minos_client._stores.sqlite_file import BUSY_SECONDS, Handle, check_schema, connect
+from minos_client._stores.sqlite_file import SqliteFile, is_busy, read_header, set_journal
 
+FORMAT_VERSION = 1
+_APPLICATION_ID = 0x4D696E6F  # "Mino"
+_BUSY_SECONDS = 2.0
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
 _WRITES_PER_SWEEP = 1000
 _READ = "SELECT value FROM entries WHERE key = ? AND expires_at > ?"
 # Entries that never expire stay out of the index.
@@ -29,23 +39,17 @@ class SqliteStore:
 
     Args:
         path: The file. It is created if it is missing, and so are its folders.
-        exclusive: Lock other processes out while the file is open, and group the writes in a
-            transaction. They are not safe until `commit` or `close`.
         wal: Whether to use a write-ahead log. Pass False on a network disk. The file then stays
             without one, whatever later stores pass.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, exclusive: bool = False, wal: bool = True
-    ) -> None:
-        self._is_exclusive = exclusive
-        self._path = Path(path).expanduser().absolute()
+    def __init__(self, path: str | os.PathLike[str], *, wal: bool = True) -> None:
         self._writes = 0
         self._is_locked_out = False
-        opener = partial(connect, self._path, exclusive=exclusive, wal=wal)
         # Two connections, so that reads go on while a write waits for another process.
-        self._writer = Handle(opener)
-        self._reader = self._writer if exclusive else Handle(opener)
+        self._writer = SqliteFile(Path(path), _BUSY_SECONDS, partial(_prepare, wal=wal))
+        self._reader = SqliteFile(Path(path), _BUSY_SECONDS, partial(_prepare, wal=wal))
+        self._immutable = SqliteFile(Path(path), _BUSY_SECONDS, _has_table, "immutable=1")
 
     def open(self) -> None:
         """Open the file now. Raises `sqlite3.Error` or `OSError` if it cannot be used."""
@@ -58,15 +62,14 @@ class SqliteStore:
                 rows = self._reader.get().execute(_READ, (key, time.time())).fetchall()
             except sqlite3.OperationalError as error:
                 is_read_only = error.sqlite_errorname.startswith(_READ_ONLY_ERRORS)
-                if self._is_exclusive or not is_read_only or not self._path.is_file():
+                if not is_read_only or not self._reader.path.is_file():
                     raise
                 rows = self._read_immutable(key)
         return rows[0][0] if rows else None
 
     def _read_immutable(self, key: str) -> list[tuple[bytes]]:
         """Read from a read-only folder. Each read reopens the file, to see new entries."""
-        with closing(sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)) as database:
-            check_schema(database)
+        with self._immutable.lock, closing(self._immutable.connect()) as database:
             return database.execute(_READ, (key, time.time())).fetchall()
 
     def set(self, key: str, value: bytes, ttl: float) -> None:
@@ -77,14 +80,12 @@ class SqliteStore:
                 self._write(database, key, value, ttl)
             except sqlite3.OperationalError as error:
                 # After one write times out on the lock, later writes fail without waiting.
-                self._set_locked_out(database, error.sqlite_errorcode == sqlite3.SQLITE_BUSY)
+                self._set_locked_out(database, is_busy(error))
                 raise
             self._set_locked_out(database, False)
 
     def _write(self, database: sqlite3.Connection, key: str, value: bytes, ttl: float) -> None:
         now = time.time()
-        if self._is_exclusive and not database.in_transaction:
-            database.execute("BEGIN")
         database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, now + ttl))
         if self._writes % _WRITES_PER_SWEEP == 0:
             database.execute(_INDEX)
@@ -95,20 +96,29 @@ class SqliteStore:
         if is_locked_out != self._is_locked_out:
             self._is_locked_out = is_locked_out
             database.execute(
-                f"PRAGMA busy_timeout = {0 if is_locked_out else BUSY_SECONDS * 1000:.0f}"
+                f"PRAGMA busy_timeout = {0 if is_locked_out else _BUSY_SECONDS * 1000:.0f}"
             )
-
-    def commit(self) -> None:
-        """Commit an exclusive store's writes, so that they survive a killed process."""
-        with self._writer.lock:
-            self._writer.get().commit()
-
-    def clear(self) -> None:
-        """Delete every entry."""
-        with self._writer.lock:
-            self._writer.get().execute("DELETE FROM entries")
 
     def close(self) -> None:
         """Close the file. It reopens if the store is used again."""
         self._reader.close()
         self._writer.close()
+
+
+def _prepare(database: sqlite3.Connection, wal: bool) -> None:
+    is_new = not _has_table(database)
+    if is_new or not wal:
+        set_journal(database, "WAL" if wal else "DELETE")
+    database.execute("PRAGMA synchronous = NORMAL")
+    if is_new:
+        database.executescript(_SCHEMA)
+
+
+def _has_table(database: sqlite3.Connection) -> bool:
+    """Raises for another program's file or a newer format."""
+    owner, version, tables = read_header(database)
+    if tables and owner != _APPLICATION_ID:
+        raise sqlite3.DatabaseError("the file is another program's database")
+    if version > FORMAT_VERSION:
+        raise sqlite3.DatabaseError(f"the file has format {version}, from a newer Minos")
+    return bool(tables)

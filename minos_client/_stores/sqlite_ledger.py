@@ -3,9 +3,10 @@
 import os
 import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
-from minos_client._stores.sqlite_file import Handle, read_header
+from minos_client._stores.sqlite_file import SqliteFile, read_header, writing
 from minos_core.authoring import Claim
 
 FORMAT_VERSION = 1
@@ -37,30 +38,22 @@ class SqliteLedger:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).expanduser().absolute()
-        self._handle = Handle(self._connect)
+        self._file = SqliteFile(Path(path), _BUSY_SECONDS)
 
     def __str__(self) -> str:
-        return str(self._path)
-
-    def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        return sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+        return str(self._file.path)
 
     def claim(self, claim: Claim) -> tuple[float, float]:
         """Set one holder's share of a budget atomically. See `minos_core.authoring.Ledger`."""
-        with self._handle.lock:
+        with self._file.lock:
             try:
-                with self._handle.get() as database:  # commits, or rolls back
-                    database.execute("BEGIN IMMEDIATE")
+                with closing(self._file.connect()) as database, writing(database):
                     _check_format(database)
                     return _replace_share(database, claim)
             except sqlite3.DatabaseError as error:
                 if error.sqlite_errorname.startswith(_DAMAGE):
                     raise ValueError(f"it is damaged ({error})") from None
                 raise
-            finally:
-                self._handle.close()
 
 
 def _check_format(database: sqlite3.Connection) -> None:

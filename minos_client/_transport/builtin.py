@@ -12,7 +12,7 @@ from minos_client._transport.proxies import Proxies
 from minos_client._transport.sockets import Ready, Steps
 from minos_client._waiting.workers import block_until
 from minos_core import HttpResponse, ReplyReader, Send, Signal
-from minos_core.authoring import ResponseParser, needs_extra
+from minos_core.internal import ResponseParser, needs_extra
 
 _LONGEST_POLL = 86_400.0  # poll() counts milliseconds in a C int
 

@@ -19,7 +19,7 @@ from minos_client._transport.proxies import Proxies, Proxy
 from minos_client._transport.sockets import MAX_HEAD_BYTES, Ready, Steps
 from minos_client._transport.tls import native_context
 from minos_core import DecisionError, HttpConnection, HttpResponse, NetworkError, ReplyReader, Send
-from minos_core.authoring import ResponseParser, now_and_after_fork
+from minos_core.internal import ResponseParser, now_and_after_fork
 
 # Gateways drop idle connections silently after a few minutes.
 _MAX_IDLE_SECONDS = 60.0

@@ -4,7 +4,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Generic, TypeVar
 
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 
 S = TypeVar("S")
 # Keeps the parent's async sessions alive after a fork. Finalising them in the child would touch the

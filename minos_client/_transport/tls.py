@@ -7,7 +7,7 @@ import threading
 from importlib import import_module
 from importlib.util import find_spec
 
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 
 _HAS_NATIVE_TRUST_STORE = sys.platform in ("darwin", "win32")
 

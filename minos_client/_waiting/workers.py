@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from minos_core import Signal
-from minos_core.authoring import now_and_after_fork
+from minos_core.internal import now_and_after_fork
 
 if TYPE_CHECKING:
     import asyncio

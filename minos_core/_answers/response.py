@@ -7,10 +7,10 @@ from msgspec import Struct, structs
 
 from minos_core._answers.checking import BadAnswer, check_given
 from minos_core._errors import DecisionError, Failure, InvalidResponseError
-from minos_core._pydantic import Schema, Serialisable, core_schema
 from minos_core._questions.kinds import KINDS, Answer, answer_shape
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionsClass, QuestionSet
+from minos_core._support.pydantic import Schema, Serialisable, core_schema
 from minos_core._usage import NO_USAGE, Usage
 
 A = TypeVar("A")

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from minos_core._answers.response import DecisionResponse
-from minos_core._errors import Failure, InvalidResponseError
-from minos_core._pydantic import Schema, Serialisable, core_schema, record
+from minos_core._errors import DecisionError, Failure, InvalidResponseError
 from minos_core._questions.kinds import answer_shape, read_answer
 from minos_core._questions.question import Question
-from minos_core._questions.question_set import QuestionSet, check_questions
+from minos_core._questions.question_set import QuestionSet, check_questions, unchecked_set
+from minos_core._support.pydantic import Schema, Serialisable, core_schema, record
 
 
 class Questions(Serialisable):
@@ -47,7 +47,7 @@ class Questions(Serialisable):
         cls.__question_attributes__ = tuple(declared)
         cls.__question_set__ = None  # a base class may hold only methods
         if declared or failures:
-            cls.__question_set__ = QuestionSet._trusted(check_questions(declared.items(), failures))
+            cls.__question_set__ = unchecked_set(check_questions(declared.items(), failures))
 
     def __init__(self, response: DecisionResponse) -> None:
         asked = self.__question_set__
@@ -102,3 +102,12 @@ class Questions(Serialisable):
     def __repr__(self) -> str:
         answers = (f"{name}={getattr(self, name)!r}" for name in self.__question_attributes__)
         return f"{type(self).__name__}({', '.join(answers)})"
+
+
+def as_result(questions: object, outcome: object) -> Any:
+    """What the caller gets: an instance of its `Questions` class, a response, or an error."""
+    if isinstance(outcome, DecisionResponse):
+        return questions(outcome) if isinstance(questions, type) else outcome
+    if not isinstance(outcome, DecisionError):
+        raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
+    return outcome

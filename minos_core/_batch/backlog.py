@@ -69,11 +69,14 @@ class Backlog:
         # Nothing is left beyond the furthest row tried, so pick among those that were skipped.
         return self._unstarted[int(self._strides * GOLDEN_RATIO % 1 * len(self._unstarted))]
 
-    def note_start(self, row: Row, is_stride: bool) -> None:
+    def start(self, row: Row, is_stride: bool) -> object:
+        """Note that `row` starts, and hand over its state, which the row no longer holds."""
         self._unstarted.remove(row)
         row.order, self._started = self._started, self._started + 1
         self._furthest_started = max(self._furthest_started, row.place)
         self._strides = self._strides + 1 if is_stride else 0
+        state, row.state = row.state, None
+        return state
 
     def clear(self) -> None:
         self.rows.clear()

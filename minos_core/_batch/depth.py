@@ -1,18 +1,13 @@
 """Finds how many rows can share a request without changing the answers: `pack="auto"`."""
 
 import math
-import warnings
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._batch.backlog import GOLDEN_RATIO
-from minos_core._chain.traits import routes_of
-from minos_core._effects import Signal
-from minos_core._log import emit
-from minos_core._packing.fit import MAX_DEPTH, can_pack
-from minos_core._pipeline import Pipeline
-from minos_core._settings import whole
+from minos_core._flow.effects import Signal
+from minos_core._support.log import emit
 from minos_core._usage import NO_USAGE
 
 _DEPTHS = (64, 32, 16, 8)
@@ -72,29 +67,6 @@ class PackCheck:
 
 
 Pack: TypeAlias = int | Literal["auto"] | PackCheck | None
-
-
-def read_pack(pack: Pack, pipeline: Pipeline, states: object) -> int | PackCheck:
-    """Turn the `pack` option into a depth, or into a check that will find one.
-
-    Warns and returns 1 if no provider can pack. Raises `ValueError` for an invalid option.
-    """
-    if pack is None:
-        return 1
-    if isinstance(pack, str) and pack != "auto":
-        raise ValueError(f'pack must be "auto" or a number of rows, not {pack!r}')
-    if not isinstance(pack, str | PackCheck) and whole("pack", pack, most=MAX_DEPTH) == 1:
-        return 1
-    routed = (route.provider for stage in pipeline.stages for route in routes_of(stage))
-    if not any(map(can_pack, (pipeline.provider, *routed))):
-        name = pipeline.metadata.provider
-        warnings.warn(f"{name} cannot pack, so each row gets a request of its own", stacklevel=5)
-        return 1
-    if isinstance(pack, int | PackCheck):
-        return pack
-    if isinstance(states, Sequence) and len(states) >= PackCheck.LEAST_ROWS:
-        return PackCheck({place: states[place] for place in PackCheck.places(len(states))})
-    return PackCheck()
 
 
 def choose_depth(

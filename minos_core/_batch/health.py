@@ -9,7 +9,7 @@ import threading
 
 from minos_core._batch.streak import FailureStreak
 from minos_core._errors import DecisionError
-from minos_core._faults import CIRCUIT_OPEN, fault_of
+from minos_core._flow.faults import CIRCUIT_OPEN, fault_of
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
 
 # This many failing rows count as an outage. The number grows after each outage, in case that was

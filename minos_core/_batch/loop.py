@@ -8,19 +8,21 @@ from typing import Any, Final
 from msgspec import Struct, structs
 
 from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._answers.typed import as_result
 from minos_core._batch.backlog import Backlog, Read
 from minos_core._batch.pacer import Pacer
+from minos_core._batch.packing.packer import Packer
+from minos_core._batch.packing.stepper import Stepper
 from minos_core._batch.row import Row
 from minos_core._batch.spending import Spending
 from minos_core._batch.stopping import LastingOutage, SetupErrors
-from minos_core._call import Call
-from minos_core._effects import Flow, Signal
+from minos_core._chain.inner import Stage
 from minos_core._errors import DecisionError, DisposedError
-from minos_core._packing.packer import Packer
-from minos_core._packing.stepper import Stepper
-from minos_core._pipeline import Pipeline, as_result
-from minos_core._questions.question_set import QuestionSet
-from minos_core._tasks import Task
+from minos_core._flow.call import Call
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, Signal
+from minos_core._flow.tasks import Task
+from minos_core._providers.base import Provider
 
 _READ_AHEAD = 10_000
 # With a slow consumer, hold at most this many times the number of rows that may be in flight.
@@ -36,9 +38,11 @@ _MIN_SEARCH_ROWS = (
 class Settings(Struct, frozen=True, kw_only=True):
     """What the main loop of a batch shares with the trial loops of its pack check."""
 
-    pipeline: Pipeline
-    questions: QuestionSet
-    options: tuple[Any, Any, Any, Any]  # each call's model, images, deadline and context
+    provider: Provider
+    stages: tuple[Stage, ...]
+    clock: Clock
+    call: Call  # the record that each row's own is made from
+    begin_call: Callable[[object, Call], Flow[Outcome]]  # takes a row's state and record
     pacer: Pacer
     start: Callable[[Flow[Any], Task[Any]], None]
     wake: Callable[[], None]  # says that `advance` may have something to do
@@ -60,16 +64,15 @@ class Loop:
         self._settings, self._pacer, self._states = settings, settings.pacer, states
         self._backlog = Backlog(max(settings.read_ahead or _READ_AHEAD, _MIN_SEARCH_ROWS))
         self._outage = LastingOutage() if stop_on_outage else None
-        self._spending = Spending(settings.pipeline)
+        self._spending = Spending(settings.provider, settings.stages, settings.call)
         self._setup_errors = SetupErrors(1)
-        self._call = settings.pipeline._call
-        self._provider_id = id(settings.pipeline.provider)
+        self._call = settings.call
+        self._provider_id = id(settings.provider)
         self._depth = self._read_ahead = self._rows_wanted = self._rows_to_hand_over = 0
         self._turns_to_yield = 0
         self._known: Mapping[int, Outcome] = {}
         self._packer = Packer(self._start_helper, settings.wake)
-        clock = settings.pipeline.clock
-        self._stepper = Stepper(clock, self._start_helper, self._end_row, settings.wake)
+        self._stepper = Stepper(settings.clock, self._start_helper, self._end_row, settings.wake)
         self._running: set[Row] = set()
         self._tasks: dict[Task[Any], None] = {}  # in the order in which they started
         self._lock = threading.RLock()
@@ -90,7 +93,7 @@ class Loop:
         self._depth, self._known = depth, known or {}
         self._read_ahead = max(settings.read_ahead or usual, depth)
         self._setup_errors = SetupErrors(self._read_ahead)
-        pacer._has_other_rows = self._backlog.has_rows_further_on
+        pacer.has_other_rows = self._backlog.has_rows_further_on
         self._call = structs.replace(
             self._call,
             batch=pacer,
@@ -149,7 +152,7 @@ class Loop:
         return self._depth // 4 if len(rows) > self._depth and rows[self._depth].is_done else 0
 
     def _fill_pack(self) -> None:
-        packs, now = self._packer.packs_begun, self._settings.pipeline.clock.now
+        packs, now = self._packer.packs_begun, self._settings.clock.now
         until = now() + _MAX_FILL_SECONDS
         while now() < until and self._start_or_read_row():
             if not self._is_filling() or self._packer.packs_begun != packs:
@@ -237,7 +240,7 @@ class Loop:
         """False near a budget's cap, or if enough rows are running to confirm a setup error."""
         spending, errors = self._spending, self._setup_errors
         if spending.budgets and not spending.has_room(
-            len(self._running), len(self._pacer._retrying), self._depth
+            len(self._running), self._pacer.retrying, self._depth
         ):
             return False
         if not errors.suspects:
@@ -247,28 +250,25 @@ class Loop:
 
     def _start_row(self, row: Row) -> None:
         pacer, settings = self._pacer, self._settings
-        self._backlog.note_start(row, is_stride=pacer.needs_other_rows and pacer._seems_down)
-        state, row.state = row.state, None
+        state = self._backlog.start(row, is_stride=pacer.needs_other_rows and pacer.seems_down)
         if isinstance(state, DecisionError) or row.place in self._known:
             self._end_row(row, self._known.get(row.place, state))
             return
         with self._lock:
             self._running.add(row)
+        if self._spending.budgets:
+            self._spending.start_row(row)
         call = structs.replace(self._call, rows=(row,))
         if self._depth > 1:
-            self._stepper.run(self._begin_call, (state, call), row)
+            self._stepper.run(settings.begin_call, (state, call), row)
             return
         task = self._new_task()
         task.done.subscribe(partial(self._on_row_done, row, task))
         settings.start(self._flow(state, call), task)
 
-    def _begin_call(self, state: object, call: Call) -> Flow[Outcome]:
-        settings = self._settings
-        return settings.pipeline._begin(settings.questions, state, *settings.options, call)
-
     def _flow(self, state: object, call: Call) -> Flow[Outcome]:
-        """Defers `_begin_call`, so that the stages run in the row's own task."""
-        return (yield from self._begin_call(state, call))
+        """Defers `begin_call`, so that the stages run in the row's own task."""
+        return (yield from self._settings.begin_call(state, call))
 
     def _new_task(self) -> Task[Any]:
         task = Task[Any]()
@@ -302,7 +302,7 @@ class Loop:
             error = error or _fatal_error(outcome)
         if error is not None:
             self._end_with(error)
-        self._pacer._end_row(row)
+        self._pacer.end_row(row)
         if self._spending.budgets:
             self._spending.end_row(row)
         with self._lock:

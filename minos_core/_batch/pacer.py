@@ -4,21 +4,21 @@ import copy
 import threading
 from collections.abc import Callable
 
-from minos_core._answers.merging import merge_outcomes
 from minos_core._answers.response import Outcome
 from minos_core._batch.provider import ProviderState
 from minos_core._batch.retry_policy import BatchRetryPolicy
-from minos_core._batch.row import Row
+from minos_core._batch.row import Row, rows_of
 from minos_core._chain.inner import Inner
-from minos_core._effects import Flow
 from minos_core._errors import DecisionError
-from minos_core._faults import fault_of
+from minos_core._flow.call import Destination
+from minos_core._flow.effects import Flow
+from minos_core._flow.faults import fault_of
+from minos_core._flow.merging import merge_outcomes
+from minos_core._flow.request import DecisionRequest
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
-from minos_core._pipeline import Pipeline
 from minos_core._providers.base import Provider
-from minos_core._request import DecisionRequest
-from minos_core._settings import positive, whole
 from minos_core._stages.retries import Retries, RetryPolicy
+from minos_core._support.settings import positive, whole
 from minos_core._usage import NO_USAGE
 
 _INITIAL_CONCURRENCY = 16
@@ -31,19 +31,17 @@ _MOST_RETRYING = 256
 class Pacer:
     """Decides how many rows of a batch run at once, and when each attempt is sent.
 
-    It is `request.call.batch` for each of the batch's requests. `Batch` makes one for you. To write
-    a loop of your own, make each row's flow with `pacer.pipeline`, and start it when `has_room` is
-    true.
+    It is `request.call.batch` for each of the batch's requests.
 
     Args:
-        pipeline: The pipeline that the rows go through.
-        concurrency: The most requests in flight. With None it starts at 16 and may grow. It never
-            exceeds the pipeline's `max_connections`.
+        provider: The provider that is asked first.
+        max_connections: The client's limit, which the concurrency never exceeds.
+        concurrency: The most requests in flight. With None it starts at 16 and may grow.
         patience: Seconds without a success before rows fail without being sent.
         on_change: Called, on any thread, when there may be room although no row has ended.
 
     Attributes:
-        pipeline: A view of the given pipeline, in which each call is paced as one row.
+        has_other_rows: Says whether the running loop has untried rows further on.
 
     Raises:
         ValueError: `concurrency` or `patience` is invalid.
@@ -51,13 +49,14 @@ class Pacer:
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        provider: Provider,
+        max_connections: int,
         concurrency: int | None,
         patience: float,
         on_change: Callable[[], None],
     ) -> None:
         # More rows than connections would only use up their timeouts in the queue.
-        self._max_concurrency = pipeline.limits.max_connections
+        self._max_concurrency = max_connections
         if concurrency is not None:
             self._max_concurrency = min(
                 self._max_concurrency, whole("concurrency", concurrency, most=_MAX_CONCURRENCY)
@@ -65,14 +64,13 @@ class Pacer:
         self._initial_concurrency = min(concurrency or _INITIAL_CONCURRENCY, self._max_concurrency)
         self._patience = positive("patience", patience, float("inf"))
         self._on_change = on_change
-        self._has_other_rows: Callable[[], bool] = bool  # Always False, until a `Loop` replaces it.
+        self.has_other_rows: Callable[[], bool] = bool  # Always False, until a `Loop` replaces it.
         self._providers: dict[int, tuple[Provider, ProviderState]] = {}
         self._states: tuple[ProviderState, ...] = ()
         self._retrying: set[Row] = set()
         self._is_waiting_for_limiter = False
         self._lock = threading.RLock()
-        self._state_of(pipeline.provider)
-        self.pipeline = pipeline.with_options(stages=[self._run_as_row, *pipeline.stages])
+        self._state_of(provider)
 
     @property
     def concurrency(self) -> int:
@@ -91,16 +89,18 @@ class Pacer:
         return False
 
     @property
-    def _seems_down(self) -> bool:
+    def retrying(self) -> int:
+        return len(self._retrying)
+
+    @property
+    def seems_down(self) -> bool:
         return any(state.health.needs_other_rows for state in self._states)
 
     def has_room(self, running: int) -> bool:
         """Whether to start another row, given that `running` rows have started and not ended."""
         if running - min(len(self._retrying), _MOST_RETRYING) >= self.concurrency:
             return False
-        self._is_waiting_for_limiter = (
-            True  # set before checking, so that `_on_start` cannot miss it
-        )
+        self._is_waiting_for_limiter = True  # set first, so that `_on_start` cannot miss it
         for state in self._states:
             if state.limiter.is_backed_up:
                 return False
@@ -127,7 +127,7 @@ class Pacer:
         The chain calls this for each attempt. If the provider is being skipped, the outcome is its
         last error and nothing is sent.
         """
-        state, rows = self._state_of(inner.provider), request.call.rows
+        state, rows = self._state_of(inner.provider), rows_of(request)
         if rows[0].left_provider_early and len(rows) == 1:
             return _attempt_unless_rejected(state, request, inner)
         return state.attempt(request, inner)
@@ -141,14 +141,14 @@ class Pacer:
         return state.has_retries and not state.is_skipped(request)
 
     def ask_with_fallbacks(
-        self, routes: tuple[object, ...], request: DecisionRequest, inner: Inner
+        self, routes: tuple[Destination, ...], request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
         """Send `request` through `inner`, whose first stage may fall back to `routes`.
 
         The chain calls this. The row does not wait for a provider that seems down. If the fallbacks
         then fail too, the row makes a second pass in which it waits for each provider.
         """
-        row: Row = request.call.rows[0]
+        row = rows_of(request)[0]
         outcome = yield from inner(request.with_call(fallbacks=routes + request.call.fallbacks))
         if not isinstance(outcome, DecisionError) or not row.left_provider_early:
             return outcome
@@ -173,7 +173,7 @@ class Pacer:
                     self._patience,
                     self._on_change,
                     self._on_start,
-                    lambda: self._has_other_rows(),
+                    lambda: self.has_other_rows(),
                 )
                 self._providers[id(provider)] = provider, state
                 self._states += (state,)
@@ -187,30 +187,25 @@ class Pacer:
         if self._is_waiting_for_limiter:
             self._on_change()
 
-    def _end_row(self, row: Row) -> None:
+    def end_row(self, row: Row) -> None:
         self._retrying.discard(row)
-
-    def _run_as_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        row = Row()
-        try:
-            return (yield from inner(request.with_call(batch=self, rows=(row,))))
-        finally:
-            self._end_row(row)
 
 
 def _attempt_unless_rejected(
     state: ProviderState, request: DecisionRequest, inner: Inner
 ) -> Flow[Outcome]:
     """Make an attempt, but on a second pass reuse a fallback's permanent error instead."""
-    row: Row = request.call.rows[0]
+    row = rows_of(request)[0]
     row.rejections = rejections = row.rejections or {}
     key = state, tuple(request.questions)
     if row.is_on_second_pass and key in rejections:
-        error: DecisionError = rejections.pop(key)
-        return error
+        return rejections.pop(key)
     outcome = yield from state.attempt(request, inner)
-    is_rejected = isinstance(outcome, DecisionError) and fault_of(outcome).blame == "request"
-    if is_rejected and not row.is_on_second_pass:
+    if (
+        isinstance(outcome, DecisionError)
+        and fault_of(outcome).blame == "request"
+        and not row.is_on_second_pass
+    ):
         rejections[key] = copy.copy(outcome)
         rejections[key].usage = NO_USAGE
     return outcome

@@ -7,22 +7,21 @@ request* asks a row's questions about a harmless text, to see if the rows cause 
 import copy
 import threading
 from collections.abc import Callable
-from typing import Protocol
 
 from minos_core._answers.response import Outcome
 from minos_core._batch.health import SECONDS_BEFORE_SUSPECTING_ROWS, Health
-from minos_core._batch.row import Row
+from minos_core._batch.row import ProofWaiter, Row, rows_of
 from minos_core._batch.streak import FailureStreak
 from minos_core._chain.attempts import Attempt, last_reply
 from minos_core._chain.inner import Inner
-from minos_core._effects import Flow, Signal, Sleep, Wait
 from minos_core._errors import DecisionError, DecisionTimeoutError
-from minos_core._faults import NOT_SENT, fault_of
+from minos_core._flow.effects import Flow, Signal, Sleep, Wait
+from minos_core._flow.faults import NOT_SENT, fault_of
+from minos_core._flow.request import DecisionRequest
 from minos_core._limiters.adaptive.for_batches import BatchLimiter
 from minos_core._limiters.concurrency import ConcurrencyLimit
-from minos_core._log import unexpected_exception
-from minos_core._questions.question_set import QuestionSet
-from minos_core._request import DecisionRequest
+from minos_core._questions.question_set import unchecked_set
+from minos_core._support.log import unexpected_exception
 from minos_core._usage import NO_USAGE
 
 TEST_STATE = "This is a test."
@@ -30,15 +29,6 @@ TEST_STATE = "This is a test."
 _WAIT_FOR_ANOTHER_ROW = 2.0
 # A cancelled attempt counts as slow if it ran for this many times the usual latency.
 _SLOW_FACTOR = 2
-
-
-class ProofWaiter(Protocol):
-    """The retry policy of a row that waits to learn if it is bad or the provider is down."""
-
-    @property
-    def provider(self) -> "ProviderState": ...
-
-    def has_proof_of_life(self) -> bool: ...
 
 
 class ProviderState:
@@ -83,7 +73,7 @@ class ProviderState:
 
     def attempt(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         """Make one attempt when the limiter and the provider's health allow it."""
-        if self.health.streak is None and not request.call.rows[0].proof_waiters:
+        if self.health.streak is None and not rows_of(request)[0].proof_waiters:
             return self._send_with_permit(request, inner)
         return self._attempt_after_failures(request, inner)
 
@@ -103,17 +93,20 @@ class ProviderState:
         that is given up counts towards `stop_on_outage`.
         """
         streak = self.health.streak
-        for row in request.call.rows:
+        for row in rows_of(request):
             if streak is not None and streak.is_given_up:
                 row.is_given_up = True
             elif request.call.fallbacks and self.has_retries:
                 row.left_provider_early = True
 
+    def require_proof_of_life(self, request: DecisionRequest, waiter: ProofWaiter) -> None:
+        """Hold back the request's next attempt until `waiter` has its proof."""
+        row = rows_of(request)[0]
+        row.proof_waiters = {**(row.proof_waiters or {}), id(request.questions): waiter}
+
     def _attempt_after_failures(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        row: Row = request.call.rows[0]
-        waiter: ProofWaiter | None = (
-            row.proof_waiters.pop(id(request.questions), None) if row.proof_waiters else None
-        )
+        row = rows_of(request)[0]
+        waiter = row.proof_waiters.pop(id(request.questions), None) if row.proof_waiters else None
         if waiter is not None and waiter.provider is self:
             interruption = yield from self._wait_for_proof_of_life(waiter, request, inner)
             if interruption is not None:
@@ -166,7 +159,7 @@ class ProviderState:
     def _send(self, request: DecisionRequest, inner: Inner, is_test: bool = False) -> Flow[Outcome]:
         health, call, clock = self.health, request.call, inner.clock
         number, started, attempts = health.start_attempt(), clock.now(), list[Attempt]()
-        call.rows[0].was_sent_in_outage = was_down = health.is_down
+        rows_of(request)[0].was_sent_in_outage = was_down = health.is_down
         report_to_limiter = self.limiter.watch(request, clock)
         watchers = (*call.watchers, attempts.append)
         ignores = call.ignores_circuit or is_test or self._should_bypass_circuit(request)
@@ -192,7 +185,7 @@ class ProviderState:
             return outcome
         fault = fault_of(outcome)
         if fault.blame == "setup" and outcome.status is not None:
-            for row in call.rows:
+            for row in rows_of(request):
                 row.setup_errors_from += (self,)
         # A row that keeps failing while others succeed says little about the provider's limits.
         informative_attempts = 2 if fault.blame == "rate_limit" else 1
@@ -222,7 +215,7 @@ class ProviderState:
             error,
             started,
             now,
-            request.call.rows[0],
+            rows_of(request)[0],
             is_first_failure=not request.attempt,
             has_fallback=bool(request.call.fallbacks),
         )
@@ -321,9 +314,7 @@ class ProviderState:
                     return None
         test = request.replace(state=TEST_STATE, images=(), attempt=0).with_call(rows=(Row(),))
         # it is a pack, so ask only the first row's questions
-        if (rows := len(request.call.rows)) > 1:
+        if (rows := len(rows_of(request))) > 1:
             first = list(request.questions.items())[: len(request.questions) // rows]
-            test = test.replace(
-                questions=QuestionSet._trusted(dict(first)), state={"item_1": TEST_STATE}
-            )
+            test = test.replace(questions=unchecked_set(dict(first)), state={"item_1": TEST_STATE})
         return (yield from self._send(test, inner, is_test=True))

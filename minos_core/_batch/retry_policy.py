@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 from minos_core._batch.health import SECONDS_BEFORE_SUSPECTING_ROWS
 from minos_core._batch.provider import ProviderState
-from minos_core._batch.row import Row
+from minos_core._batch.row import Row, rows_of
 from minos_core._chain.inner import Inner
 from minos_core._errors import DecisionError
-from minos_core._faults import fault_of
-from minos_core._request import DecisionRequest
+from minos_core._flow.faults import fault_of
+from minos_core._flow.request import DecisionRequest
 from minos_core._stages.retries import Retries, RetryPolicy
 
 # A throttled row's backoff in seconds. It doubles, so a row that is always throttled sends little.
@@ -41,7 +41,7 @@ class BatchRetryPolicy(RetryPolicy):
         super().__init__(settings, inner)
         self.provider = provider
         self._request = request
-        self._row: Row = request.call.rows[0]
+        self._row = rows_of(request)[0]
         self._patience = patience
         self._on_retry = on_retry
         self._first_failed_at = inner.clock.now()
@@ -87,7 +87,7 @@ class BatchRetryPolicy(RetryPolicy):
             delay = self._delay_after_throttling(error, had_proof)
         else:
             delay = self._delay_after_failure(error)
-        if delay is None and len(self._request.call.rows) == 1:
+        if delay is None and len(rows_of(self._request)) == 1:
             if had_proof:
                 self.provider.health.note_bad_row()
             else:
@@ -105,7 +105,7 @@ class BatchRetryPolicy(RetryPolicy):
 
     def _should_halve_pack(self) -> bool:
         """A pack is retried only once. After that, halving it finds a bad row sooner."""
-        is_pack = len(self._request.call.rows) > 1
+        is_pack = len(rows_of(self._request)) > 1
         return is_pack and (self._retries_used > 0 or self._request.attempt > 0)
 
     def _delay_after_throttling(self, error: DecisionError, had_proof: bool) -> float | None:
@@ -129,10 +129,7 @@ class BatchRetryPolicy(RetryPolicy):
 
     def _ask_for_proof_of_life(self, even_with_a_fallback: bool = False) -> None:
         if even_with_a_fallback or not self._request.call.fallbacks:
-            self._row.proof_waiters = {
-                **(self._row.proof_waiters or {}),
-                id(self._request.questions): self,
-            }
+            self.provider.require_proof_of_life(self._request, self)
 
     def _seconds_failing(self) -> float:
         return self._inner.clock.now() - self._first_failed_at

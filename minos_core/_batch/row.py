@@ -1,27 +1,53 @@
 """One row of a batch."""
 
-from typing import Any
+from typing import Any, Protocol, cast
+
+from minos_core._errors import DecisionError
+from minos_core._flow.request import DecisionRequest
+
+
+class ProofWaiter(Protocol):
+    """The retry policy of a row that waits to learn if it is bad or the provider is down."""
+
+    @property
+    def provider(self) -> object: ...
+
+    def has_proof_of_life(self) -> bool: ...
+
+
+class Asked(Protocol):
+    """A provider, as the rule for stopping a batch sees it."""
+
+    has_answered: bool
 
 
 class Row:
-    """A row's progress, shared by the loop, the retry policy and each `ProviderState`."""
+    """A row's progress. Any part of the batch may read a field, but only its owner sets it."""
 
+    # Set by the `Backlog`, as are `place` and `state`.
     order = -1  # its position in starting order, which differs from `place` after an outage
+
+    # Set by the `Loop`.
     is_done = False
     outcome: Any = None
-    cost = 0.0  # of its attempts so far
-    paid_attempts = 0
-    was_asked = False
-    # The retry policies that need proof of life before their next attempt, or None. A row may make
-    # several requests at once, so they are keyed by the id of each request's questions.
-    proof_waiters: Any = None
+
+    # Set by each `ProviderState`.
     was_sent_in_outage = False  # true if its latest attempt began during an outage
     left_provider_early = False  # it went to a fallback without waiting for its provider
-    is_on_second_pass = False
-    rejections: Any = None  # permanent errors from fallbacks, kept to reuse on the second pass
-    setup_errors_from: tuple[Any, ...] = ()  # the providers that rejected the key, account or model
     is_given_up = False  # it failed because an outage outlasted the batch's patience
+    setup_errors_from: tuple[Asked, ...] = ()  # those that rejected the key, account or model
+    # A row may make several requests at once, so these are keyed by the id of their questions.
+    proof_waiters: dict[int, ProofWaiter] | None = None
+
+    # Set by the `Pacer`.
+    is_on_second_pass = False
+    rejections: dict[object, DecisionError] | None = None  # fallbacks' errors, to reuse then
 
     def __init__(self, place: int = 0, state: object = None) -> None:
         self.place = place  # its index in the input
         self.state = state
+
+
+def rows_of(request: DecisionRequest) -> tuple[Row, ...]:
+    """The rows that a batch's request is about. To anyone but the batch they are opaque."""
+    return cast("tuple[Row, ...]", request.call.rows)

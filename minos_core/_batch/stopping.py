@@ -4,11 +4,10 @@ import copy
 import sys
 from collections.abc import Iterable
 
-from minos_core._answers.response import DecisionResponse
-from minos_core._batch.provider import ProviderState
-from minos_core._batch.row import Row
+from minos_core._batch.row import Asked, Row
 from minos_core._errors import DecisionError
-from minos_core._faults import MODEL_CODES, PROVIDER_DOWN, fault_of
+from minos_core._flow.faults import MODEL_CODES, PROVIDER_DOWN, fault_of
+from minos_core._flow.probe import is_new_answer
 
 # A firewall, a guardrail or a size limit can give these statuses to a single row. Other setup
 # errors, such as a 401, are about the whole account.
@@ -21,11 +20,7 @@ _TIMES_IF_ANSWERED = 8
 _MOST_GIVEN_UP = 50  # consecutive rows, before `stop_on_outage` stops the batch
 
 
-def is_fresh_answer(outcome: object) -> bool:
-    return isinstance(outcome, DecisionResponse) and not outcome.is_cached
-
-
-def _never_answered(providers: tuple[ProviderState, ...]) -> bool:
+def _never_answered(providers: tuple[Asked, ...]) -> bool:
     return bool(providers) and not any(each.has_answered for each in providers)
 
 
@@ -39,7 +34,7 @@ class SetupErrors:
 
     def __init__(self, most_rows: int) -> None:
         self.suspects: dict[int, DecisionError] = {}  # by the row's order
-        self._providers: dict[int, tuple[ProviderState, ...]] = {}  # who gave each error
+        self._providers: dict[int, tuple[Asked, ...]] = {}  # who gave each error
         self._most_rows = most_rows
         self._last_answered = -1
         self._has_any_answer = False  # cache hits count too
@@ -59,7 +54,7 @@ class SetupErrors:
                 )
             return
         self._has_any_answer = True
-        if is_fresh_answer(outcome):
+        if is_new_answer(outcome):
             self._last_answered = max(self._last_answered, row.order)
             if self.suspects:
                 self._clear_suspects_before(row.order)
@@ -109,7 +104,7 @@ class LastingOutage:
 
     def error_after(self, row: Row) -> DecisionError | None:
         """Call it with each row in order. Returns the error to stop with, if it is time."""
-        if is_fresh_answer(row.outcome):
+        if is_new_answer(row.outcome):
             self._given_up = 0
         if not row.is_given_up or not isinstance(row.outcome, DecisionError):
             return None

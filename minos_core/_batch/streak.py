@@ -3,7 +3,7 @@
 import math
 
 from minos_core._errors import DecisionError
-from minos_core._faults import fault_of
+from minos_core._flow.faults import fault_of
 
 # Waiting for `Retry-After` uses no patience. After this many such waits, patience runs out anyway.
 _MAX_RETRY_AFTER_WAITS = 120

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct, structs
 
 from minos_core._chain.guard import Step
-from minos_core._effects import Flow, HttpResponse
+from minos_core._chain.meter import count_cost, reserve
 from minos_core._errors import DecisionError, UnsupportedError, ValidationError
-from minos_core._faults import CONNECT_FAILED, fault_of
+from minos_core._flow.effects import Flow, HttpResponse
+from minos_core._flow.faults import CONNECT_FAILED, fault_of
+from minos_core._flow.runtime import Metadata, Runtime
 from minos_core._money.account import Reservation
-from minos_core._money.meter import count_cost, reserve
-from minos_core._providers.base import Metadata, Runtime
 
 
 class Attempt(Struct):

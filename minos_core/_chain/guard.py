@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse
-from minos_core._call import PLAIN_CALL, Call
 from minos_core._chain.traits import needs_guard
-from minos_core._clock import Clock
-from minos_core._effects import Effect, Flow, Invoke, Send, Sleep, Spawn, Wait, finished, relay
 from minos_core._errors import DecisionError, DecisionTimeoutError, InvalidResponseError
-from minos_core._providers.base import Provider, Runtime
-from minos_core._request import DecisionRequest, with_own_state
+from minos_core._flow.call import PLAIN_CALL, Call
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Effect, Flow, Invoke, Send, Sleep, Spawn, Wait, finished, relay
+from minos_core._flow.request import DecisionRequest, with_own_state
+from minos_core._flow.runtime import Runtime
+from minos_core._providers.base import Provider
 
 T = TypeVar("T")
 Step = Callable[[Any, Any], Flow[Any]]

@@ -4,15 +4,17 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from minos_core._answers.response import Outcome
-from minos_core._call import PLAIN_CALL, Call
 from minos_core._chain.attempts import reported
 from minos_core._chain.guard import Step, guard_provider, guard_stage
 from minos_core._chain.traits import needs_guard, traits_of
-from minos_core._effects import Flow
-from minos_core._providers.base import Provider, Runtime
-from minos_core._request import DecisionRequest
+from minos_core._flow.call import PLAIN_CALL, Call
+from minos_core._flow.effects import Flow
+from minos_core._flow.request import DecisionRequest
+from minos_core._flow.runtime import Runtime
+from minos_core._providers.base import Provider
 
 
 class ChainStep:
@@ -158,6 +160,24 @@ def stages_with_inners(link: Inner) -> Iterator[tuple["Stage", Inner]]:
         if not isinstance(link._stage, ChainStep):
             yield link._stage, link._next
         link = link._next
+
+
+def applies_a_budget(inner: Inner) -> bool:
+    """Whether the stage that is given `inner` has called its `with_budget`."""
+    return "has_budget" in inner._memo
+
+
+def chains_to(route: object, beside: Inner) -> dict[int, Inner]:
+    """Where to keep the chains to `route` that were built for the stage that is given `beside`."""
+    if "routes" not in beside._memo:
+        beside._memo["routes"] = WeakKeyDictionary()
+    chains: dict[int, Inner] = beside._memo["routes"].setdefault(route, {})
+    return chains
+
+
+def call_for(request: DecisionRequest, inner: Inner) -> Call:
+    """The record of the call in progress, even if a user's stage has built `request` anew."""
+    return inner._in_this_call(request).call
 
 
 def identity_of(provider: Provider, stages: Sequence[object]) -> bytes:

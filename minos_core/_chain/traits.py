@@ -95,3 +95,8 @@ def unwrapped(stage: object) -> object:
     while isinstance(stage, _Wrapper):
         stage = stage.__wrapped__
     return stage
+
+
+def budgets_of(stages: Sequence[object]) -> tuple[Any, ...]:
+    budgets = (traits_of(stage).budget for stage in stages)
+    return tuple(dict.fromkeys(budget for budget in budgets if budget is not None))

@@ -4,12 +4,9 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from minos_core._effects import Flow, Invoke
-from minos_core._errors import ValidationError
-from minos_core._settings import Frozen
+from minos_core._support.settings import Frozen
 
 _SIGNATURE = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
@@ -66,17 +63,3 @@ def as_base64(image: Image) -> str:
 
 def as_data_url(image: Image) -> str:
     return f"data:image/{image.format};base64,{as_base64(image)}"
-
-
-def load_images(images: Iterable[Image]) -> Flow[tuple[Image, ...] | ValidationError]:
-    loaded = []
-    for image in images:
-        if not isinstance(image, Image):
-            raise TypeError(f"images must hold Image objects, not {type(image).__name__}")
-        try:
-            loaded.append(Image((yield Invoke(image.path.read_bytes))) if image.path else image)
-        except TimeoutError:
-            raise  # the call's deadline passed, which is not the image's fault
-        except (OSError, ValueError) as error:
-            return ValidationError(f"cannot read {image.path}: {error}", code="invalid_image")
-    return tuple(loaded)

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import h11
 
-from minos_core._effects import HttpResponse, Send
 from minos_core._errors import DecisionError, NetworkError
+from minos_core._flow.effects import HttpResponse, Send
 from minos_core._http.parser import H11Parser, ResponseParser
 from minos_core._http.reader import ReplyReader
 

@@ -4,9 +4,9 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
-from minos_core._clock import SYSTEM_CLOCK, Clock
-from minos_core._effects import HttpResponse, LowerCaseResponse, Send
 from minos_core._errors import DecisionTimeoutError, InvalidResponseError, NetworkError
+from minos_core._flow.clock import SYSTEM_CLOCK, Clock
+from minos_core._flow.effects import HttpResponse, LowerCaseResponse, Send
 from minos_core._http.inflater import ENCODINGS, Inflater
 
 
@@ -63,7 +63,7 @@ class ReplyReader:
         """A span to put around the exchange, for an HTTP library that has no instrumentation."""
         if self._send.context is None:
             return nullcontext()
-        from minos_core._signals.attempt import attempt_span  # imports OpenTelemetry
+        from minos_core._telemetry.attempt import attempt_span  # imports OpenTelemetry
 
         return attempt_span(self._send, lambda: self._status)
 

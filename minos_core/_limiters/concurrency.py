@@ -4,12 +4,12 @@ import threading
 from collections import OrderedDict
 from typing import TypeVar
 
-from minos_core._clock import Clock
-from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._fork import now_and_after_fork
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, Signal, Wait
 from minos_core._limiters.queue import QUEUE_FULL, TOO_LATE, check_queue_limit
-from minos_core._settings import Frozen, whole
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.settings import Frozen, whole
 
 T = TypeVar("T")
 

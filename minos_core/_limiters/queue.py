@@ -10,11 +10,11 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from typing import Protocol, runtime_checkable
 
-from minos_core._clock import Clock
-from minos_core._effects import Flow, Signal, Sleep, Wait, finished
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._fork import now_and_after_fork
-from minos_core._settings import Frozen, whole
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, Signal, Sleep, Wait, finished
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.settings import Frozen, whole
 
 QUEUE_FULL = "the limiter's queue is full"
 TOO_LATE = "waiting for the limiter would pass the deadline"

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from minos_core._limiters.queue import QueuedLimiter
-from minos_core._settings import positive, whole
+from minos_core._support.settings import positive, whole
 
 MAX_RATE = 1e9
 

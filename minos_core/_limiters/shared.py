@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 
-from minos_core._clock import Clock
-from minos_core._effects import Flow, Invoke
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, Invoke
+from minos_core._flow.service_pause import TimedService
 from minos_core._limiters.rates import TokenBucket
-from minos_core._log import emit
-from minos_core._service_pause import TimedService
+from minos_core._support.log import emit
 
 _RESERVE_TIMEOUT = 0.5
 _COOLDOWN = 2.0

@@ -5,16 +5,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-from minos_core._clock import SYSTEM_CLOCK
-from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DecisionTimeoutError, RateLimitedError
-from minos_core._estimates import CostHistory
-from minos_core._faults import BUDGET_EXCEEDED, NO_PRICE, NOT_SENT
-from minos_core._fork import now_and_after_fork
-from minos_core._log import emit
+from minos_core._flow.clock import SYSTEM_CLOCK
+from minos_core._flow.effects import Flow, Signal, Wait
+from minos_core._flow.estimates import CostHistory
+from minos_core._flow.faults import BUDGET_EXCEEDED, NO_PRICE, NOT_SENT
+from minos_core._flow.request import AnyRequest
+from minos_core._flow.runtime import Metadata, Runtime
 from minos_core._money.periods import Period, span_at
-from minos_core._providers.base import Metadata, Runtime
-from minos_core._request import AnyRequest
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.log import emit
 
 Payee = tuple[Metadata, str | None]  # a provider and a model
 # Returns the most that an attempt is likely to cost, and whether that is based on real costs.

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, TypeAlias
 
-from minos_core._settings import positive
+from minos_core._support.settings import positive
 
 Period: TypeAlias = float | Literal["day", "month"] | None
 

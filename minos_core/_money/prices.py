@@ -1,7 +1,6 @@
 """Token prices, for providers that do not report a cost."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -39,32 +38,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 FREE = Price(0.0)
-# By provider, as third parties quoted them between September and November 2026.
-_PUBLISHED = {
-    "typesafe": Price(0.042),
-    "openai": Price(0.10),
-    "local": FREE,
-    "learned": FREE,
-    "fake": Price(0.042),  # so that a test's budget is spent as a real one would be
-}
 Prices = Price | Mapping[str, Price] | None
-
-
-def given_price(given: Prices, provider: str, models: Iterable[str | None]) -> Price | None:
-    """The user's price for the first of `models` that has one, or else for the provider."""
-    if not isinstance(given, Mapping):
-        return None if _PUBLISHED.get(provider) is FREE else given
-    by_name = {name.casefold(): price for name, price in given.items()}
-    found = (by_name.get(name.casefold()) for name in (*models, provider) if name)
-    return next(filter(None, found), None)
-
-
-def price_for(budgets: Sequence[Any], provider: str, *models: str | None) -> Price | None:
-    """The price that the innermost of `budgets` gives, or else the published one."""
-    for budget in reversed(budgets):
-        if price := given_price(budget.price, provider, models):
-            return price
-    return _PUBLISHED.get(provider)
 
 
 def cost_of(usage: Usage, price: Price | None) -> float | None:

@@ -10,14 +10,14 @@ import os
 from collections.abc import Awaitable
 from functools import partial
 
-from minos_core._effects import Flow, Invoke, Signal, Spawn, Wait
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._faults import LEDGER_DAMAGED, LEDGER_UNREACHABLE
-from minos_core._log import emit
+from minos_core._flow.effects import Flow, Invoke, Signal, Spawn, Wait
+from minos_core._flow.faults import LEDGER_DAMAGED, LEDGER_UNREACHABLE
+from minos_core._flow.service_pause import ServicePause
 from minos_core._money.account import ROUNDING, Account, Admission
 from minos_core._money.ledger import Claim, Ledger
 from minos_core._money.periods import Period, span_at
-from minos_core._service_pause import ServicePause
+from minos_core._support.log import emit
 
 _LARGEST_LEASE = 0.02  # of the cap
 # The first lease is small, so that a short program which never closes its client loses little.

@@ -5,29 +5,14 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any, Self
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from minos_core._answers.response import Outcome
-from minos_core._clock import Clock
-from minos_core._effects import Flow, finished, without_query
-from minos_core._errors import DecisionError, UnsupportedError, ValidationError
-from minos_core._estimates import CostHistory
-from minos_core._request import DecisionRequest, ServiceRequest, state_json
-from minos_core._settings import Frozen, Limits
-
-
-class Metadata(Struct, frozen=True):
-    """A provider's description, for logs, spans and stages.
-
-    Attributes:
-        provider: The provider's name.
-        endpoint: The URL that decisions go to, or None.
-        model: The default model, or None.
-    """
-
-    provider: str = "unknown"
-    endpoint: str | None = None
-    model: str | None = None
+from minos_core._errors import DecisionError, UnsupportedError
+from minos_core._flow.effects import Flow, finished, without_query
+from minos_core._flow.request import DecisionRequest, ServiceRequest
+from minos_core._flow.runtime import Metadata, Runtime
+from minos_core._support.settings import Frozen
 
 
 class Model(Struct, frozen=True):
@@ -36,27 +21,6 @@ class Model(Struct, frozen=True):
     name: str
     description: str | None = None
     release_date: date | None = None
-
-
-class Runtime(Struct, frozen=True):
-    """The settings of the pipeline that a provider is called from.
-
-    Attributes:
-        timeout: Seconds for one attempt.
-        limits: Bounds on replies, states and connections.
-        clock: The source of time.
-        random: Returns a random number from 0 to 1.
-    """
-
-    timeout: float
-    limits: Limits
-    clock: Clock
-    random: Callable[[], float]
-    _costs: CostHistory = field(default_factory=CostHistory)  # shared by a client's views
-
-    def state_json(self, request: DecisionRequest) -> bytes | ValidationError:
-        """The state as JSON (a string, an object or an array), or the error to return for it."""
-        return state_json(request, self.limits.max_depth)
 
 
 class Provider(Frozen, ABC, fixed="metadata"):

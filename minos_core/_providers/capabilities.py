@@ -7,9 +7,9 @@ import msgspec
 
 from minos_core._content.image import Image
 from minos_core._errors import Failure, UnsupportedError
+from minos_core._flow.request import DecisionRequest
 from minos_core._questions.question_set import QuestionSet
-from minos_core._request import DecisionRequest
-from minos_core._settings import whole
+from minos_core._support.settings import whole
 
 TEXT_KINDS = frozenset({"noul", "choice", "score"})
 ALL_KINDS = TEXT_KINDS | {"box"}
@@ -98,8 +98,8 @@ def question_failures(capabilities: Capabilities, questions: QuestionSet) -> lis
     if capabilities.max_questions is not None and len(questions) > capabilities.max_questions:
         problem = f"{len(questions)} questions, but the provider takes {capabilities.max_questions}"
         failures.append(Failure("MIN202", None, problem))
-    for name, question in questions._pairs:
-        kind, count = question._kind, len(question._options.keys)
+    for name, question in questions.items():
+        kind, count = question.kind, len(question.options)
         if kind not in capabilities.kinds:
             failures.append(Failure("MIN201", name, f"the provider takes no {kind} questions"))
         elif count:

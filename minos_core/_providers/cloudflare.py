@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from minos_core._answers.response import Outcome
 from minos_core._content.plain import encode
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._providers.capabilities import Capabilities, override
 from minos_core._providers.http import Profile
 from minos_core._providers.replies import decode_or_none, json_body

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from minos_core import _errors as errors
-from minos_core._credentials import redact
-from minos_core._effects import HttpResponse, Send
-from minos_core._faults import MODERATED
-from minos_core._providers.base import Runtime
-from minos_core._providers.limit_headers import read_reset
+from minos_core._flow.effects import HttpResponse, Send
+from minos_core._flow.faults import MODERATED
+from minos_core._flow.runtime import Runtime
+from minos_core._http.limit_headers import read_reset
 from minos_core._providers.usage import read_usage
+from minos_core._support.credentials import redact
 
 _MAX_MESSAGE = 300
 _MAX_ERROR_BODY = 256 * 1024  # a longer one is not parsed, only quoted

@@ -9,18 +9,19 @@ from urllib.parse import urlsplit
 import msgspec
 
 from minos_core._content.plain import NotJson, to_plain
-from minos_core._credentials import is_credential
-from minos_core._effects import Flow, HttpResponse, Send
 from minos_core._errors import DecisionError, DecisionTimeoutError
-from minos_core._faults import NOT_SENT
+from minos_core._flow.effects import Flow, HttpResponse, Send
+from minos_core._flow.faults import NOT_SENT
+from minos_core._flow.request import AnyRequest, ServiceRequest
+from minos_core._flow.runtime import Metadata, Runtime
 from minos_core._providers import endpoint
-from minos_core._providers.base import Metadata, Model, Provider, Runtime
+from minos_core._providers.base import Model, Provider
 from minos_core._providers.capabilities import Capabilities, override
 from minos_core._providers.failures import read_failure
 from minos_core._providers.listing import read_listing
 from minos_core._questions.content import MAX_DEPTH
-from minos_core._request import AnyRequest, ServiceRequest
-from minos_core._version import __version__
+from minos_core._support.credentials import is_credential
+from minos_core._support.version import __version__
 
 _BASE_HEADERS = {
     "Accept": "application/json",
@@ -209,6 +210,10 @@ class HttpProvider(Provider, fixed="base_url capabilities"):
             return reply
         models = read_listing(reply)
         return self._failure(reply, runtime) if models is None else models
+
+
+def profile_of(kind: type[HttpProvider]) -> Profile:
+    return kind._profile
 
 
 def check_model(model: str | None) -> str | None:

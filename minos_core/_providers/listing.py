@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._providers.base import Model
 from minos_core._providers.replies import decode_or_none, json_body
 

@@ -9,7 +9,7 @@ from minos_core._answers.checking import BadAnswer, Unit, WireAnswer
 from minos_core._answers.response import Outcome
 from minos_core._content.image import Image, as_data_url
 from minos_core._content.plain import encode
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.http import Profile
 from minos_core._providers.replies import Envelope, decode_or_none, json_body, read_each

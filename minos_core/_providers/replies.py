@@ -14,7 +14,7 @@ from msgspec.json import Decoder
 from minos_core import _errors as errors
 from minos_core._answers.checking import BadAnswer, WireAnswer, check_answer
 from minos_core._answers.response import Origin, Outcome, assemble
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._providers.failures import request_id, shorten
 from minos_core._providers.usage import read_usage, with_upstream_cost
 from minos_core._questions.question_set import QuestionSet

@@ -9,9 +9,10 @@ import msgspec
 from minos_core._answers.response import Outcome
 from minos_core._content.image import Image, as_base64, as_data_url
 from minos_core._content.plain import NotJson, encode, to_plain
-from minos_core._effects import Flow, HttpResponse
 from minos_core._errors import DecisionError, InvalidResponseError, ValidationError
-from minos_core._providers.base import Runtime
+from minos_core._flow.effects import Flow, HttpResponse
+from minos_core._flow.request import ServiceRequest
+from minos_core._flow.runtime import Runtime
 from minos_core._providers.capabilities import ALL_KINDS, Capabilities, override
 from minos_core._providers.endpoint import merge_headers
 from minos_core._providers.http import Profile
@@ -19,7 +20,6 @@ from minos_core._providers.replies import decode_or_none, json_body, read_system
 from minos_core._providers.usage import read_usage, with_proxy_cost
 from minos_core._providers.whole_set import WholeSetProvider
 from minos_core._questions.question_set import QuestionSet
-from minos_core._request import ServiceRequest
 from minos_core._usage import Usage
 
 _JEV_TOKENS, _JEV_STATE_TOKENS, _LONG_CONTEXT_TOKENS = 64_000, 32_000, 262_000

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._usage import NO_USAGE, Usage
 
 _MAX_PLAUSIBLE = 1e18  # a larger count or cost is treated as unreported

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from minos_core._effects import HttpResponse
+from minos_core._flow.effects import HttpResponse
 from minos_core._providers.http import Profile
 from minos_core._providers.replies import decode_or_none, json_body
 from minos_core._providers.system_one import JEV_ON_TEXT, SystemOne

@@ -8,13 +8,13 @@ import msgspec
 from minos_core._answers.response import Outcome
 from minos_core._content.image import Image
 from minos_core._content.plain import encode
-from minos_core._effects import Flow, HttpResponse, Send
 from minos_core._errors import DecisionError, Failure, ValidationError
-from minos_core._providers.base import Runtime
+from minos_core._flow.effects import Flow, HttpResponse, Send
+from minos_core._flow.request import DecisionRequest, state_json
+from minos_core._flow.runtime import Runtime
 from minos_core._providers.capabilities import question_failures
 from minos_core._providers.http import HttpProvider, as_error
 from minos_core._questions.question_set import QuestionSet
-from minos_core._request import DecisionRequest, state_json
 
 
 class _Prepared(msgspec.Struct, frozen=True):
@@ -83,6 +83,6 @@ class WholeSetProvider(HttpProvider):
     def _prepare(self, questions: QuestionSet) -> _Prepared:
         failures = question_failures(self.capabilities, questions)
         json = b"" if failures else b',"questions":%b}' % self._encode_questions(questions)
-        has_box = any(question.kind == "box" for question in questions._questions)
+        has_box = any(question.kind == "box" for question in questions.values())
         prepared = questions._memo[self._memo_key] = _Prepared(failures, json, has_box)
         return prepared

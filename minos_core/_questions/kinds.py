@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
 
-from minos_core._pydantic import NUMBER, Schema, Serialisable, core_schema, one_of, record
 from minos_core._questions.options import Options, key_of
+from minos_core._support.pydantic import NUMBER, Schema, Serialisable, core_schema, one_of, record
 
 T = TypeVar("T")
 

@@ -140,6 +140,7 @@ class QuestionSet(Mapping[str, Question[Any]]):
         return f"QuestionSet({dict(self)!r})"
 
 
+unchecked_set = QuestionSet._trusted  # for questions that have been checked in another set
 _NO_QUESTIONS = Failure("MIN101", None, "a set needs at least one question")
 
 

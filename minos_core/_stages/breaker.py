@@ -5,10 +5,10 @@ from typing import Literal
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow
-from minos_core._request import DecisionRequest
-from minos_core._settings import Frozen, positive, whole
+from minos_core._flow.effects import Flow
+from minos_core._flow.request import DecisionRequest
 from minos_core._stages.circuit import Circuit
+from minos_core._support.settings import Frozen, positive, whole
 
 
 class CircuitBreaker(Frozen, fixed="failures cooldown"):

@@ -7,19 +7,16 @@ from typing import Literal
 
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
+from minos_core._chain.meter import error_if_spent
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow, finished
-from minos_core._estimates import Size
+from minos_core._flow.effects import Flow, finished
+from minos_core._flow.request import DecisionRequest
 from minos_core._money.account import Account
 from minos_core._money.ledger import Ledger, check_ledger
-from minos_core._money.meter import error_if_spent
 from minos_core._money.periods import check_period
-from minos_core._money.prices import FREE, Price, cost_of, price_for
+from minos_core._money.prices import FREE, Price
 from minos_core._money.shared_account import SharedAccount
-from minos_core._providers.base import Metadata, Runtime
-from minos_core._request import DecisionRequest
-from minos_core._settings import Frozen, positive
-from minos_core._usage import Usage
+from minos_core._support.settings import Frozen, positive
 
 
 class Budget(Frozen, fixed="max_cost period price store name"):
@@ -90,21 +87,6 @@ class Budget(Frozen, fixed="max_cost period price store name"):
     def unpriced(self) -> int:
         """How many attempts are missing from `spent`, because their cost is unknown."""
         return self._account.unpriced
-
-    def estimate(self, request: DecisionRequest, runtime: Runtime, provider: Metadata) -> Usage:
-        """Roughly estimate a request's input tokens and cost, without sending it.
-
-        Args:
-            request: The request to estimate.
-            runtime: In a stage, `inner.runtime`.
-            provider: In a stage, `inner.metadata`.
-
-        Returns:
-            The estimate. Its `cost` is None if there is no price.
-        """
-        tokens = round(Size(request, runtime.limits.max_depth).tokens)
-        price = price_for([self], provider.provider, provider.model)
-        return Usage(tokens, None, cost_of(Usage(tokens), price))
 
     def close(self) -> object:
         """Return the unused lease to the store. The client calls this. The budget stays usable."""

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Literal
 
 from minos_core._answers.response import Outcome
-from minos_core._call import Call
 from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
-from minos_core._clock import SYSTEM_CLOCK
-from minos_core._effects import Flow
 from minos_core._errors import DecisionError, DecisionTimeoutError, OverloadedError
-from minos_core._faults import CIRCUIT_OPEN, fault_of
-from minos_core._fork import now_and_after_fork
-from minos_core._log import emit
-from minos_core._request import DecisionRequest
-from minos_core._signals.circuits import CIRCUITS
+from minos_core._flow.call import Call
+from minos_core._flow.clock import SYSTEM_CLOCK
+from minos_core._flow.effects import Flow
+from minos_core._flow.faults import CIRCUIT_OPEN, fault_of
+from minos_core._flow.request import DecisionRequest
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.log import emit
+from minos_core._telemetry.circuits import CIRCUITS
 
 State = Literal["closed", "open", "half-open"]
 # The time that the provider needs is estimated as this quantile of its recent successes' times.

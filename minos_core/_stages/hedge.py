@@ -7,14 +7,14 @@ from collections import deque
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow, Spawn
 from minos_core._errors import DecisionError
-from minos_core._faults import fault_of
-from minos_core._fork import now_and_after_fork
-from minos_core._request import DecisionRequest
-from minos_core._settings import Frozen, positive
-from minos_core._signals import counts
-from minos_core._tasks import Task, cancel_newest_first, wait_for_any
+from minos_core._flow.effects import Flow, Spawn
+from minos_core._flow.faults import fault_of
+from minos_core._flow.request import DecisionRequest
+from minos_core._flow.tasks import Task, cancel_newest_first, wait_for_any
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.settings import Frozen, positive
+from minos_core._telemetry import counts
 
 _LATENCY_SAMPLES = 500
 _RECOMPUTE_EVERY = 20  # calls; a 95th percentile needs at least this many
@@ -92,7 +92,9 @@ class Hedge(Frozen, fixed="after max_share"):
                 return interruption
             winner = next(filter(_has_answered, tasks), tasks[0])
             if len(tasks) > 1:
-                counts.add("hedges", 1, request, inner, {"minos.hedge.won": winner is tasks[1]})
+                counts.add(
+                    "hedges", 1, request, inner.metadata, {"minos.hedge.won": winner is tasks[1]}
+                )
             return winner.result()
         finally:
             cancel_newest_first(tasks)

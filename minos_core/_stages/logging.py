@@ -5,11 +5,11 @@ from logging import DEBUG, ERROR
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow
 from minos_core._errors import DecisionError
-from minos_core._log import is_logged, unexpected_exception
-from minos_core._request import DecisionRequest
-from minos_core._signals import events
+from minos_core._flow.effects import Flow
+from minos_core._flow.request import DecisionRequest
+from minos_core._support.log import is_logged, unexpected_exception
+from minos_core._telemetry import events
 
 
 class Logging:

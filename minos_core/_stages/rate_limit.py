@@ -5,15 +5,15 @@ from minos_core._chain.attempts import Attempt, last_reply
 from minos_core._chain.guard import within_deadline
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow
 from minos_core._errors import DecisionTimeoutError
-from minos_core._faults import NOT_SENT
+from minos_core._flow.effects import Flow
+from minos_core._flow.faults import NOT_SENT
+from minos_core._flow.request import DecisionRequest
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import Limiter
-from minos_core._request import DecisionRequest
-from minos_core._settings import Frozen
-from minos_core._signals import counts
+from minos_core._support.settings import Frozen
+from minos_core._telemetry import counts
 
 
 class RateLimit(Frozen, fixed="limiter"):
@@ -59,7 +59,7 @@ class RateLimit(Frozen, fixed="limiter"):
             self.limiter.release()
 
     def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
-        counts.record_limiter_wait(inner.clock.now() - asked_at, request, inner)
+        counts.record_limiter_wait(inner.clock.now() - asked_at, request, inner.metadata)
         if self._watch is None:
             return (yield from inner(request))
         report, attempts = self._watch(request, inner.clock), list[Attempt]()

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow, Sleep
 from minos_core._errors import DecisionError
-from minos_core._faults import CIRCUIT_OPEN, fault_of, is_transient
-from minos_core._request import DecisionRequest, with_snapshot
-from minos_core._settings import Frozen, positive, whole
-from minos_core._signals import events
+from minos_core._flow.call import RetryDelays
+from minos_core._flow.effects import Flow, Sleep
+from minos_core._flow.faults import CIRCUIT_OPEN, fault_of, is_transient
+from minos_core._flow.request import DecisionRequest, with_snapshot
+from minos_core._support.settings import Frozen, positive, whole
+from minos_core._telemetry import events
 
 MAX_RETRIES = 10
 
@@ -66,7 +67,7 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
             if delay is None or not _has_time_to_retry(delay, outcome, request.deadline, inner):
                 return outcome
             request = request.replace(attempt=request.attempt + 1)
-            events.attempt_retrying(request, inner, outcome)
+            events.attempt_retrying(request, inner.metadata, outcome)
             outcome = yield Sleep(delay)
             if isinstance(outcome, DecisionError):
                 return outcome
@@ -114,14 +115,10 @@ class RetryPolicy:
         return min(delay, settings.max_delay)
 
 
-def _policy_for(settings: Retries, request: DecisionRequest, inner: Inner) -> RetryPolicy:
-    batch = request.call.batch
-    policy: RetryPolicy = (
-        RetryPolicy(settings, inner)
-        if batch is None
-        else batch.retry_policy(settings, request, inner)
-    )
-    return policy
+def _policy_for(settings: Retries, request: DecisionRequest, inner: Inner) -> RetryDelays:
+    if (batch := request.call.batch) is None:
+        return RetryPolicy(settings, inner)
+    return batch.retry_policy(settings, request, inner)
 
 
 def _has_time_to_retry(

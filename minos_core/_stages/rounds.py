@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from minos_core._answers.merging import merge_outcomes
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits, routes_of
-from minos_core._effects import Flow, finished
 from minos_core._errors import DecisionError, Failure, UnsupportedError
-from minos_core._probe import ask_parts
+from minos_core._flow.effects import Flow, finished
+from minos_core._flow.merging import merge_outcomes
+from minos_core._flow.probe import ask_parts
+from minos_core._flow.request import DecisionRequest
 from minos_core._providers.capabilities import capabilities_of
 from minos_core._questions.kinds import Choice
 from minos_core._questions.question import Question, choice
-from minos_core._questions.question_set import QuestionSet
-from minos_core._request import DecisionRequest
+from minos_core._questions.question_set import QuestionSet, unchecked_set
 
 _MAX_OPTIONS = 10_000
 _GROUPS_AT_ONCE = 8
@@ -84,7 +84,7 @@ def _in_rounds(
             losers = set(group) - set(_best(outcome[name], max(_MIN_KEPT, min(room, _MAX_KEPT))))
             left[name] = tuple(option for option in left[name] if option not in losers)
     final = {name: _narrowed(questions[name], options) for name, options in left.items()}
-    last = yield from inner(request.replace(questions=QuestionSet._trusted({**questions, **final})))
+    last = yield from inner(request.replace(questions=unchecked_set({**questions, **final})))
     if isinstance(last, DecisionError):
         others = {name: answer for name, answer in last.answers.items() if name not in left}
         return _failed(questions, [*parts, last], last, others)
@@ -105,7 +105,7 @@ def _groups(options: Sequence[Any], limit: int) -> list[Sequence[Any]]:
 def _ask_among(
     request: DecisionRequest, inner: Inner, name: str, options: Sequence[Any]
 ) -> Flow[Outcome]:
-    questions = QuestionSet._trusted({name: _narrowed(request.questions[name], options)})
+    questions = unchecked_set({name: _narrowed(request.questions[name], options)})
     return (yield from inner(request.replace(questions=questions)))
 
 

@@ -11,7 +11,7 @@ from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
-from minos_core._stages.telemetry import Telemetry
+from minos_core._stages.telemetry.stage import Telemetry
 
 DEFAULT_RETRIES = Retries()
 

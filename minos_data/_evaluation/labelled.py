@@ -12,6 +12,8 @@ from minos_data._evaluation.label_tables import (
     picked_column,
 )
 from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._jobs.job import Job
+from minos_data._jobs.running import Rows
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.own_columns import answer_columns
 from minos_data._tables.reading import open_table
@@ -51,26 +53,17 @@ class LabelledTable:
     labels or answers, which are left out when a whole row is sent.
     """
 
-    def __init__(
-        self,
-        given: Any,
-        layout: Layout,
-        questions: QuestionSet,
-        labels: Mapping[str, str] | None,
-        column: Column,
-        limit: int | None = None,
-        sample: int | None = None,
-        label_table: Any = None,
-        key: str | None = None,
-        keeps_version_1_sample: bool = False,
-    ) -> None:
+    def __init__(self, job: Job, keeps_version_1_sample: bool = False) -> None:
+        questions, labels, label_table, key = job.questions, job.labels, job.label_table, job.key
         check_labels(questions, labels or {})
         self.questions = questions
         if label_table is None and key is not None:
             raise ValueError("a key pairs rows with the labels in another table, and none is given")
         label_tables = [] if label_table is None else open_label_tables(label_table, key)
         wanted = [key] if key else list((labels or {}).values())
-        self.table = table = open_table(given, layout, [*wanted, *names_of(column)])
+        self.table = table = open_table(
+            job.table, Layout(**job.options), [*wanted, *names_of(job.column)]
+        )
         if labels is None:
             labels = _default_label_columns(questions, label_tables or [table])
             if label_tables and not labels:
@@ -85,7 +78,7 @@ class LabelledTable:
         self._picked = picked_column(table)
         self.hidden = self._hidden(labels)
         self.selection = Selection(
-            table, column, limit, sample, self.hidden, keeps_version_1_sample
+            table, job.column, job.limit, job.sample, self.hidden, keeps_version_1_sample
         )
         self.unmatched = 0
         if self._label_tables:
@@ -147,6 +140,9 @@ class LabelledTable:
             }
             yield LabelledRow(line, row, found, is_picked_as_unsure(row, self._picked))
 
+    def to_ask(self) -> Rows[LabelledRow]:
+        return Rows(self.count, self.__iter__, lambda row: self.selection.state(row.cells))
+
     def __iter__(self) -> Iterator[LabelledRow]:
         """The rows to measure on."""
         return (row for row in self.all_rows() if row.labels and not row.is_unsure)
@@ -173,8 +169,7 @@ def read_labelled(
     Raises:
         ValueError: A table cannot be read, a label is wrong, or no row has a label.
     """
-    asked, layout = QuestionSet.of(questions), Layout(**options)
-    rows = LabelledTable(table, layout, asked, labels, column, None, None, label_table, key)
+    rows = LabelledTable(Job.of(locals()))
     rows.check_can_be_measured()
     pairs = ((rows.selection.state(row.cells), row.labels) for row in rows)
     return [pair for pair in pairs if not isinstance(pair[0], DecisionError)]

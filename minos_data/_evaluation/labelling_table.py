@@ -8,9 +8,10 @@ from typing import Any, Unpack
 from minos_core import DecisionError, Questions, QuestionSet
 from minos_data._evaluation.label_tables import as_tables, picked_column
 from minos_data._evaluation.labelled import LabelledTable
+from minos_data._jobs.job import Job
 from minos_data._jobs.selection import Column
 from minos_data._tables.own_columns import PICKED
-from minos_data._tables.table import Layout, TableError, TableOptions
+from minos_data._tables.table import TableError, TableOptions
 from minos_data._tables.writing import check_fits, check_output, write_table
 
 
@@ -44,9 +45,7 @@ class LabellingTable:
         self.questions = [name for name in asked if asked[name].kind != "box"]
         if not self.questions:
             raise ValueError("a box cannot be labelled, and there is no other question")
-        self._rows = LabelledTable(
-            table, Layout(**options), asked, labels, column, label_table=label_table, key=key
-        )
+        self._rows = LabelledTable(Job.of(locals()))
         self._table = self._rows.table
         self._sources = [table, *(() if label_table is None else as_tables(label_table))]
         self.columns = self._rows.selection.sent_keys

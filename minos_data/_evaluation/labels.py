@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from minos_core import Question
-from minos_core.authoring import key_of
+from minos_core.internal import key_of
 from minos_data._jobs.columns import has_shifted_numbers, level_texts
 from minos_data._jobs.selection import is_blank
 from minos_data._tables.escapes import unescape_formula

@@ -18,19 +18,20 @@ from minos_core import (
     Questions,
     QuestionSet,
 )
-from minos_core.authoring import key_of
+from minos_core.internal import key_of
 from minos_data._evaluation.answer_reader import AnswerReader, added_keys
 from minos_data._evaluation.labelled import LabelledRow, LabelledTable
 from minos_data._evaluation.question_report import Example, summarise
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
 from minos_data._jobs.columns import Levels
+from minos_data._jobs.job import Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import Pack, run_rows
+from minos_data._jobs.running import run_rows
 from minos_data._jobs.selection import Column
 from minos_data._saved.journal import is_from_version_1, open_journal
 from minos_data._tables.own_columns import MISTAKE_COLUMNS
-from minos_data._tables.table import Layout, TableOptions
+from minos_data._tables.table import TableOptions
 from minos_data._tables.writing import check_fits, check_output
 
 
@@ -80,35 +81,23 @@ def measure(
     """
     if not isinstance(client, Client):
         raise TypeError(f"measure needs a blocking client, not {type(client).__name__}")
-    asked, reporter = QuestionSet.of(questions), progress or Progress()
-    with open_journal(
-        asked, None if checkpoint is None else Path(checkpoint), fresh=fresh
-    ) as saved:
-        selection = column, limit, sample, label_table, key, is_from_version_1(saved)
-        rows = LabelledTable(path, Layout(**options), asked, labels, *selection)
+    return measure_answers(client, Job.of(locals(), table=path))
+
+
+def measure_answers(client: Client, job: Job) -> Report:
+    """Run a job that has labels. See `measure`."""
+    with open_journal(job.questions, job.checkpoint, fresh=job.fresh) as saved:
+        rows = LabelledTable(job, is_from_version_1(saved))
         rows.check_can_be_measured()
-        if mistakes is not None:
-            _check_mistakes(Path(mistakes), rows)
-        found = _Measurement(rows, reporter)
-        begin(reporter, rows.selection, rows.count)
-        run_rows(
-            client.with_options(stages=[*client.stages, found.time_from_sending]),
-            asked,
-            rows.__iter__,
-            lambda row: rows.selection.state(row.cells),
-            found.take,
-            count=rows.count,
-            concurrency=concurrency,
-            pack=pack,
-            progress=reporter,
-            journal=saved,
-            first=[found.time_each_row],
-            keeps_rows_over_budget=True,
-            stop_on_outage=stop_on_outage,
-        )
+        if job.mistakes is not None:
+            _check_mistakes(job.mistakes, rows)
+        found = _Measurement(rows, job.progress)
+        begin(job.progress, rows.selection, rows.count)
+        timed = client.with_options(stages=[*client.stages, found.time_from_sending])
+        run_rows(timed, job, rows.to_ask(), found.take, saved, [found.time_each_row])
     report = found.report()
-    if mistakes is not None:
-        report.write_mistakes(mistakes)
+    if job.mistakes is not None:
+        report.write_mistakes(job.mistakes)
     return report
 
 
@@ -203,13 +192,15 @@ def assess(
     Raises:
         ValueError: A table cannot be read, a label or an answer is wrong, or no row has a label.
     """
-    asked = QuestionSet.of(questions)
-    rows = LabelledTable(
-        table, Layout(**options), asked, labels, column, limit, sample, label_table, key
-    )
+    return assess_answers(Job.of(locals()))
+
+
+def assess_answers(job: Job) -> Report:
+    """Score the answers that a job's table has already. See `assess`."""
+    asked, prefix, rows = job.questions, job.prefix, LabelledTable(job)
     rows.check_can_be_measured()
-    labelled = [name for name in labels if rows.labelled[name]]
-    readers = {name: AnswerReader(rows.table, asked, name, prefix, levels) for name in labelled}
+    labelled = [name for name, count in rows.labelled.items() if count]
+    readers = {name: AnswerReader(rows.table, asked, name, prefix, job.levels) for name in labelled}
     for name, reader in readers.items():
         reader.check_is_not_label_column(rows.keys.get(name))
     rows.hidden |= added_keys(rows.table, asked, prefix)
@@ -223,7 +214,7 @@ def assess(
             errors[str(error).partition(":")[0]] += 1
     unknown = dict.fromkeys(("latency_p50", "latency_p95", "cost_per_1000"))
     return _report(
-        rows, examples, errors, column is not None, calls=0, cached=0, models=[], **unknown
+        rows, examples, errors, job.column is not None, calls=0, cached=0, models=[], **unknown
     )
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._evaluation.question_report import QuestionReport
 from minos_data._evaluation.statistics import wilson_interval
 

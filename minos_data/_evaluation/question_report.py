@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from minos_core import Question
-from minos_core.authoring import key_of
+from minos_core.internal import key_of
 from minos_data._evaluation import guarantees, statistics
 from minos_data._evaluation.guarantees import Cutoff
 from minos_data._evaluation.statistics import Bin, Threshold

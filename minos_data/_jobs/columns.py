@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from minos_core import Box, DecisionResponse, Noul, Outcome, Question, QuestionSet, Score
-from minos_core.authoring import as_text, key_of
+from minos_core.authoring import as_text
+from minos_core.internal import key_of
 
 Levels: TypeAlias = Literal["index", "text"]
 

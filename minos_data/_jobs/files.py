@@ -10,8 +10,9 @@ from typing import Any, Unpack
 import minos_client
 from minos_core import Outcome, Questions, QuestionSet
 from minos_data._jobs.columns import AnswerColumns, Levels
+from minos_data._jobs.job import Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import Pack, check_offline, run_rows
+from minos_data._jobs.running import check_offline, rows_in, run_rows
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._saved.journal import Journal, is_from_version_1, open_journal
 from minos_data._saved.progress_file import own_progress_path
@@ -92,63 +93,51 @@ def evaluate_file(
         ValueError: An argument is wrong, or the saved progress is damaged or in use.
         DecisionError: An error that would affect every row. `output` is then left as it was.
     """
-    asked, progress = QuestionSet.of(questions), progress or Progress()
-    added = AnswerColumns(asked, prefix, probabilities, details, threshold, levels)
-    check_offline(client, offline, fresh)
-    job = FileJob(Path(path), Path(output), checkpoint, added, column, options, output_encoding)
-    if offline:
-        job.check_has_progress()
-    with open_journal(asked, job.checkpoint, job.named_output, fresh=fresh) as journal:
-        selection = job.select(limit, sample, journal)
-        if job.named_output is not None and selection.count < job.table.row_count:
-            _keep_if_longer(job.named_output, job.kind, selection.count, progress)
-        with write_table(Path(output), job.table, added.types, job.kind, output_encoding) as write:
+    write_answers(client, Job.of(locals(), table=path))
+
+
+def write_answers(client: Any, job: Job) -> None:
+    """Run a job that has an output. See `evaluate_file`."""
+    check_offline(client, job)
+    files, progress = JobFiles(job), job.progress
+    added, table = files.added, files.table
+    if job.offline:
+        files.check_has_progress()
+    with open_journal(
+        job.questions, job.checkpoint, files.named_output, fresh=job.fresh
+    ) as journal:
+        selection = files.select(journal)
+        if files.named_output is not None and selection.count < table.row_count:
+            _keep_if_longer(files.named_output, files.kind, selection.count, progress)
+        with write_table(
+            files.output, table, added.types, files.kind, job.output_encoding
+        ) as write:
 
             def take(row: dict[str, Any], outcome: Outcome) -> None:
                 write(row, added.cells(outcome))
                 progress.advance(outcome)
 
             begin(progress, selection, selection.count, added.notes)
-            run_rows(
-                client,
-                asked,
-                selection.cells,
-                selection.state,
-                take,
-                count=selection.count,
-                concurrency=concurrency,
-                pack=pack,
-                progress=progress,
-                journal=journal,
-                offline=offline,
-                stop_on_outage=stop_on_outage,
-            )
+            run_rows(client, job, rows_in(selection), take, journal)
 
 
-class FileJob:
-    """An opened input and the checked paths of its job. `kind` is the output's format."""
+class JobFiles:
+    """A job's opened input and its checked output. `kind` is the output's format."""
 
-    def __init__(
-        self,
-        source: Path,
-        output: Path,
-        checkpoint: str | os.PathLike[str] | None,
-        added: AnswerColumns,
-        column: Column,
-        options: TableOptions,
-        encoding: str,
-    ) -> None:
-        self._added, self._column, self._encoding = added, column, encoding
-        self.checkpoint = None if checkpoint is None else Path(checkpoint).expanduser()
+    def __init__(self, job: Job) -> None:
+        assert job.output is not None
+        source, output = Path(job.table), job.output
+        self._job, self.added, self.output = job, job.added_columns(), output
+        self.checkpoint = job.checkpoint and job.checkpoint.expanduser()
         self.named_output = None if str(output) == STDIO else output
-        layout, kind = _formats(source, output, options)
-        self.kind = check_output(output, kind, encoding)
+        layout, kind = _formats(source, output, job.options)
+        self.kind = check_output(output, kind, job.output_encoding)
         _check_output_is_not_input(output, source)
         if self.checkpoint is not None and self.checkpoint.resolve() == output.resolve():
             raise ValueError(f"{output}: the output would overwrite the saved progress")
-        self.table = open_table(source, layout, names_of(column))
-        _check_columns(added, self.table)
-        Selection(self.table, column)  # raises for a wrong column before any file is made
+        self.table = open_table(source, layout, names_of(job.column))
+        _check_columns(self.added, self.table)
+        Selection(self.table, job.column)  # raises for a wrong column before any file is made
 
     def check_has_progress(self) -> None:
         path = self.checkpoint or (self.named_output and own_progress_path(self.named_output))
@@ -157,14 +146,12 @@ class FileJob:
             advice = "to use another output's answers, name its progress file"
             raise TableError(f"{problem}; {advice}", "checkpoint", "out.csv.minos-progress")
 
-    def select(self, limit: int | None, sample: int | None, journal: Journal | None) -> Selection:
-        selection = Selection(
-            self.table, self._column, limit, sample, (), is_from_version_1(journal)
-        )
-        rows, added = selection.rows(), self._added
-        check_fits(
-            self.table, rows, selection.count, added.types, self.kind, self._encoding, added.values
-        )
+    def select(self, journal: Journal | None) -> Selection:
+        job, added = self._job, self.added
+        which = job.column, job.limit, job.sample
+        selection = Selection(self.table, *which, (), is_from_version_1(journal))
+        written = added.types, self.kind, job.output_encoding, added.values
+        check_fits(self.table, selection.rows(), selection.count, *written)
         return selection
 
 

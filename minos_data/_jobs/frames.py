@@ -5,17 +5,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self, TypeGuard, TypeVar, cast
 
 import msgspec
 
 from minos_client import Client
 from minos_core import Outcome, Questions, QuestionSet
-from minos_core.authoring import needs_extra, now_and_after_fork
-from minos_data._jobs.columns import AnswerColumns, Levels
+from minos_core.internal import needs_extra, now_and_after_fork
+from minos_data._jobs.columns import Levels
+from minos_data._jobs.job import Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import Pack, check_offline, run_rows
+from minos_data._jobs.running import check_offline, rows_in, run_rows
 from minos_data._jobs.selection import Selection
 from minos_data._saved.journal import open_journal
 from minos_data._tables.cells import Columns
@@ -88,8 +88,12 @@ def evaluate_frame(
         TypeError: `frame` is lazy or not a frame, or the client is async.
         DecisionError: An error that would affect every row, such as a wrong key.
     """
-    asked = QuestionSet.of(questions)
-    added = AnswerColumns(asked, "", probabilities, details, threshold, levels)
+    is_shown = isinstance(client, Client) if progress is None else progress is True
+    bar = _Bar(is_shown, is_forced=progress is True)
+    job = Job.of(
+        locals(), table=frame, progress=progress if isinstance(progress, Progress) else bar
+    )
+    added = job.added_columns()
     if isinstance(column, list) or _is_array(column):
         columns = list(column)
     else:
@@ -104,36 +108,22 @@ def evaluate_frame(
     selection = Selection(table, None if column is None else table.keys[: len(columns)])
     answers: list[list[Any]] = []
     if table.row_count:
-        is_shown = isinstance(client, Client) if progress is None else progress is True
         if not offline and isinstance(client, Mapping):
             client = _client_for(client)
-        check_offline(client, offline, fresh)
-        saved = None if checkpoint is None else Path(checkpoint)
+        check_offline(client, job)
+
+        def take(row: object, outcome: Outcome) -> None:
+            answers.append(added.cells(outcome))
+            job.progress.advance(outcome)
+
         with (
-            open_journal(asked, saved, fresh=fresh, is_read_only=offline) as journal,
-            _Bar(is_shown, is_forced=progress is True) as bar,
+            open_journal(
+                job.questions, job.checkpoint, fresh=fresh, is_read_only=offline
+            ) as journal,
+            bar,
         ):
-            reporter = progress if isinstance(progress, Progress) else bar
-
-            def take(row: object, outcome: Outcome) -> None:
-                answers.append(added.cells(outcome))
-                reporter.advance(outcome)
-
-            begin(reporter, selection, table.row_count, added.notes)
-            run_rows(
-                client,
-                asked,
-                selection.cells,
-                selection.state,
-                take,
-                count=table.row_count,
-                concurrency=concurrency,
-                pack=pack,
-                progress=reporter,
-                journal=journal,
-                offline=offline,
-                keeps_rows_over_budget=True,
-            )
+            begin(job.progress, selection, table.row_count, added.notes)
+            run_rows(client, job, rows_in(selection), take, journal)
     return cast(Frame, _answers_frame(table.frame, added.types, answers))
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import takewhile, tee
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import minos_client
 from minos_core import (
@@ -20,71 +20,80 @@ from minos_core import (
     Runtime,
     Stage,
 )
-from minos_core.authoring import DryRun, PackCheck, fault_of
+from minos_core.authoring import PackCheck, fault_of
+from minos_core.internal import DryRun
+from minos_data._jobs.job import Job, Pack
 from minos_data._jobs.progress import Progress
+from minos_data._jobs.selection import Selection
 from minos_data._saved.journal import Journal, is_provisional, job_key
 
 T = TypeVar("T")
-Pack: TypeAlias = int | Literal["auto"] | None
 # A table can be read again, so reading far ahead of a slow row is harmless.
 _READ_AHEAD = 10_000
 
 
+class Rows(NamedTuple, Generic[T]):
+    """The rows of a job. `read` gives them from the start, and may be called several times."""
+
+    size: int
+    read: Callable[[], Iterable[T]]
+    state_of: Callable[[T], object]
+
+    def states(self) -> Iterator[object]:
+        return map(self.state_of, self.read())
+
+
+def rows_in(selection: Selection) -> Rows[dict[str, Any]]:
+    return Rows(selection.count, selection.cells, selection.state)
+
+
 def run_rows(
     client: Any,
-    questions: QuestionSet,
-    rows: Callable[[], Iterable[T]],
-    state_of: Callable[[T], object],
+    job: Job,
+    rows: Rows[T],
     take: Callable[[T, Outcome], None],
-    *,
-    count: int,
-    concurrency: int | None,
-    pack: Pack = None,
-    progress: Progress | None = None,
-    journal: Journal | None = None,
+    journal: Journal | None,
     first: Sequence[Stage] = (),
-    offline: bool = False,
-    keeps_rows_over_budget: bool = False,
-    stop_on_outage: bool = False,
 ) -> None:
-    """Evaluate the `count` rows, and call `take` with each row and its outcome, in order.
+    """Evaluate the rows, and call `take` with each row and its outcome, in order.
+
+    If a budget runs out in a job with no output, the remaining rows get that error, with a warning.
+    Raising would lose a result that is only in memory.
 
     Args:
-        rows: Reads the rows from the start. It may be called several times.
+        client: For an offline job, it may be settings that choose one of the journal's jobs.
         first: Stages to run outside the `journal`.
-        offline: Answer only from the journal. `client` may then be settings that choose one of the
-            journal's jobs.
-        keeps_rows_over_budget: If a budget runs out, give the remaining rows that error and warn,
-            instead of raising. This keeps a result that is only in memory from being lost.
     """
+    questions, pack, offline = job.questions, job.pack, job.offline
+    keeps_rows_over_budget = job.output is None
     if offline:
         client, pack = _go_offline(client, journal, pack), None
     if journal is not None:
         if not offline and (note := journal.note_about_packing(pack)):
-            (progress or Progress()).note(note)
+            job.progress.note(note)
         journal.is_on_event_loop = not isinstance(client, minos_client.Client)
         if journal.must_forget:
             view = client.with_options(stages=[journal.forget, *client.stages])
-            _drain(view.evaluate_many(questions, map(state_of, rows())), lambda outcome: None)
+            _drain(view.evaluate_many(questions, rows.states()), lambda outcome: None)
             journal.file.end_forgetting(job_key(client, questions))
     depth: Pack | PackCheck = pack
     if pack == "auto":
-        auto = _AutoPack(client, questions, journal, progress or Progress())
-        depth = auto.choose(lambda: map(state_of, rows()), count)
+        auto = _AutoPack(client, questions, journal, job.progress)
+        depth = auto.choose(rows.states, rows.size)
     job_warnings = _JobWarnings(
         has_routes=any(getattr(each, "routes", ()) for each in client.stages)
     )
-    behind, ahead = tee(rows())
+    behind, ahead = tee(rows.read())
     outer = [*first] if journal is None else [*first, journal]
     batch = (
         client.with_options(stages=[*outer, *client.stages]) if outer else client
     ).evaluate_many(
         questions,
-        map(state_of, ahead),
-        concurrency,
+        map(rows.state_of, ahead),
+        job.concurrency,
         pack=depth,
         read_ahead=_READ_AHEAD if depth in (None, 1) else None,  # the default grows with depth
-        stop_on_outage=stop_on_outage,
+        stop_on_outage=job.stop_on_outage,
     )
     try:
         _drain(batch, lambda outcome: take(next(behind), job_warnings.note(outcome)))
@@ -96,10 +105,10 @@ def run_rows(
     job_warnings.warn(about_budget=keeps_rows_over_budget)
 
 
-def check_offline(client: object, offline: bool, fresh: bool) -> None:
-    if offline and fresh:
+def check_offline(client: object, job: Job) -> None:
+    if job.offline and job.fresh:
         raise ValueError("an offline job cannot be fresh, since it would have no answers left")
-    if not offline and (client is None or isinstance(client, Mapping)):
+    if not job.offline and (client is None or isinstance(client, Mapping)):
         raise TypeError("a client is needed, unless the job is offline")
 
 

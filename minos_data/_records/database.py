@@ -8,8 +8,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from minos_core.authoring import needs_extra, now_and_after_fork
-from minos_data._records.sqlite_file import SqliteFile
+from minos_core.internal import needs_extra, now_and_after_fork
+from minos_data._records.sqlite_file import RecordsFile
 
 FORMAT_VERSION = 2
 NO_TENANT = ""
@@ -76,9 +76,9 @@ class Database:
         url = sa.make_url(given) if "://" in given else sa.URL.create("sqlite", database=str(path))
         self.encoding = "utf-8"
         self._may_create = create
-        self._file: SqliteFile | None = None
+        self._file: RecordsFile | None = None
         if url.get_backend_name() == "sqlite":
-            self._file = SqliteFile(Path(url.database or "").absolute())
+            self._file = RecordsFile(Path(url.database or "").absolute())
             if not create and not self._file.path.exists():
                 raise ValueError(f"{given}: no such file")
             options = {"poolclass": sa.NullPool, "creator": self._file.connect}

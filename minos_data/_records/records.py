@@ -15,7 +15,8 @@ from typing import Any, Self
 import msgspec
 import sqlalchemy as sa
 
-from minos_core.authoring import Decision, key_of
+from minos_core.authoring import Decision
+from minos_core.internal import key_of
 from minos_data._records.database import (
     DECISIONS,
     ERASURES,

@@ -170,10 +170,6 @@ class Journal:
         with self._lock:
             self.file.save_depth(job, depth, agreement)
 
-    def has_answers_from_this_client(self) -> bool:
-        """Valid only after a row has passed through, which reveals the client's setup."""
-        return self._setup is not None and self.file.has_setup(self._setup)
-
     def note_about_packing(self, pack: int | str | None) -> str | None:
         """A warning if the last job used larger packs than `pack`, whose answers are not reused."""
         depth = self.file.last_depth(self.file.last_setup({}) or b"")

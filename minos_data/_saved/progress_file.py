@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from minos_client.internal import SqliteFile, is_busy, is_damage, read_header, set_journal, writing
 from minos_core import Metadata
 from minos_data._tables.table import TableError
 
@@ -44,13 +45,7 @@ class ProgressFile:
     def __init__(self, path: Path, *, is_exclusive: bool, is_read_only: bool = False) -> None:
         self.is_read_only = is_read_only
         self._pending: list[tuple[bytes, bytes, int, bool, bytes]] = []
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(
-            path,
-            timeout=0 if is_exclusive else _BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
+        self._database = SqliteFile(path, 0 if is_exclusive else _BUSY_SECONDS).connect()
         try:
             self._open(is_exclusive)
         except BaseException:
@@ -80,10 +75,7 @@ class ProgressFile:
         ]
 
     def _version(self) -> int:
-        [(owner, version, tables)] = self._database.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-            "FROM pragma_application_id, pragma_user_version"
-        ).fetchall()
+        owner, version, tables = read_header(self._database)
         if version > FORMAT_VERSION and owner == _APPLICATION_ID:
             raise sqlite3.DatabaseError(f"the file has format {version}, from a newer Minos")
         if tables and (owner != _APPLICATION_ID or (version == 1 and self._is_a_cache())):
@@ -106,31 +98,14 @@ class ProgressFile:
             for table in _TABLES:
                 run(f"CREATE TEMPORARY {table}")
             return
-        self._enable_wal()
-        with self._writing():
+        set_journal(self._database, "WAL")
+        with writing(self._database):
             if self._version() < FORMAT_VERSION:  # another process may have just added them
                 for table in _TABLES:
                     run(f"CREATE {table}")
                 run("CREATE INDEX by_state ON answers (state)")
                 run(f"PRAGMA application_id = {_APPLICATION_ID}")
                 run(f"PRAGMA user_version = {FORMAT_VERSION}")
-
-    def _enable_wal(self) -> None:
-        """With a write-ahead log a commit needs no fsync to survive a kill."""
-        for tries_left in reversed(range(100)):  # this pragma does not wait for a lock
-            try:
-                self._database.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if not _is_busy(error) or not tries_left:
-                    raise
-                time.sleep(0.02)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        self._database.execute("BEGIN IMMEDIATE")
-        with self._database:
-            yield
 
     def find(self, state: bytes) -> list[Saved]:
         self.commit()
@@ -142,7 +117,7 @@ class ProgressFile:
 
     def commit(self) -> None:
         if self._pending:
-            with self._writing():
+            with writing(self._database):
                 self._database.executemany(
                     "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", self._pending
                 )
@@ -161,7 +136,7 @@ class ProgressFile:
         self._read_summary()
 
     def clear(self) -> None:
-        with self._writing():
+        with writing(self._database):
             self._database.execute("DROP TABLE IF EXISTS entries")
             for table in ("answers", "setups", "depths"):
                 self._database.execute(f"DELETE FROM {table}")
@@ -192,10 +167,6 @@ class ProgressFile:
                 return bytes(digest)
         return None
 
-    def has_setup(self, setup: bytes) -> bool:
-        query = "SELECT 1 FROM setups WHERE digest = ?"
-        return bool(self._database.execute(query, (setup,)).fetchall())
-
     def last_depth(self, setup: bytes) -> int:
         query = "SELECT depth FROM setups WHERE digest = ?"
         return int((self._database.execute(query, (setup,)).fetchall() or [[1]])[0][0])
@@ -225,7 +196,7 @@ def open_own(path: Path, *, fresh: bool) -> ProgressFile:
                 raise
         return file
     except sqlite3.DatabaseError as error:
-        if not (fresh and _is_damage(error)):
+        if not (fresh and is_damage(error)):
             raise
     for ending in ("", "-wal", "-shm"):
         Path(f"{path}{ending}").unlink(missing_ok=True)
@@ -238,7 +209,7 @@ def reserved(path: Path) -> Iterator[None]:
     is_new = not path.exists()
     with (
         explaining_errors(path, is_own=True),
-        closing(sqlite3.connect(path, timeout=0)) as database,
+        closing(SqliteFile(path, 0).connect()) as database,
     ):
         database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
         try:
@@ -255,23 +226,15 @@ def explaining_errors(path: Path, *, is_own: bool) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        if _is_damage(error) and is_own:
+        if is_damage(error) and is_own:
             raise TableError(f"{path} is damaged; delete it, or start again", "fresh") from None
-        if _is_damage(error):
+        if is_damage(error):
             raise ValueError(
                 f"{path} is damaged, or is not saved progress; name another file"
             ) from None
-        if _is_busy(error):
+        if is_busy(error):
             which = " with the same output" if is_own else ""
             raise ValueError(f"{path} is in use by another run{which}") from None
         if isinstance(error, sqlite3.OperationalError):
             raise
         raise ValueError(f"{path}: {error}; move it away to start again") from None
-
-
-def _is_busy(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-
-
-def _is_damage(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))

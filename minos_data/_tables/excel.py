@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import IO, Any
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._tables.cells import as_text
 from minos_data._tables.header import Ambiguous, find_header
 from minos_data._tables.source import Source

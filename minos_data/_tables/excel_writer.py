@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from itertools import count
 from typing import Any, BinaryIO
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._tables.cells import Columns, WriteRow, as_text
 from minos_data._tables.table import Table, TableError
 

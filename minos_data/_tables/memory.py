@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._tables.cells import plain
 from minos_data._tables.table import Table
 

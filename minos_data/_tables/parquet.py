@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._tables.source import Source
 from minos_data._tables.table import FileTable, Layout, unique
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from typing import Any, BinaryIO, cast
 
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_data._tables.cells import Columns, WriteRow, as_text
 from minos_data._tables.parquet import BATCH_ROWS, ParquetRow, ParquetTable
 from minos_data._tables.table import Table

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from minos_core import Question
-from minos_core.authoring import key_of
+from minos_core.internal import key_of
 from minos_local._deberta import Array, softmax
 from minos_local._hypotheses import descriptions
 from minos_local._learned.examples import Examples

@@ -3,7 +3,7 @@
 from typing import Any
 
 from minos_core import Question
-from minos_core.authoring import key_of
+from minos_core.internal import key_of
 from minos_data import QuestionReport
 from minos_local._learned.classifier import is_never_given
 from minos_local._learned.examples import Examples

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from minos_core import Questions, QuestionSet
-from minos_core.authoring import needs_extra
+from minos_core.internal import needs_extra
 from minos_local._similarity.settings import DEFAULT_ENCODER
 
 if TYPE_CHECKING:

@@ -27,7 +27,8 @@ from minos_core import (
     UnsupportedError,
     ValidationError,
 )
-from minos_core.authoring import ServiceRequest, finished, needs_extra
+from minos_core.authoring import ServiceRequest, finished
+from minos_core.internal import needs_extra
 from minos_local._states import text_of
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from minos_client.internal import SqliteFile, writing
 from minos_local._similarity.encoder import Encoder
 
 FORMAT_VERSION = 1
@@ -40,7 +41,7 @@ class SavedVectors:
     def add(self, texts: Sequence[str], vectors: Any) -> None:
         if self._database is not None:
             rows = zip(map(self._key, texts), map(bytes, vectors.astype("<f2")), strict=True)
-            with self._database:
+            with writing(self._database):
                 self._database.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)
 
     def _key(self, text: str) -> bytes:
@@ -62,7 +63,7 @@ def open_vectors(path: Path, encoder: Encoder, *, create: bool) -> Iterator[Save
             return
         path.touch(0o600)  # much of a text can be recovered from its vector
     try:
-        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as database:
+        with closing(SqliteFile(path, _BUSY_SECONDS).connect()) as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise sqlite3.DatabaseError(f"it has format {version}, from a newer Minos")

@@ -19,7 +19,6 @@ def test_every_timed_part_runs(tmp_path):
         "layers",
         "startup",
         "in_memory",
-        "release",
         "gateway",
         "growth",
         "memory",

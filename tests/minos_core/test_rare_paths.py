@@ -6,7 +6,6 @@ import pytest
 
 from minos_client import Client
 from minos_core import (
-    Budget,
     Cache,
     Capabilities,
     CircuitBreaker,
@@ -18,7 +17,6 @@ from minos_core import (
     Invoke,
     Noul,
     OverloadedError,
-    Price,
     Provider,
     QuestionSet,
     Retries,
@@ -30,7 +28,8 @@ from minos_core import (
     noul,
     standard_stages,
 )
-from minos_core.authoring import Batch, DryRun, dump_response, finished, load_response
+from minos_core.authoring import Batch, dump_response, finished, load_response
+from minos_core.internal import DryRun
 from minos_core.testing import FakeClock, FakeProvider
 from tests.support.driving import call, drive, finish, pipeline
 from tests.support.packs import PackingWorld, answer_packs
@@ -59,18 +58,6 @@ def test_routes_that_are_not_a_list_are_ignored():
 
     stage.routes = {"/health": print}
     assert call(pipeline(FakeProvider(FAKE_ANSWERS), stages=[stage]))[0].is_urgent
-
-
-def test_a_budget_estimates_a_request_without_sending_it():
-    budget, found = Budget(1, price=Price(2)), []
-
-    def stage(request, inner):
-        found.append(budget.estimate(request, inner.runtime, inner.metadata))
-        return finished(ValidationError())
-
-    call(pipeline(stages=[stage]))
-    assert 300 < found[0].input_tokens < 500
-    assert found[0].cost == pytest.approx(found[0].input_tokens * 2e-6)
 
 
 def test_a_dry_run_takes_an_error_that_a_provider_raises():

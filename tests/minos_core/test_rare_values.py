@@ -26,8 +26,9 @@ from minos_core import (
     choice,
     noul,
 )
-from minos_core._request import Context
-from minos_core.authoring import as_text, now_and_after_fork
+from minos_core._flow.request import Context
+from minos_core.authoring import as_text
+from minos_core.internal import now_and_after_fork
 from minos_core.testing import FakeProvider
 from tests.support.driving import call, json_sent, pipeline, read, request_of
 from tests.support.tickets import BODY, FAKE_ANSWERS, KEY, PNG, Team, Ticket, body_with, reply

@@ -20,8 +20,11 @@ from minos_core import (
     Usage,
     Wait,
 )
+from minos_core._batch.pacer import Pacer
+from minos_core._batch.row import Row
 from minos_core._stages.cache import store
-from minos_core.authoring import Pacer, SharedBucket, finished
+from minos_core.authoring import finished
+from minos_core.internal import SharedBucket
 from minos_core.testing import FakeClock
 from tests.support.driving import call, drive, finish, pipeline
 from tests.support.simulation import World
@@ -103,7 +106,14 @@ def test_a_store_that_has_fallen_behind_and_fails_fails_no_call(monkeypatch, eve
 
 
 def paced(**settings):
-    return Pacer(pipeline(**settings), None, 60, lambda: None).pipeline
+    """A pipeline in which each call is paced as one row of a batch."""
+    plain = pipeline(**settings)
+    pacer = Pacer(plain.provider, 100, None, 60, lambda: None)
+
+    def as_row(request, inner):
+        return inner(request.with_call(batch=pacer, rows=(Row(),)))
+
+    return plain.with_options(stages=[as_row, *plain.stages])
 
 
 def test_a_rows_waits_in_a_batch():

@@ -51,9 +51,7 @@ def test_it_answers_texts_that_only_entailment_can_read_whole(small_model, encod
 
 
 @pytest.mark.slow
-def test_the_command_blends_unless_it_cannot_or_the_job_began_without(
-    small_model, encoder, tmp_path
-):
+def test_the_command_blends_unless_it_cannot_or_is_told_not_to(small_model, encoder, tmp_path):
     (tmp_path / "q.json").write_text(json.dumps(TOPIC.to_wire()))
     (tmp_path / "in.txt").write_text("I want to pay for my trip")
 
@@ -64,8 +62,9 @@ def test_the_command_blends_unless_it_cannot_or_the_job_began_without(
 
     said, plain = run("no encoder")
     assert said.count("without the blend, and less accurately") == 1
-    said, resumed = run("with encoder")
-    assert ("began without the blend" in said, "1 reused" in said, resumed) == (True, True, plain)
-    said, blended = run("with encoder", "--fresh")
+    (tmp_path / "plain.toml").write_text("blend = false")
+    said, resumed = run("with encoder", "--config", "plain.toml")
+    assert ("1 reused" in said, resumed) == (True, plain)
+    said, blended = run("with encoder")
     assert ("without the blend" in said, blended == plain) == (False, False)
     assert "1 reused" in run("with encoder")[0]

@@ -9,11 +9,13 @@ import pytest
 
 from tests.support.programs import ROOT, python
 
-FIRST, SECOND = "5b0462c", "fd62419"
-since_the_second = pytest.mark.parametrize("released", [SECOND], indirect=True)
+FIRST, SECOND, LATEST = "5b0462c", "fd62419", "93a80a9"
+_FIRST, _SECOND = (pytest.param(commit, marks=pytest.mark.slow) for commit in (FIRST, SECOND))
+since_the_second = pytest.mark.parametrize("released", [_SECOND, LATEST], indirect=True)
+the_latest = pytest.mark.parametrize("released", [LATEST], indirect=True)
 
 
-@pytest.fixture(scope="session", params=[pytest.param(FIRST, marks=pytest.mark.slow), SECOND])
+@pytest.fixture(scope="session", params=[_FIRST, _SECOND, LATEST])
 def released(request, tmp_path_factory):
     commit = request.param
     try:

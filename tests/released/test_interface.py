@@ -1,17 +1,19 @@
-"""A program written against the release keeps working."""
+"""A program written against the release keeps working, except where the changelog says."""
 
 import json
+import re
 import shlex
 import shutil
 
 import griffe
 import pytest
 
-from tests.released.conftest import since_the_second
+from tests.released.conftest import the_latest
 from tests.support.pages import blocks, commands
 from tests.support.programs import ROOT
 from tests.support.tickets import KEY, PNG
 
+pytestmark = the_latest
 FLAGS = """
 import json
 from minos_cli._app import app
@@ -40,11 +42,18 @@ print(json.dumps({
     for name, found in classes.items()
 }))
 """
-BATCHES = ("evaluate_many", "evaluate_frame", "measure")
 PAGES = """
-    batches caching clients configuration embedding errors evaluation observability pipeline
-    providers questions rate-limits routing testing
+    batches caching clients configuration cost embedding errors evaluation observability packing
+    providers questions ranking rate-limits testing
 """.split()  # noqa: SIM905
+SLOW_PAGES = ["extending", "recipes", "records", "services"]
+UPGRADING = (ROOT / "CHANGELOG.md").read_text("utf-8").partition("### Upgrading")[2]
+
+
+def is_in_the_changelog(*words):
+    """Whether one upgrade step has each of these words in code."""
+    steps = (" ".join(re.findall(r"`(.*?)`", step)) for step in UPGRADING.split("\n- "))
+    return any(set(words) <= set(re.findall(r"\w+", step)) for step in steps)
 
 
 def public_api(root):
@@ -68,16 +77,16 @@ def breaks(before, after):
         and found.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE
         # Nor does it know that no program calls these by name.
         and found.obj.name not in ("__setattr__", "__del__")
-        # Its constructor took a driver and a window, which no program could make or reach.
-        and not found.obj.path.endswith("AsyncBatch.__init__")
-        # A batch with no concurrency still starts at 16.
-        and not (
-            found.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT
-            and found.obj.name in BATCHES
-            and found.old_value.name == "concurrency"
-            and (found.old_value.default, found.new_value.default) == ("16", "None")
-        )
+        and not is_in_the_changelog(*names_in(found))
     ]
+
+
+def names_in(breakage):
+    """The class or module, the member, and the parameter if the change is to one."""
+    names = [name for name in breakage.obj.path.split(".") if name != "__init__"]
+    if isinstance(parameter := breakage.old_value or breakage.new_value, griffe.Parameter):
+        return names[-1], parameter.name
+    return names[-2:]
 
 
 def test_no_public_name_or_argument_is_lost(released):
@@ -95,9 +104,9 @@ def test_every_class_keeps_its_public_ancestors(released, old, new):
     packages = [path.name for path in released.glob("minos_*/") if path.name != "minos_cli"]
     before, after = (json.loads(run("-c", KINSHIP, *packages)) for run in (old, new))
     assert "minos_core.TokenBucket" in before["minos_client.RedisTokenBucket"]
-    assert [
-        (name, base) for name in before for base in before[name] if base not in after[name]
-    ] == []
+    kept = [name for name in before if not is_in_the_changelog(*name.split("."))]
+    lost = [(name, base) for name in kept for base in before[name] if base not in after[name]]
+    assert [(name, base) for name, base in lost if base in kept or "." not in base] == []
 
 
 def test_every_flag_and_choice_is_still_there(old, new):
@@ -125,13 +134,8 @@ def run_page(released, new, hosted, tmp_path, request, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize(
+    "name", [*PAGES, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_PAGES)]
+)
 def test_the_released_manual_runs_unchanged(name, run_page):
-    run_page(name)
-
-
-@since_the_second
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["extending", "recipes", "records", "services"])
-def test_the_pages_that_the_second_release_added_run_unchanged(name, run_page):
     run_page(name)

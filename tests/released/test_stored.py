@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from minos_data import Records
-from tests.released.conftest import since_the_second
+from tests.released.conftest import SECOND, since_the_second
 from tests.support.programs import public_data
 
 CACHED = """
@@ -94,7 +94,7 @@ def test_records(old, new, hosted, request, kind):
     assert new("-c", READ_RECORDS, store).count("Zażółć") == 2
 
 
-@since_the_second
+@pytest.mark.parametrize("released", [SECOND], indirect=True)
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_a_migration_of_records_that_fails_changes_nothing(old, hosted, request, tmp_path, kind):
     store = (
@@ -140,7 +140,7 @@ def test_a_runs_progress(old, new, hosted, released, tmp_path):
     assert (output.read_bytes(), len(hosted.requests)) == (written, paid)
 
 
-@since_the_second
+@pytest.mark.parametrize("released", [SECOND], indirect=True)
 def test_a_job_begun_under_version_1_keeps_its_sample_and_shares_its_answers(
     old, new, hosted, released, tmp_path
 ):

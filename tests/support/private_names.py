@@ -1,4 +1,7 @@
-"""An import-linter contract: a package uses no private module, name or attribute of another."""
+"""An import-linter contract on private names.
+
+A package uses no private module or name of another, and a module no private attribute of another.
+"""
 
 import ast
 from pathlib import Path
@@ -7,6 +10,16 @@ from importlinter import Contract, ContractCheck, output
 
 # Public in the standard library, in spite of the underscore.
 _DOCUMENTED = {"_replace", "_asdict", "_make", "_fields", "_exit"}
+# Attributes of public classes that are hidden from users, but not from the rest of the core. A
+# public accessor would be a promise, and a function around each would slow every call.
+_SHARED_IN_THE_CORE = {
+    *("_names", "_questions", "_pairs", "_position", "_memo"),  # a QuestionSet's layout and caches
+    *("_kind", "_options", "_wire", "_name", "_findings"),  # a Question as it was parsed
+    *("_answers", "_origin", "_values"),  # a response and its probabilities, without copies
+    "_snapshot",  # a request's state as JSON
+    "_digest",  # of an Image
+    *("_account", "_costs"),  # a Budget's total, and a Runtime's history of costs
+}
 
 
 def is_private(name):
@@ -14,14 +27,14 @@ def is_private(name):
 
 
 def trespasses(root):
-    trees = {
-        package.name: {path: ast.parse(path.read_bytes()) for path in package.rglob("*.py")}
-        for package in Path(root).glob("minos_*/")
-    }
-    for package, modules in trees.items():
-        nodes = [(path, node) for path, tree in modules.items() for node in ast.walk(tree)]
-        own = _DOCUMENTED | {name for _, node in nodes for name in _defined_by(node)}
-        for path, node in nodes:
+    for path in sorted(Path(root).glob("minos_*/**/*.py")):
+        package, nodes = (
+            path.relative_to(root).parts[0],
+            list(ast.walk(ast.parse(path.read_bytes()))),
+        )
+        own = _DOCUMENTED | {name for node in nodes for name in _defined_by(node)}
+        own |= _SHARED_IN_THE_CORE if package == "minos_core" else set()
+        for node in nodes:
             for name in _foreign(node, package, own):
                 yield f"{path.relative_to(root)}:{node.lineno}: {name}"
 
@@ -37,7 +50,8 @@ def _defined_by(node):
 
 def _foreign(node, package, own):
     if isinstance(node, ast.Attribute) and is_private(node.attr) and node.attr not in own:
-        yield node.attr
+        if ast.unparse(node.value) not in ("self", "cls", "super()"):
+            yield node.attr
     elif isinstance(node, ast.Import | ast.ImportFrom):
         for alias in node.names:
             parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")

@@ -112,3 +112,8 @@ def every_client_fits_a_protocol() -> tuple[list[DecisionClient], list[AsyncDeci
 def the_effects_are_closed(effect: Effect) -> None:
     if not isinstance(effect, Send | Sleep | Wait | Invoke | Spawn):
         assert_never(effect)
+
+
+async def the_protocols_rank(client: DecisionClient, async_client: AsyncDecisionClient) -> None:
+    assert_type(client.rank("query", ["a", "b"])[0].item, str)
+    assert_type((await async_client.rank("query", ["a", "b"]))[0].item, str)

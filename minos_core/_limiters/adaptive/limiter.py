@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 
 from minos_core._answers.response import Outcome
-from minos_core._clock import Clock
-from minos_core._effects import Flow, HttpResponse
 from minos_core._errors import DecisionError, DecisionTimeoutError, RateLimitedError
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, HttpResponse
+from minos_core._flow.request import DecisionRequest
 from minos_core._limiters.adaptive.schedule import Schedule
 from minos_core._limiters.adaptive.window import WindowFinder
 from minos_core._limiters.concurrency import ConcurrencyLimit
 from minos_core._limiters.queue import QUEUE_FULL
-from minos_core._request import DecisionRequest
-from minos_core._settings import whole
+from minos_core._support.settings import whole
 
 # A timeout within this many seconds of the caller's deadline does not mean an overloaded provider.
 _DEADLINE_MARGIN = 0.02
@@ -47,11 +47,11 @@ class Adaptive(ConcurrencyLimit, fixed="concurrency max_concurrency"):
 
     @property
     def _in_flight(self) -> int:
-        return len(self._holders) - len(self._schedule._queue)
+        return len(self._holders) - self._schedule.waiting
 
     @property
     def _waiting(self) -> int:
-        return len(self._queue) + len(self._schedule._queue)
+        return len(self._queue) + self._schedule.waiting
 
     def acquire(
         self, clock: Clock, deadline: float | None, holder: object = None

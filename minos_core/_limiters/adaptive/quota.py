@@ -2,7 +2,7 @@
 
 import math
 
-from minos_core._providers.limit_headers import Allowance
+from minos_core._http.limit_headers import Allowance
 
 # After a reset, assume that the next one is this many seconds away until a reply gives the time.
 _ASSUMED_RESET = 2.0

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from minos_core._answers.response import Outcome
-from minos_core._clock import Clock
-from minos_core._effects import Flow, HttpResponse, finished
 from minos_core._errors import DecisionError, RateLimitedError
-from minos_core._faults import fault_of
+from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Flow, HttpResponse, finished
+from minos_core._flow.faults import fault_of
+from minos_core._http.limit_headers import REQUESTS, TOKENS, read_allowance
 from minos_core._limiters.adaptive.quota import Quota
 from minos_core._limiters.adaptive.rate import RateFinder
 from minos_core._limiters.queue import QueuedLimiter
-from minos_core._log import emit
-from minos_core._providers.limit_headers import REQUESTS, TOKENS, read_allowance
+from minos_core._support.log import emit
 
 # Back off after this many consecutive failures. Attempts are then spaced by a share of the time
 # since the first failure, so a recovery is noticed at most that much late.
@@ -39,6 +39,10 @@ class Schedule(QueuedLimiter):
         self._last_failure_was_429 = False
         self._logged_until = -math.inf
         super().__init__(queue_limit)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
 
     def _opens_at(self) -> float:
         """When the provider is ready for the next attempt, ignoring the learned rate."""

@@ -7,7 +7,6 @@ import msgspec
 
 from minos_core._answers.response import DecisionResponse, Outcome, Source
 from minos_core._content.plain import encode
-from minos_core._effects import Flow, HttpResponse, finished
 from minos_core._errors import (
     DecisionError,
     InvalidResponseError,
@@ -15,7 +14,9 @@ from minos_core._errors import (
     UnsupportedError,
     ValidationError,
 )
-from minos_core._providers.base import Runtime
+from minos_core._flow.effects import Flow, HttpResponse, finished
+from minos_core._flow.request import DecisionRequest
+from minos_core._flow.runtime import Runtime
 from minos_core._providers.capabilities import Capabilities
 from minos_core._providers.chat import prompt
 from minos_core._providers.chat.dialect import LIMIT_FIELDS, Dialect
@@ -25,7 +26,6 @@ from minos_core._providers.failures import is_too_large, request_id
 from minos_core._providers.http import HttpProvider, Profile
 from minos_core._providers.replies import decode_or_none, json_body
 from minos_core._providers.usage import read_usage, with_proxy_cost
-from minos_core._request import DecisionRequest
 from minos_core._usage import NO_USAGE, Usage
 
 _MODES = ("auto", "logprobs", "verbalized")

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minos_core._answers.merging import merge_outcomes
 from minos_core._answers.response import DecisionResponse, Outcome
-from minos_core._effects import Flow
 from minos_core._errors import DecisionError, Failure
-from minos_core._probe import ask_parts
+from minos_core._flow.effects import Flow
+from minos_core._flow.merging import merge_outcomes
+from minos_core._flow.probe import ask_parts
+from minos_core._flow.request import DecisionRequest
 from minos_core._providers.chat.prompt import LETTERS, option_texts
 from minos_core._questions.question import Question
-from minos_core._questions.question_set import QuestionSet
-from minos_core._request import DecisionRequest
+from minos_core._questions.question_set import QuestionSet, unchecked_set
 from minos_core._usage import NO_USAGE
 
 Ask = Callable[[DecisionRequest], Flow[Outcome]]
@@ -25,7 +25,7 @@ def ask_each(request: DecisionRequest, ask: Ask) -> Flow[Outcome]:
     all_outcomes: list[Outcome] = []
 
     def ask_one(name: str, question: Question[Any]) -> Flow[Outcome]:
-        asked = request.replace(questions=QuestionSet._trusted({name: question}))
+        asked = request.replace(questions=unchecked_set({name: question}))
         for _ in range(_MAX_ADAPTATIONS):
             all_outcomes.append(outcome := (yield from ask(asked)))
             if not isinstance(outcome, DecisionError) or outcome.code != ADAPTED:
@@ -104,6 +104,6 @@ def _in_two_steps(
             ]
         best = max(best, *probabilities[group.start : group.stop])
     answer = {name: dict(zip(question.options, probabilities, strict=True))}
-    return _with_answers(first, QuestionSet._trusted({name: question}), answer).replace(
+    return _with_answers(first, unchecked_set({name: question}), answer).replace(
         sources=first.sources
     )

@@ -5,7 +5,7 @@ from hashlib import sha256
 from minos_core._chain.inner import Inner
 from minos_core._content.plain import encode
 from minos_core._errors import ValidationError
-from minos_core._request import DecisionRequest, state_json
+from minos_core._flow.request import DecisionRequest, state_json
 
 
 def cache_key(request: DecisionRequest, inner: Inner) -> bytes | ValidationError:

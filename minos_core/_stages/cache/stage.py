@@ -5,19 +5,19 @@ import math
 import threading
 
 from minos_core._answers.response import Outcome, depth_of
-from minos_core._call import Call
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._effects import Flow, Signal, Wait
 from minos_core._errors import DecisionError, DecisionTimeoutError, DisposedError, RateLimitedError
-from minos_core._faults import fault_of
-from minos_core._fork import now_and_after_fork
-from minos_core._request import DecisionRequest
-from minos_core._settings import Frozen, positive, whole
+from minos_core._flow.call import Call
+from minos_core._flow.effects import Flow, Signal, Wait
+from minos_core._flow.faults import fault_of
+from minos_core._flow.request import DecisionRequest
 from minos_core._stages.cache.entry import Entry, decode_entry, encode_entry, to_entry, to_response
 from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.memory import Memory
 from minos_core._stages.cache.store import GuardedStore, Store
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.settings import Frozen, positive, whole
 from minos_core._usage import NO_USAGE
 
 # The cache key, the limiters and budgets that the call must pass, and the pack depths it accepts.

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Protocol, runtime_checkable
 
 from minos_core._chain.inner import Inner
-from minos_core._effects import Flow, Invoke
-from minos_core._fork import now_and_after_fork
+from minos_core._flow.effects import Flow, Invoke
+from minos_core._flow.service_pause import ServicePause, TimedService
 from minos_core._limiters.concurrency import ConcurrencyLimit
-from minos_core._log import emit
-from minos_core._service_pause import ServicePause, TimedService
+from minos_core._support.fork import now_and_after_fork
+from minos_core._support.log import emit
 
 MAX_PENDING_WRITES = 1024
 # Further reads queue here, so that a burst of calls is not mistaken for a slow store.

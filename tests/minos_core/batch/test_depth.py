@@ -108,17 +108,55 @@ def test_a_depth_that_the_limits_rule_out_is_not_tried():
     assert (check.depth, world.depths.count(10)) == (8, 12)
 
 
+def test_a_row_that_fails_only_in_a_pack_counts_against_that_depth():
+    def answer(question, row, depth):
+        return None if depth > 16 and number_in(row) % 5 == 0 else answer_for(question, row)
+
+    batch = PackingWorld(answer=answer).ask(640, ODD, pack=(check := PackCheck()))
+    assert (check.depth, batch.lost) == (16, [])
+
+
+def test_an_agreement_of_exactly_95_percent_is_enough():
+    check = PackCheck({n: str(n) for n in range(100)})
+    wrong_past(1, every=21).ask(100, ODD, pack=check)
+    assert (check.depth, check.agreement) == (64, 0.95)
+
+
+def test_a_sampled_row_that_came_from_the_cache_is_charged_only_for_its_trials():
+    world, stages = wrong_past(64), [Cache(), Retries()]
+    world.ask(128, ODD, stages=stages)
+    world.sent.clear()
+    rows = world.ask(500, ODD, pack="auto", stages=stages).outcomes
+    paid = sum(row.usage.cost for row in rows if not row.is_cached)
+    assert paid == pytest.approx(len(world.sent) * 0.01)
+
+
+def test_a_row_that_the_fallback_answered_alone_is_not_compared():
+    def answer(question, row, depth):
+        number = number_in(row)
+        return answer_for(question, number + (depth == 1 and number % 8 == 0))
+
+    # The fallback gets every eighth row that is sent alone, and disagrees with the first provider.
+    world, check = PackingWorld(answer=answer), PackCheck()
+    world.answer = lambda state, now, url: Verdict(
+        500 if "first" in url and not is_pack(state) and int(state) % 8 == 0 else 200, 0.05
+    )
+    world.ask(600, ODD, pack=check, stages=[Fallback(SystemOne(base_url="http://spare"))])
+    assert (check.depth, check.agreement) == (64, 1.0)
+
+
 def test_repeated_rows_are_no_evidence():
     world, check = wrong_past(16), PackCheck()
     world.ask([str(n % 8 if n < 128 else n) for n in range(600)], ODD, pack=check)
     assert (check.depth, check.agreement, set(world.depths)) == (1, None, {1})
 
 
-def test_a_fallbacks_answers_are_no_evidence():
+@pytest.mark.parametrize("spare_packs", [False, True])
+def test_a_fallbacks_answers_are_no_evidence(spare_packs):
     world, check = wrong_past(1), PackCheck()
     world.answer = lambda state, now, url: Verdict(
         500 if "first" in url and is_pack(state) else 200, 0.05
     )
-    spare = SystemOne(base_url="http://spare", capabilities={"packs": False})
+    spare = SystemOne(base_url="http://spare", capabilities={"packs": spare_packs})
     batch = world.ask(600, ODD, pack=check, stages=[Fallback(spare)])
     assert (check.depth, check.agreement, wrong_rows(batch)) == (1, None, [])

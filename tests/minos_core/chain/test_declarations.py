@@ -23,7 +23,7 @@ from minos_core import (
     gather,
     standard_stages,
 )
-from minos_core.authoring import Pacer, Route, fault_of, merge_outcomes, wraps_stage
+from minos_core.authoring import Route, fault_of, merge_outcomes, wraps_stage
 from minos_core.testing import FakeProvider
 from tests.support.combinations import subclassed, wrapped
 from tests.support.driving import call, drive, pipeline
@@ -173,17 +173,6 @@ def test_a_watcher_hears_of_each_attempt_once_on_any_route():
         (None, False, 0),
     ]
     assert TEXT not in repr(attempts)
-
-
-def test_a_loop_of_ones_own_can_use_a_pacer():
-    world = World.of(Bucket(20))
-    pacer = Pacer(world.pipeline(), None, 60, lambda: None)
-    tasks = [world.start(pacer.pipeline.evaluate(Ticket.__question_set__, "a")) for _ in range(200)]
-    world.run()
-    assert not any(isinstance(task.result(), DecisionError) for task in tasks)
-    assert pacer.has_room(0)
-    assert not pacer.has_room(pacer.concurrency)
-    assert not pacer.needs_other_rows
 
 
 def test_gather_runs_a_bounded_number_at_once():

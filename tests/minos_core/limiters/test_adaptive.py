@@ -10,7 +10,7 @@ from benchmarks.servers import JOBS, Bucket, Unlimited, Verdict, Windows, Worker
 from benchmarks.workload import Ticket
 from minos_client import Client
 from minos_core import Adaptive, HttpResponse, RateLimitedError, Retries, TokenBucket
-from minos_core._providers.limit_headers import REQUESTS, Allowance, read_allowance
+from minos_core._http.limit_headers import REQUESTS, Allowance, read_allowance
 from minos_core.testing import FakeProvider
 from tests.support.simulation import World
 

@@ -27,6 +27,7 @@ from minos_core import (
 )
 from tests.support.combinations import wrapped
 from tests.support.driving import call, drive, pipeline
+from tests.support.packs import PackingWorld
 from tests.support.simulation import World
 from tests.support.tickets import BODY, TEXT, Ticket, as_bytes, reply
 
@@ -196,6 +197,42 @@ def test_rows_that_were_begun_are_finished_first():
     world.run()
     assert batch.raised.code == "budget_exceeded"
     assert (len(batch.outcomes), batch.lost, len(world.sent)) == (50, [], 100)
+
+
+@pytest.mark.parametrize("tight", ["view", "route"])
+def test_no_row_is_begun_that_the_tightest_budget_cannot_finish(tight):
+    world = World.of(Unlimited())
+    world.body_for = lambda *sent: costing(0.01).body
+    views, routes = (Budget(0.5 if tight == each else 99) for each in ("view", "route"))
+    stages = standard_stages(routing=[Escalate(Pipeline(SPARE, stages=[routes]), 0.75)])
+    batch = world.batch(200, pipeline=world.pipeline(stages=stages).with_options(budget=views))
+    world.run()
+    answered = len(batch.outcomes) - len(batch.lost)
+    assert (batch.raised.code, answered) == ("budget_exceeded", 25 if tight == "view" else 50)
+    assert len(world.sent) <= 2 * answered + 1  # one row must find that the budget is spent
+
+
+def test_a_cheap_row_does_not_make_a_batch_forget_what_a_dear_one_costs():
+    world = World(lambda *sent: Verdict(200, 0.1))
+    # Rows 1 to 29 are nearly free, and the dear ones come back after them.
+    world.body_for = lambda sent, url: costing(1e-6 if 0 < int(sent["state"]) < 30 else 0.01).body
+    stages = standard_stages(routing=[Escalate(SPARE, 0.75)])
+    view = world.pipeline(stages=stages).with_options(budget=Budget(0.1))
+    batch = world.batch(200, pipeline=view)
+    world.run()
+    assert batch.raised.code == "budget_exceeded"
+    assert list(world.attempts.values()).count(1) <= 1  # rows that were left half done
+
+
+def test_a_budget_with_room_does_not_hold_back_packs_that_are_escalated():
+    def seconds_under(cap):
+        world = PackingWorld(answer=lambda *asked: {"type": "noul", "noul": 0.5})
+        stages = standard_stages(routing=[Escalate(SPARE, 0.75)], budget=Budget(cap))
+        batch = world.ask(640, QuestionSet({"q": noul("?")}), pack=32, stages=stages)
+        assert (len(batch.outcomes), batch.lost) == (640, [])
+        return batch.ended_at
+
+    assert seconds_under(1) == seconds_under(1000)
 
 
 @pytest.mark.parametrize(

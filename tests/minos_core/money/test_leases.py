@@ -12,15 +12,17 @@ from tests.support.simulation import World
 from tests.support.tickets import BODY, TEXT, Ticket, as_bytes
 
 COST = 0.0005
+DAY = 86_400
 
 
 class Ledger(SqliteLedger):
     """A real one, which counts its claims and can be made to fail."""
 
-    failure, claims = None, 0
+    failure, claims, last_claim = None, 0, None
 
     def claim(self, claim):
         self.claims += 1
+        self.last_claim = claim
         if self.failure is not None:
             raise self.failure
         return super().claim(claim)
@@ -96,6 +98,55 @@ def test_each_name_and_period_has_its_own_total(world, ledger, period):
     world.run(until=world.time + 86_400)
     assert ask(world, budget).is_urgent
     assert budget.spent == COST
+
+
+# Every release that shares a ledger must use the same names. It is 08:00 on 15 January 2027.
+@pytest.mark.parametrize(
+    ("period", "name", "keep_for"),
+    [
+        (None, "all", None),
+        ("day", "2027-01-15", 16 * 3600 + 400 * DAY),
+        ("month", "2027-01", 16 * 3600 + (16 + 400) * DAY),
+        (60, "60s-30000000", 60 + 10 * 60),
+    ],
+)
+def test_a_claim_names_its_period_and_says_how_long_to_keep_the_total(
+    world, ledger, period, name, keep_for
+):
+    ask(world, Budget(2, period, store=ledger))
+    assert ledger.last_claim.period == name
+    assert ledger.last_claim.keep_for == pytest.approx(keep_for, abs=1)
+
+
+def test_a_total_that_includes_anothers_lease_is_estimated(world, ledger):
+    ask(world, Budget(2, store=ledger))
+    ask(world, budget := Budget(2, store=ledger))
+    assert (budget.spent > 2 * COST, budget.is_estimated) == (True, True)
+
+
+def test_a_process_that_asks_for_more_keeps_the_share_that_it_has(world, ledger):
+    # Its other calls go on spending from that share until the ledger replies.
+    ask(world, budget := Budget(1, store=ledger))
+    granted = ledger.last_claim.most
+    long_call = world.pipeline(stages=[budget]).evaluate(Ticket, "long " * 20_000)
+    [claim] = next(long_call).args
+    assert claim.most > claim.least >= granted > COST
+
+
+@pytest.mark.parametrize(("others_calls", "is_shadowed"), [(10, True), (95, False)])
+def test_a_shadow_leaves_the_end_of_a_shared_budget_to_real_calls(
+    world, ledger, others_calls, is_shadowed
+):
+    ask(world, Budget(100 * COST, store=ledger), others_calls)
+    world.run()
+    asked, sink = [], type("Void", (), {"write": lambda *a: None})()
+    world.answer = lambda state, now, url: asked.append(url) or Verdict(200, 0.1)
+    record = Record(sink, shadow=Shadow(SystemOne(base_url="http://shadow"), max_per_day=9))
+    stages = standard_stages(record=record, budget=Budget(100 * COST, store=ledger))
+    batch = world.batch(1, stages=stages)
+    world.run()
+    assert (len(batch.outcomes), batch.lost) == (1, [])
+    assert any("shadow" in url for url in asked) is is_shadowed
 
 
 def test_calls_fail_once_the_lease_is_spent_and_resume_when_the_ledger_is_back(

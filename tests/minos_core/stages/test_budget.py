@@ -12,8 +12,10 @@ from minos_core import (
     Escalate,
     Fallback,
     Metadata,
+    Pipeline,
     Price,
     Provider,
+    RefusedError,
     Retries,
     Sleep,
     SystemOne,
@@ -21,6 +23,7 @@ from minos_core import (
     Usage,
     standard_stages,
 )
+from minos_core.authoring import finished
 from tests.support.driving import call, finish, pipeline
 from tests.support.simulation import World
 from tests.support.tickets import BODY, TEXT, Ticket, reply
@@ -104,6 +107,53 @@ def test_what_may_have_been_charged_is_guessed(answer):
     assert 0.3 < budget.spent < 0.5
 
 
+def test_a_models_price_is_found_whatever_the_case_of_its_name():
+    budget = Budget(9, price={"jev-large": Price(3)})
+    answer = reply({**BODY, "model": "Jev-Large", "usage": {"input_tokens": 10**6}})
+    call(pipeline(stages=[budget]), answer)
+    assert budget.spent == 3
+
+
+def test_a_total_stays_estimated_when_a_reported_cost_is_added():
+    pipe = pipeline(stages=[budget := Budget(9)])
+    call(pipe, costing(input_tokens=100))
+    call(pipe, costing(cost=1))
+    assert budget.is_estimated is True
+
+
+def test_a_total_is_estimated_once_it_includes_an_attempt_whose_cost_was_unknown():
+    pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(9)])
+    call(pipe, DecisionTimeoutError())
+    call(pipe, costing(cost=1, input_tokens=300))
+    assert (budget.spent > 1, budget.is_estimated) == (True, True)
+
+
+def test_a_rounding_error_does_not_buy_another_call():
+    pipe = pipeline(stages=[Budget(1)])
+    for _ in range(10):  # as floats, these add up to just under 1
+        assert call(pipe, costing(cost=0.1))[0].is_urgent
+    assert call(pipe)[0].code == "budget_exceeded"
+
+
+def test_an_answer_from_a_providers_own_cache_costs_nothing():
+    class Remembers(Provider):
+        def evaluate(self, request, runtime):
+            response = DecisionResponse(request.questions, ANSWERS, usage=Usage(cost=1))
+            return finished(response.replace(is_cached=True))
+
+    ticket, _ = call(pipeline(Remembers(), stages=[budget := Budget(9)]))
+    assert (ticket.is_urgent.value, budget.spent) == (True, 0)
+
+
+def test_a_refusal_that_reports_no_usage_is_not_taken_to_be_free():
+    class Declines(Provider):
+        def evaluate(self, request, runtime):
+            return finished(RefusedError("it declined"))
+
+    error, _ = call(pipeline(Declines(), stages=[budget := Budget(9, price=Price(1))]))
+    assert (error.kind, budget.spent > 0) == ("Refused", True)
+
+
 def test_an_unknown_cost_is_never_zero(events):
     budget = Budget(1)
     pipe = pipeline(SystemOne(base_url="http://own"), stages=standard_stages(budget=budget))
@@ -182,3 +232,10 @@ def test_one_server_with_no_price_bars_no_other_and_is_tried_in_the_next_period(
     assert call(telling, costing(cost=1))[0]
     silent.clock.advance(60)
     assert call(silent, costing(cost=1))[0].is_urgent
+
+
+def test_a_pipeline_takes_a_budget_as_it_takes_a_cache():
+    budget = Budget(1)
+    assert Pipeline(SystemOne(base_url="http://a"), budget=budget).find(Budget) is budget
+    with pytest.raises(ValueError, match="stages"):
+        Pipeline(SystemOne(base_url="http://a"), budget=budget, stages=[])

@@ -17,7 +17,7 @@ from minos_core import (
     choice,
     noul,
 )
-from minos_core.authoring import DryRun
+from minos_core.internal import DryRun
 from tests.support.packs import PackingWorld, answer_for
 from tests.support.tickets import Team, Ticket
 

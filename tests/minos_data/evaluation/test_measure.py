@@ -1,7 +1,8 @@
 import pytest
 
-from minos_client import Client, measure
+from minos_client import Client
 from minos_core import Cache, choice, score
+from minos_data import measure
 from minos_data._evaluation.labels import Labels
 from tests.support.server import echo, http
 from tests.support.tickets import Ticket

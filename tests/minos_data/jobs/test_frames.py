@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from minos_client import Client, evaluate_frame
-from minos_core import Budget, standard_stages
-from minos_data import Progress, measure
+from minos_client import Client
+from minos_core import Budget, Escalate, QuestionSet, noul, standard_stages
+from minos_data import Progress, evaluate_frame, measure
 from tests.support.server import busiest_second, echo, wait_for
 from tests.support.tickets import KEY, Ticket
 
@@ -158,6 +158,25 @@ def test_an_answer_is_on_disk_by_the_time_that_it_is_reported(server, tmp_path):
 
     evaluate_frame(frame, Ticket, Client(server.provider()), progress=Looks(), **options)
     assert found == ["billing"]
+
+
+def test_two_questions_with_the_same_words_both_keep_their_saved_answers(hosted, tmp_path):
+    frame, twins = pd.DataFrame({"text": ["a"]}), {"one": noul("Odd?"), "two": noul("Odd?")}
+    with Client() as client:
+        for questions in (twins, twins | {"new": noul("Even?")}):
+            options = {"column": "text", "checkpoint": tmp_path / "kept"}
+            evaluate_frame(frame, QuestionSet(questions), client, **options)
+    assert [list(each.json["questions"]) for each in hosted.requests] == [["one", "two"], ["new"]]
+
+
+def test_a_saved_answer_keeps_its_source_when_it_is_reused_without_the_others(server, tmp_path):
+    frame = pd.DataFrame({"text": ["a"]})
+    options = {"column": "text", "checkpoint": tmp_path / "kept", "details": True}
+    stages = [Escalate(server.provider(model="strong"), 0.75)]  # only `mood` is less certain
+    with Client(server.provider(), stages=stages) as client:
+        evaluate_frame(frame, Ticket, client, **options)
+        found = evaluate_frame(frame, QuestionSet({"mood": Ticket.mood}), client, **options)
+    assert (found["mood_source"][0], len(server.requests)) == ("escalated", 2)
 
 
 def test_a_spent_budget_leaves_the_paid_rows(server):

@@ -9,7 +9,8 @@ import pytest
 from minos_client import AsyncClient, Client
 from minos_core import Budget, Cache, DecisionError, Price, QuestionSet, noul
 from minos_data import Progress, evaluate_file, evaluate_frame, measure, plan
-from tests.support.packs import answer_packs, rows_in
+from tests.support.packs import answer_for, answer_packs, reply_to, rows_in
+from tests.support.server import http
 from tests.support.tickets import KEY
 
 ODD = QuestionSet({"odd": noul("Is it odd?")})
@@ -99,6 +100,25 @@ def test_a_depth_that_was_chosen_for_one_job_is_not_taken_for_another(
     assert chosen(500) == (64, 1.0)
     # Nine rows are too few for a check, so only a saved depth can pack them.
     assert (chosen(9, **other[changed]), chosen(9)) == ((1, None), (64, 1.0))
+
+
+def test_an_answer_that_was_given_alone_is_preferred_to_a_packed_one(job, asked, server):
+    server.default = lambda request: http(reply_to(request.json, lambda q, row: answer_for(q, 1)))
+    job(8, pack=8)
+    assert job.answers() == ["true"] * 8
+    server.default = answer_packs
+    job(8, pack=1)
+    asked()
+    job(8, pack=8)
+    assert (job.answers(), asked()) == (["false", "true"] * 4, [])
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_a_fresh_job_does_not_take_the_saved_depth(job, asked, tmp_path, has_checkpoint):
+    options = {"pack": "auto", "checkpoint": tmp_path / "kept" if has_checkpoint else None}
+    job(500, **options, progress=(first := Told()))
+    job(9, **options, progress=(fresh := Told()), fresh=True)
+    assert (first.result, fresh.result) == ((64, 1.0), (1, None))
 
 
 def test_auto_counts_only_the_rows_that_are_left_to_ask(job, asked):

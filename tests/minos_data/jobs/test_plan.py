@@ -18,7 +18,7 @@ from minos_core import (
     box,
     standard_stages,
 )
-from minos_core.authoring import DryRun
+from minos_core.internal import DryRun
 from minos_core.testing import FakeProvider
 from minos_data import plan
 from tests.support.chat import chat

@@ -1,0 +1,12 @@
+"""What Minos's other packages need of the client. It is not public, and may change."""
+
+from minos_client._stores.sqlite_file import (
+    SqliteFile,
+    is_busy,
+    is_damage,
+    read_header,
+    set_journal,
+    writing,
+)
+
+__all__ = ["SqliteFile", "is_busy", "is_damage", "read_header", "set_journal", "writing"]

@@ -1,0 +1,1 @@
+"""The stage that gives each call its span and its metrics."""
