@@ -25,7 +25,7 @@ def test_every_timed_part_runs(tmp_path):
         "files",
     ]
     printed = python("-m", "benchmarks", *parts, "--quick", "--chart", tmp_path / "c.png").stdout
-    assert printed.count("\n## ") == 22
+    assert printed.count("\n## ") == 20
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 

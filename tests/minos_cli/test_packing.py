@@ -30,7 +30,7 @@ def test_the_summary_gives_the_depth_and_the_agreement(minos, write):
 def test_many_short_rows_are_told_what_packing_would_save(minos, write):
     write(1000)
     hint = "(--pack auto) could save about"
-    assert f"{hint} 49 s of 50 s and $0.0094 of $0.0109" in minos(*RUN, "--dry-run").stderr
+    assert f"{hint} 49 s of 50 s and $0.0089 of $0.0109" in minos(*RUN, "--dry-run").stderr
     assert hint not in minos(*RUN, "--dry-run", "--pack", "8").stderr
     assert hint not in minos(*RUN, "--dry-run", "--limit", "999").stderr
     assert minos(*RUN).stderr.count(hint) == 1

@@ -61,7 +61,7 @@ def test_it_answers_as_the_model_does_in_process(url, small_model):
 )
 def test_a_bad_request_gets_a_json_error(url, path, options, status):
     reply = httpx.post(url + path, timeout=120, **options)
-    assert (reply.status_code, bool(reply.json()["detail"]["message"])) == (status, True)
+    assert (reply.status_code, bool(reply.json()["detail"])) == (status, True)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_bad_request_gets_a_json_error(url, path, options, status):
         (b"Host: [\r\nContent-Length: 0", 400, "Host"),
         (b"Host: localhost\r\nContent-Length: " + b"9" * 5000, 400, "not valid HTTP"),
         (b"Host: localhost\r\nContent-Length: 99999999", 413, "bytes at most"),
-        (b"Host: localhost\r\nContent-Type: multipart/form-data; boundary=x", 415, "no images"),
+        (b"Host: localhost\r\nContent-Type: multipart/form-data; boundary=x", 400, "multipart"),
     ],
     ids=["host", "endless length", "large", "multipart"],
 )

@@ -21,12 +21,12 @@ from minos_core import (
     DecisionResponse,
     QuestionSet,
     ReplyReader,
-    _fork,
     box,
     choice,
     noul,
 )
 from minos_core._flow.request import Context
+from minos_core._support import fork
 from minos_core.authoring import as_text
 from minos_core.internal import now_and_after_fork
 from minos_core.testing import FakeProvider
@@ -131,9 +131,9 @@ def test_a_fork_resets_what_is_alive(monkeypatch):
         def reset(self):
             self.resets += 1
 
-    monkeypatch.setattr(_fork, "_resets", {0: (lambda: None, None)})
+    monkeypatch.setattr(fork, "_resets", {0: (lambda: None, None)})
     now_and_after_fork((part := Part()).reset)
-    _fork._reset_all()
+    fork._reset_all()
     assert part.resets == 2
 
 

@@ -49,7 +49,7 @@ def test_several_named_clients_from_one_file(server, tmp_path, monkeypatch):
         ({"cache": {"tll": 5}}, r"tll.*\$\.cache"),
         ({"limiter": {"kind": "leaky"}}, r"\$\.limiter\.kind"),
         ({"limiter": {"kind": "token-bucket"}}, "rate"),
-        ({"provider": "typsafe"}, "one of typesafe, .*local, not 'typsafe'"),
+        ({"provider": "typsafe"}, "one of typesafe, .*learned, not 'typsafe'"),
         ({"api_key": None, "api_key_env": "NOT_SET"}, "api_key_env"),
         ({"provider": "local"}, "api_key"),
     ],

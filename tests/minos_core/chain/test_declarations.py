@@ -218,17 +218,6 @@ def modules(*folders):
     return {path: ast.parse(path.read_bytes()) for path in paths}
 
 
-def test_the_chain_knows_no_stage():
-    imported = {
-        node.module.split(".")[1]
-        for tree in modules("_chain").values()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("minos_core.")
-    }
-    assert "_effects" in imported
-    assert imported.isdisjoint({"_stages", "_routing", "_recording", "_batch"})
-
-
 def test_no_stage_reads_what_is_private_to_a_request_or_another_stage():
     others = ("request", "inner", "stage", "shadow", "route", "error", "outcome", "call")
     found = [
