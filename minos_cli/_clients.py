@@ -45,13 +45,12 @@ class JobClient(Generic[C]):
     budget: Budget  # counts the cost of every request of the job
 
 
-def make_job_client(
-    kind: type[C], options: Options, questions: QuestionSet, *, cache_entries: int
-) -> JobClient[C]:
-    """Build a client for a whole file, with a cache and a budget that counts the job's cost."""
+def make_job_client(kind: type[C], options: Options, questions: QuestionSet) -> JobClient[C]:
+    """Build a client for a whole file, with a budget that counts the job's cost."""
     settings = _settings(options)
     cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
-    _merge(settings, "cache", {"ttl": _WEEK, "max_entries": cache_entries}, cache)
+    if options["cache"] or "cache" in settings:  # saved answers do the work of one in memory
+        _merge(settings, "cache", {"ttl": _WEEK, "max_entries": 0}, cache)
     is_cap_replaced = _apply_budget_flags(settings, options)
     _merge(settings, "limits", {}, {"max_connections": options["concurrency"]})
     if rate := options["rate"]:
@@ -59,7 +58,7 @@ def make_job_client(
         burst = max(1, math.floor(min(rate, 1e9) / 10))
         settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
     client = _build(kind, settings, options, questions)
-    if (store := settings["cache"].get("store")) and "://" not in store:
+    if (store := settings.get("cache", {}).get("store")) and "://" not in store:
         try:
             with closing(SqliteStore(store)) as opened:
                 opened.open()
@@ -211,4 +210,4 @@ def _as_escalation_from(first: Learned, settings: Options) -> Options:
         for name in ("budget", "limits", "deadline", "records")
         if name in settings
     }
-    return shared | {"cache": {"max_entries": 0}, "escalate": settings | escalation}
+    return shared | {"escalate": settings | escalation}

@@ -113,10 +113,10 @@ progress_options = _section(
         "checkpoint",
         type=click.Path(path_type=Path, dir_okay=False),
         metavar="FILE",
-        help="Save answers in this file and reuse them. Several jobs may share it. Default: a file "
-        "beside the output for run, and none for eval.",
+        help="Save answers in this file. Default: the nearest folder .minos, which jobs share.",
     ),
-    click.option("--fresh", is_flag=True, help="Forget this command's saved answers first."),
+    click.option("--no-save", is_flag=True, help="Save no answers, and reuse none."),
+    click.option("--fresh", is_flag=True, help="Ask again, and supersede the saved answers."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 provider_options = _section(
@@ -156,11 +156,12 @@ column_option = click.option(
     metavar="NAME",
     multiple=True,
     callback=lambda context, parameter, given: list(given) or None,
-    help="The column that holds the text. May be repeated. Default: the whole row.",
+    help="The column that holds the text. May be repeated.",
 )
 selection_options = _section(
     "What is sent",
     column_option,
+    click.option("--all-columns", is_flag=True, help="Send the whole row."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Use only the first N rows."),
     click.option(
         "--sample",
@@ -282,6 +283,12 @@ def table_arguments(options: Options) -> Options:
 def job_from(options: Options, questions: QuestionSet, source: Path) -> Job:
     """The job that the flags describe. Each sets the job's field of the same name."""
     given = {"questions": questions, "table": source, "options": table_arguments(options)}
+    if options.get("no_save"):
+        if options["checkpoint"] is not None or options.get("offline"):
+            raise ValueError(
+                "--no-save uses no saved answers, so it has no --progress or --offline"
+            )
+        given["checkpoint"] = False
     return Job.of(options, **given, stop_on_outage=True)
 
 

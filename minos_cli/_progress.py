@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
+from pathlib import Path
 from typing import Self
 
 from rich import progress as bars
@@ -39,6 +40,7 @@ class Tally(Progress, logging.Handler):
         self.blank = self.unsaved = 0
         self.answered_by = Counter[tuple[str, str | None, str]]()  # provider, model and reason
         self.packing: str | None = None
+        self.saved_in: str | None = None
         self.out_of_budget: DecisionError | None = None
         self.rows = self.reused = self.tokens = 0
         self.errors = Counter[str]()
@@ -66,6 +68,10 @@ class Tally(Progress, logging.Handler):
         self._started = self._drawn_at = time.monotonic()
         self._bar.update(self._task, total=rows)
         self._bar.start()
+
+    def saving_in(self, place: Path) -> None:
+        here = Path.cwd().resolve()
+        self.saved_in = str(place.relative_to(here) if place.is_relative_to(here) else place)
 
     def depth_chosen(self, depth: int, agreement: float | None) -> None:
         self.packing = describe_depth(depth, agreement)
@@ -134,6 +140,8 @@ class Tally(Progress, logging.Handler):
 
     def explain(self, error: DecisionError, advice: str = "") -> Exception:
         """What to raise for an error that ended the batch."""
+        if error.code == "model_changed":
+            return Stop(f"stopped (model_changed): {error.message}", STOPPED)
         if error.code == "provider_down":
             return Stop(f"{error}{advice}", CALL_FAILED)
         return self.budget_stop(error, advice) if fault_of(error).blame == "budget" else error

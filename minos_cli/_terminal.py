@@ -1,5 +1,6 @@
 """Results go to standard output; progress and notices go to standard error."""
 
+import re
 import sys
 from typing import Any
 
@@ -29,7 +30,13 @@ def notice(message: str) -> None:
 
 def with_flags(message: str) -> str:
     """Rewrite advice about a Python argument as advice about the matching flag."""
-    return message.replace('levels="text"', "--levels text").replace("give pack=", "give --pack ")
+
+    def as_flag(found: re.Match[str]) -> str:
+        flag = "give --" + found[1].replace("_", "-")
+        return flag if found[2] else f"{flag} "
+
+    message = message.replace('levels="text"', "--levels text")
+    return re.sub(r"give (\w+)=(True)?", as_flag, message)
 
 
 def print_json(data: object) -> None:

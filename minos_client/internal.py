@@ -6,7 +6,16 @@ from minos_client._stores.sqlite_file import (
     is_damage,
     read_header,
     set_journal,
+    temporary_database,
     writing,
 )
 
-__all__ = ["SqliteFile", "is_busy", "is_damage", "read_header", "set_journal", "writing"]
+__all__ = [
+    "SqliteFile",
+    "is_busy",
+    "is_damage",
+    "read_header",
+    "set_journal",
+    "temporary_database",
+    "writing",
+]

@@ -1,21 +1,36 @@
 """What Minos's other packages need of the core. It is not public, and may change."""
 
-from minos_core._batch.packing.fit import packed_tokens
+from minos_core._batch.packing.fit import can_pack, packed_tokens
+from minos_core._batch.provider import TEST_STATE
+from minos_core._chain.preview import Preview
+from minos_core._chain.traits import routes_of, traits_of, unwrapped
+from minos_core._content.plain import encode_state
 from minos_core._http.parser import ResponseParser
 from minos_core._limiters.shared import SharedBucket
 from minos_core._pipeline.dry_run import DryRun
 from minos_core._providers.registry import PROVIDERS
 from minos_core._questions.options import key_of
+from minos_core._questions.question_set import unchecked_set
+from minos_core._stages.cache.entry import dump_without_ids
 from minos_core._support.extras import needs_extra
 from minos_core._support.fork import now_and_after_fork
 
 __all__ = [
     "PROVIDERS",
+    "TEST_STATE",
     "DryRun",
+    "Preview",
     "ResponseParser",
     "SharedBucket",
+    "can_pack",
+    "dump_without_ids",
+    "encode_state",
     "key_of",
     "needs_extra",
     "now_and_after_fork",
     "packed_tokens",
+    "routes_of",
+    "traits_of",
+    "unchecked_set",
+    "unwrapped",
 ]

@@ -8,11 +8,8 @@ from msgspec import Struct, structs
 
 import minos_client
 from minos_core import (
-    DecisionRequest,
     DecisionResponse,
     Escalate,
-    Flow,
-    Inner,
     Outcome,
     Questions,
     QuestionSet,
@@ -20,22 +17,16 @@ from minos_core import (
 from minos_core.authoring import PackCheck
 from minos_core.internal import DryRun
 from minos_data._evaluation.labelled import LabelledTable
+from minos_data._evaluation.measure import measuring_stages
 from minos_data._jobs.columns import Levels
 from minos_data._jobs.files import JobFiles
-from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress
-from minos_data._jobs.running import Rows, rows_in, run_rows
+from minos_data._jobs.running import Rows, has_enough_to_check, rows_in, run_rows
+from minos_data._jobs.saving import Saving, open_saving
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
-from minos_data._saved.journal import (
-    Journal,
-    is_from_version_1,
-    job_key,
-    open_journal,
-)
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, TableOptions
-
-_ASSUMED_DEPTH = 64
 
 
 class Plan(Struct, kw_only=True):
@@ -75,6 +66,7 @@ def plan(
     output: str | os.PathLike[str] | None = None,
     *,
     column: Column = None,
+    all_columns: bool = False,
     labels: dict[str, str] | None = None,
     label_table: Any = None,
     key: str | None = None,
@@ -83,7 +75,7 @@ def plan(
     details: bool = False,
     threshold: Mapping[str, float] | None = None,
     levels: Levels = "index",
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: Checkpoint = None,
     fresh: bool = False,
     limit: int | None = None,
     sample: int | None = None,
@@ -110,23 +102,17 @@ def plan_job(client: Any, job: Job) -> Plan:
     """Do a dry run of a job. See `plan`."""
     files = None if job.output is None else JobFiles(job)
     notes = [] if files is None else files.added.notes
-    saved = job.checkpoint, files.named_output if files else None
-    with open_journal(job.questions, *saved, fresh=job.fresh, is_read_only=True) as journal:
+    with open_saving(client, job, is_dry_run=True) as saving:
         if job.labels:
-            labelled = LabelledTable(job, is_from_version_1(journal))
+            labelled = LabelledTable(job, saving.began_under_version_1)
             labelled.check_can_be_measured()
-            return _dry_run(client, job, labelled.selection, labelled.to_ask(), journal, notes)
+            return _dry_run(client, job, labelled.selection, labelled.to_ask(), saving, notes)
         if files is not None:
-            selection = files.select(journal)
+            selection = files.select(saving.began_under_version_1)
         else:
             table = open_table(job.table, Layout(**job.options), names_of(job.column))
             selection = Selection(table, job.column, job.limit, job.sample)
-        return _dry_run(client, job, selection, rows_in(selection), journal, notes)
-
-
-def _at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-    """A stage that, like `measure`, reuses only answers that were packed at the same depth."""
-    return inner(request.with_call(min_depth=request.call.depth))
+        return _dry_run(client, job, selection, rows_in(selection), saving, notes)
 
 
 def _dry_run(
@@ -134,10 +120,12 @@ def _dry_run(
     job: Job,
     selection: Selection,
     rows: Rows[Any],
-    journal: Journal | None,
+    saving: Saving,
     notes: list[str],
 ) -> Plan:
-    questions, pack = job.questions, job.pack
+    job.check_what_is_sent_is_named(selection.table)
+    saving.choose_client(client, ())
+    saving.stage.reads_results = True  # they stand for the user's own stages, which are not run
     found = Plan(rows=0, notes=[*selection.table.notes, *notes, selection.announcement()])
     if client.find(Escalate) is not None:
         found.notes.append("The estimate is for the worst case, in which every row is escalated.")
@@ -148,26 +136,29 @@ def _dry_run(
         found.answered += isinstance(outcome, DecisionResponse)
         found.blank += getattr(outcome, "code", None) == BLANK
 
-    if journal is not None and (note := journal.note_about_packing(pack)):
-        found.notes.append(note)
-    if pack == "auto":
-        pack = _likely_depth(job_key(client, questions), journal, selection.count, found.notes)
-    trial = structs.replace(job, concurrency=1, pack=pack, progress=Progress())
-    first = [_at_this_depth] if job.labels else []
-    run_rows(client.with_options(stages=dry_run.stages), trial, rows, take, journal, first)
+    if problem := saving.problem_with_packing(client, rows.states(), rows.size):
+        found.notes.append(f"The job would stop, because {problem}.")
+    pack = _likely_depth(client, job, rows, saving, found.notes) if job.pack == "auto" else job.pack
+    trial = structs.replace(
+        job, concurrency=1, pack=pack, progress=Progress(), details=True, checks_alias=False
+    )
+    view = client.with_options(stages=dry_run.stages)
+    run_rows(view, trial, rows, take, saving, measuring_stages(job))
     found.to_ask, found.too_long, found.requests = dry_run.rows, dry_run.too_long, dry_run.requests
     found.tokens, found.cost, found.states = dry_run.tokens, dry_run.cost, dry_run.states
     return found
 
 
-def _likely_depth(job: str, journal: Journal | None, rows: int, notes: list[str]) -> int:
-    if journal is not None and (known := journal.file.chosen_depth(job)):
-        return known[0]
-    if rows < PackCheck.LEAST_ROWS:
+def _likely_depth(client: Any, job: Job, rows: Rows[Any], saving: Saving, notes: list[str]) -> int:
+    checks = saving.checks(client).values()
+    depth = min(checks)[0] if checks else PackCheck().max_depth
+    if len(checks) == len(job.questions) or depth == 1:
+        return depth
+    if not has_enough_to_check(rows, saving):
         return 1
     notes.append(
-        f"The estimate is for packs of {_ASSUMED_DEPTH}. The run will first test which size "
-        f"is safe, by sending {PackCheck.SAMPLE_SIZE} rows up to five times, and may choose a "
-        "smaller one."
+        f"The estimate is for packs of {depth}. The run will first test which size is safe, by "
+        f"sending {PackCheck.SAMPLE_SIZE} to {PackCheck.LARGEST_SAMPLE} rows up to five times, and "
+        "may choose a smaller one."
     )
-    return _ASSUMED_DEPTH
+    return depth

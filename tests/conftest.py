@@ -80,6 +80,12 @@ def _no_outside_settings(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def _own_folder(monkeypatch, tmp_path):
+    """A job on a frame saves its answers in the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def make(stack, server, monkeypatch):
     """Makes a client, with a blocking face whether or not it is async."""

@@ -111,7 +111,11 @@ Targets = tuple[float | None, float | None]
 def evaluate(questions: str, source: Path, labels: dict[str, str], **options: Any) -> None:
     """Measure QUESTIONS against the labels in INPUT."""
     asked = load_questions(questions)
-    job = job_from(options | {"labels": labels}, asked, source)
+    job = job_from(
+        options | {"labels": labels, "checks_alias": options["fail_under"] is not None},
+        asked,
+        source,
+    )
     targets: Targets = options["target_accuracy"], options["target_recall"]
     if targets[1] is not None and not any(n in asked and asked[n].kind == "noul" for n in labels):
         raise ValueError("--target-recall is for a noul, and none is labelled")
@@ -127,7 +131,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
     if options["answered"]:
         report = assess_answers(job)
     else:
-        made = make_job_client(Client, options, asked, cache_entries=10_000)
+        made = make_job_client(Client, options, asked)
         client = made.view
         with made.client:
             if options["dry_run"]:
@@ -149,6 +153,8 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
                     notice(line)
             if tally.packing is not None:
                 notice(tally.packing)
+            if tally.saved_in is not None:
+                notice(f"Answers are saved in {tally.saved_in}")
             if tally.budget.spent:
                 notice(tally.spending())
     if options["as_json"]:
@@ -233,7 +239,7 @@ def _show(report: Report, targets: Targets) -> None:
                 f"Warning: {name}: {with_flags(warning)}", style="bold yellow", soft_wrap=True
             )
     failed = sum(report.errors.values())
-    out.print(f"{counted(report.rows, 'row')}, {failed:,} failed, {report.cached:,} from the cache")
+    out.print(f"{counted(report.rows, 'row')}, {failed:,} failed, {report.cached:,} reused")
     if report.unmatched_labels:
         out.print(f"{counted(report.unmatched_labels, 'label')} matched no row")
     if report.models:

@@ -94,8 +94,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
 
     INPUT is CSV, TSV, JSON Lines, JSON, Parquet, xlsx or plain text, or - for standard input. The
     output is a copy of it with the columns NAME and NAME_certainty for each question, and a column
-    error. If the run is stopped, the same command resumes it without paying for finished rows
-    again.
+    error. Answers are saved, so no later command pays again for the same text and question.
     """
     asked = load_questions(questions)
     job = job_from(options | {"output": output}, asked, source)
@@ -106,20 +105,18 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if options["offline"] and _write_from_last_job(job, output, options):
         return
-    # Saved progress holds every earlier answer, so the cache need only merge calls in flight.
-    is_saved = str(output) != "-" or options["checkpoint"] is not None
-    made = make_job_client(AsyncClient, options, asked, cache_entries=0 if is_saved else 10_000)
+    made = make_job_client(AsyncClient, options, asked)
     client = made.view
     tally = _RunTally(asked, made.budget, options["local_first"] is not None)
     try:
         if options["dry_run"]:
-            with _errors_as_stops(tally, output, ""):
+            with _errors_as_stops(tally, output):
                 show_plan(found := plan_job(client, job))
             if options["pack"] is None:
                 suggest_packing(client, len(asked), found.to_ask, found.tokens, found.cost, None)
             return
         job = structs.replace(job, concurrency=concurrency_for(client, options), progress=tally)
-        with _errors_as_stops(tally, output, f"; {_RESUME_ADVICE}" if is_saved else ""), tally:
+        with _errors_as_stops(tally, output), tally:
             write_answers(client, job)
     finally:
         asyncio.run(made.client.aclose())
@@ -140,7 +137,7 @@ def _write_from_last_job(job: Job, output: Path, options: Options) -> bool:
     wanted = {name: options[name] for name in ("provider", "model", "base_url")}
     tally = _RunTally(job.questions, Budget(math.inf), is_local_first=False)
     try:
-        with _errors_as_stops(tally, output, ""), tally:
+        with _errors_as_stops(tally, output), tally:
             write_answers(wanted, structs.replace(job, progress=tally))
     except TableError as error:
         if error.setting != "provider" or str(job.table) == "-":
@@ -152,17 +149,17 @@ def _write_from_last_job(job: Job, output: Path, options: Options) -> bool:
 
 
 @contextmanager
-def _errors_as_stops(tally: Tally, output: Path, advice: str) -> Iterator[None]:
+def _errors_as_stops(tally: "_RunTally", output: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise Stop(f"interrupted{advice}", INTERRUPTED) from None
+        raise Stop(f"interrupted{tally.advice}", INTERRUPTED) from None
     except DecisionError as error:
-        raise tally.explain(error, advice) from None
+        raise tally.explain(error, tally.advice) from None
     except BrokenPipeError:
         raise  # click exits quietly on this, as a program in a pipeline should
     except (OSError, sqlite3.Error) as error:
-        raise Stop(f"cannot write {output}: {error}{advice}", CALL_FAILED) from None
+        raise Stop(f"cannot write {output}: {error}{tally.advice}", CALL_FAILED) from None
 
 
 def _check_output(output: Path, questions: Path, cache: str | None) -> None:
@@ -193,6 +190,10 @@ class _RunTally(Tally):
             for name, counts in self._values.items():
                 counts[outcome[name].value] += 1
 
+    @property
+    def advice(self) -> str:
+        return "" if self.saved_in is None else f"; {_RESUME_ADVICE}"
+
     def _savings(self) -> str:
         saved = counted(self._local, "request")
         if self._paid and self.budget.spent:
@@ -211,6 +212,8 @@ class _RunTally(Tally):
                 f"No saved answer for {counted(self.unsaved, 'row')}; see the error column",
                 soft_wrap=True,
             )
+        if self.saved_in is not None:
+            out.print(f"Answers are saved in {self.saved_in}", soft_wrap=True)
         if self.packing is not None:
             out.print(self.packing, soft_wrap=True)
         if self._is_local_first:
@@ -228,7 +231,7 @@ class _RunTally(Tally):
 
     def stop_if_incomplete(self) -> None:
         if self.out_of_budget is not None:
-            raise self.budget_stop(self.out_of_budget, f"; {_RESUME_ADVICE}")
+            raise self.budget_stop(self.out_of_budget, self.advice)
         blank = f"{self.blank:,} blank and not sent"
         if self.first_error is not None:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.most_common())

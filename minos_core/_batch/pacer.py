@@ -1,10 +1,13 @@
 """Paces one batch, across all the providers that its rows reach."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from minos_core._answers.response import Outcome
+from minos_core._batch.admission import Admission
 from minos_core._batch.provider import ProviderState
 from minos_core._batch.retry_policy import BatchRetryPolicy
 from minos_core._batch.row import Row, rows_of
@@ -39,6 +42,7 @@ class Pacer:
         concurrency: The most requests in flight. With None it starts at 16 and may grow.
         patience: Seconds without a success before rows fail without being sent.
         on_change: Called, on any thread, when there may be room although no row has ended.
+        queues_under_deadline: Whether rows have a deadline, and the client has a limiter.
 
     Attributes:
         has_other_rows: Says whether the running loop has untried rows further on.
@@ -54,7 +58,9 @@ class Pacer:
         concurrency: int | None,
         patience: float,
         on_change: Callable[[], None],
+        queues_under_deadline: bool,
     ) -> None:
+        self._admission, self._queues_under_deadline = Admission(), queues_under_deadline
         # More rows than connections would only use up their timeouts in the queue.
         self._max_concurrency = max_connections
         if concurrency is not None:
@@ -100,6 +106,8 @@ class Pacer:
         """Whether to start another row, given that `running` rows have started and not ended."""
         if running - min(len(self._retrying), _MOST_RETRYING) >= self.concurrency:
             return False
+        if self._queues_under_deadline and not self._admission.has_room(running):
+            return False
         self._is_waiting_for_limiter = True  # set first, so that `_on_start` cannot miss it
         for state in self._states:
             if state.limiter.is_backed_up:
@@ -131,6 +139,25 @@ class Pacer:
         if rows[0].left_provider_early and len(rows) == 1:
             return _attempt_unless_rejected(state, request, inner)
         return state.attempt(request, inner)
+
+    def wait_for_permit(
+        self, waiting: Flow[Any], request: DecisionRequest, inner: Inner
+    ) -> Flow[Any]:
+        """Run `waiting`, a first attempt's wait for a limiter, outside its rows' deadlines."""
+        rejection = yield from self._admission.wait(waiting, request, inner.clock)
+        self._on_change()
+        return rejection
+
+    def extension_for(self, request: DecisionRequest) -> Callable[[], float]:
+        """A function that gives the seconds by which the deadline has been put off."""
+        row = rows_of(request)[0]
+        return lambda: math.inf if row.requests_queued else row.seconds_queued
+
+    def with_time_waited(self, request: DecisionRequest) -> DecisionRequest:
+        """A first attempt's `request`, with its deadline put off by its `wait_for_permit`."""
+        if request.deadline is None or request.attempt:
+            return request
+        return request.replace(deadline=request.deadline + rows_of(request)[0].seconds_queued)
 
     def would_retry(self, request: DecisionRequest, inner: Inner) -> bool:
         """Whether the rows of the failed pack `request` may be sent again in smaller packs.
@@ -189,6 +216,8 @@ class Pacer:
 
     def end_row(self, row: Row) -> None:
         self._retrying.discard(row)
+        if self._queues_under_deadline:
+            self._admission.end_row(row)
 
 
 def _attempt_unless_rejected(

@@ -316,5 +316,6 @@ class ProviderState:
         # it is a pack, so ask only the first row's questions
         if (rows := len(rows_of(request))) > 1:
             first = list(request.questions.items())[: len(request.questions) // rows]
-            test = test.replace(questions=unchecked_set(dict(first)), state={"item_1": TEST_STATE})
+            state = {next(iter(request.state)): TEST_STATE}
+            test = test.replace(questions=unchecked_set(dict(first)), state=state)
         return (yield from self._send(test, inner, is_test=True))

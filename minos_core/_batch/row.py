@@ -1,5 +1,6 @@
 """One row of a batch."""
 
+import math
 from typing import Any, Protocol, cast
 
 from minos_core._errors import DecisionError
@@ -38,6 +39,11 @@ class Row:
     setup_errors_from: tuple[Asked, ...] = ()  # those that rejected the key, account or model
     # A row may make several requests at once, so these are keyed by the id of their questions.
     proof_waiters: dict[int, ProofWaiter] | None = None
+
+    # Set by `Admission`.
+    requests_queued = 0
+    seconds_queued = 0.0
+    last_admitted_at = -math.inf
 
     # Set by the `Pacer`.
     is_on_second_pass = False

@@ -23,7 +23,8 @@ class Spending:
         budgets: tuple[Cap, ...] = call.budgets + budgets_of([*stages, *routed])
         self.budgets = tuple(each for each in budgets if each.max_cost < math.inf)
         self._rows_take_several_requests = type(provider).split is not Provider.split or any(
-            routes_of(stage) and not traits_of(stage).falls_back for stage in stages
+            traits_of(stage).splits or (routes_of(stage) and not traits_of(stage).falls_back)
+            for stage in stages
         )
         self._costs: dict[object, list[float]] = {}  # of each attempt so far, by running row
         self._highest_row_cost = 0.0  # among the rows that took several paid attempts

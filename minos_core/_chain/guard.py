@@ -4,6 +4,7 @@ The contracts: no effect outlasts the deadline, a failure is returned and not ra
 state is not changed, and a provider answers the questions that it was asked.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -37,7 +38,11 @@ def guard_stage(step: Step, runtime: Runtime, for_call: Callable[[Any, Call], An
         if flow is last_flow:  # the stage returned `inner(request)` as it is
             inner.last_flow = None
             return flow
-        return _checked_outcome(_apply_deadline(flow, request, runtime), None)
+        if request.deadline is not None:
+            batch = request.call.batch
+            extension = float if batch is None else batch.extension_for(request)
+            flow = within_deadline(flow, request.deadline, runtime.clock, extension)
+        return _checked_outcome(flow, None)
 
     return guarded
 
@@ -49,7 +54,9 @@ def guard_provider(provider: Provider, step: Step, runtime: Runtime) -> Step:
         return step
 
     def guarded(request: Any, onward: object) -> Flow[Any]:
-        flow = _apply_deadline(_start(step, request, onward, runtime), request, runtime)
+        flow = _start(step, request, onward, runtime)
+        if request.deadline is not None:
+            flow = within_deadline(flow, request.deadline, runtime.clock)
         return _checked_outcome(flow, request if type(request) is DecisionRequest else None)
 
     return guarded
@@ -62,11 +69,6 @@ def _start(step: Step, request: Any, onward: object, runtime: Runtime) -> Flow[A
         return step(request, onward)
     except DecisionError as error:
         return finished(error)
-
-
-def _apply_deadline(flow: Flow[Any], request: Any, runtime: Runtime) -> Flow[Any]:
-    deadline = request.deadline
-    return flow if deadline is None else within_deadline(flow, deadline, runtime.clock)
 
 
 def _checked_outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any]:
@@ -87,13 +89,21 @@ def _checked_outcome(flow: Flow[Any], asked: DecisionRequest | None) -> Flow[Any
         return error
 
 
-def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | DecisionError]:
-    """Run `flow` with none of its effects, nor its children's, lasting past `deadline`."""
+def within_deadline(
+    flow: Flow[T], deadline: float, clock: Clock, extension: Callable[[], float] = float
+) -> Flow[T | DecisionError]:
+    """Run `flow` with none of its effects, nor its children's, lasting past `deadline`.
+
+    `extension` gives the seconds by which the deadline has been put off. By default that is 0.
+    """
     timeout_was_shortened = False
 
     def perform(effect: Effect) -> Flow[Any]:
         nonlocal timeout_was_shortened
-        left = max(0.0, deadline - clock.now())
+        put_off = extension()
+        left = max(0.0, deadline + put_off - clock.now())
+        if left == math.inf and not isinstance(effect, Spawn):
+            return (yield effect)
         if isinstance(effect, Invoke) and effect.on_done is None:
             if timeout_was_shortened := effect.timeout is None or effect.timeout > left:
                 effect = structs.replace(effect, timeout=left)
@@ -105,9 +115,14 @@ def within_deadline(flow: Flow[T], deadline: float, clock: Clock) -> Flow[T | De
             effect.timeout is None or effect.timeout > left + _GRACE
         ):
             interruption = yield Wait(effect.signal, left + _GRACE)
-            return interruption or (None if effect.signal.is_set else _deadline_error())
+            if interruption or effect.signal.is_set:
+                return interruption
+            if extension() == put_off:
+                return _deadline_error()
+            timeout = effect.timeout and effect.timeout - left - _GRACE
+            return (yield from perform(Wait(effect.signal, timeout)))
         elif isinstance(effect, Spawn) and not effect.detached:
-            effect = Spawn(within_deadline(effect.flow, deadline, clock))
+            effect = Spawn(within_deadline(effect.flow, deadline, clock, extension))
         return (yield effect)
 
     try:

@@ -20,6 +20,8 @@ class Traits(Struct, frozen=True, kw_only=True):
             treated as `call`.
         falls_back: Whether the stage asks its `routes` when the provider fails. If so, a batch
             hands rows to it early in an outage, and does not wait for the provider.
+        splits: Whether it may make several requests for one call. Near a budget's cap, a batch
+            then finishes the rows that it has begun before it begins more.
         is_observer: Whether it only observes. An observer inside a routing stage also observes
             that stage's routes.
         limiter: The limiter that it makes attempts wait for. A view's `limiter` replaces the
@@ -30,6 +32,7 @@ class Traits(Struct, frozen=True, kw_only=True):
 
     scope: Literal["call", "request", "attempt"] | None = None
     falls_back: bool = True
+    splits: bool = False
     is_observer: bool = False
     limiter: Any = None
     budget: Any = None

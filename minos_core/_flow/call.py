@@ -45,6 +45,9 @@ class Pacing(Protocol):
     def attempt(self, request: Any, inner: Any) -> Flow[Outcome]: ...
     def retry_policy(self, retries: Any, request: Any, inner: Any) -> RetryDelays: ...
     def would_retry(self, request: Any, inner: Any) -> bool: ...
+    def wait_for_permit(self, waiting: Flow[Any], request: Any, inner: Any) -> Flow[Any]: ...
+    def extension_for(self, request: Any) -> Callable[[], float]: ...
+    def with_time_waited(self, request: Any) -> Any: ...
     def ask_with_fallbacks(
         self, routes: tuple[Destination, ...], request: Any, inner: Any
     ) -> Flow[Outcome]: ...
@@ -71,6 +74,8 @@ class Call(Struct, frozen=True, kw_only=True):
         depth: The most rows that may share a request. An answer from a deeper pack is not reused.
         min_depth: A saved answer from a pack that was less deep than this is not reused.
         packer: What gathers rows into packs, if `depth` is above 1.
+        saver: In a job, a stage that saves answers and reuses them. It runs for each provider,
+            inside the stages about the call, so it sees each row as it would be sent.
         is_trial: Whether it repeats a row only to test packing, so that it is not recorded.
         is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
     """
@@ -88,6 +93,7 @@ class Call(Struct, frozen=True, kw_only=True):
     depth: int = 1
     min_depth: int = 1
     packer: Packing | None = None
+    saver: Step | None = None
     is_trial: bool = False
     is_background: bool = False
 

@@ -16,6 +16,7 @@ LEDGER_UNREACHABLE = "ledger_unreachable"
 CIRCUIT_OPEN = "circuit_open"
 CONNECT_FAILED = "connect_failed"  # so the request cannot have reached the provider
 MODERATED = "moderated"
+NOT_PACKED = "not_packed"  # a trial of packing that was not sent, because it cannot be packed
 NOT_SENT = "not_sent"  # a timeout that the provider had no part in
 PROVIDER_DOWN = "provider_down"
 # Providers' codes for a wrong setup. Waiting does not help, and every state would fail.

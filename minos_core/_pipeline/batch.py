@@ -1,5 +1,6 @@
 """A whole batch as a driver sees it: first the `pack="auto"` check, if any, then the rows."""
 
+import math
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ from minos_core._batch.depth import Pack, PackCheck, Trial, choose_depth
 from minos_core._batch.loop import Loop, Settings
 from minos_core._batch.pacer import Pacer
 from minos_core._batch.packing.fit import MAX_DEPTH, can_pack
-from minos_core._chain.traits import routes_of
+from minos_core._chain.traits import routes_of, traits_of
 from minos_core._content.image import Image
 from minos_core._errors import DecisionError
 from minos_core._flow.effects import Flow, Signal
@@ -66,20 +67,33 @@ class Batch:
         self._questions = questions
         self._changed = Signal()
         options = model, tuple(images or ()), deadline, context
-        most_connections = pipeline.limits.max_connections
+        has_limiter = call_of(pipeline).limit is not None or any(
+            traits_of(stage).limiter is not None for stage in pipeline.stages
+        )
+        pacer = Pacer(
+            pipeline.provider,
+            pipeline.limits.max_connections,
+            concurrency,
+            patience,
+            self._wake,
+            has_limiter and (deadline or pipeline.deadline or math.inf) != math.inf,
+        )
         self._settings = Settings(
             provider=pipeline.provider,
             stages=pipeline.stages,
             clock=pipeline.clock,
             call=call_of(pipeline),
             begin_call=row_beginner(pipeline, QuestionSet.of(questions), *options),
-            pacer=Pacer(pipeline.provider, most_connections, concurrency, patience, self._wake),
+            pacer=pacer,
             start=start,
             wake=self._wake,
             is_concurrency_given=concurrency is not None,
             read_ahead=None if read_ahead is None else whole("read_ahead", read_ahead),
         )
         depth = _read_pack(pack, pipeline, states)
+        has_box = any(each.kind == "box" for each in QuestionSet.of(questions).values())
+        if isinstance(depth, PackCheck) and (has_box or options[1]):
+            depth.sample = {}  # such rows are never packed, so there is nothing to check
         self._main = Loop(self._settings, None if states is None else iter(states), stop_on_outage)
         self._checking: Generator[Signal, None, None] | None = None
         self._trial: Loop | None = None
@@ -160,15 +174,16 @@ class Batch:
         return outcome
 
     def _run_pack_check(self, check: PackCheck) -> Generator[Signal, None, None]:
-        sample = check.sample
+        sample, more = check.sample, check.more
         while sample is None:
             changed = self._next_change()
             if (first := self._main.first_states(check.LEAST_ROWS)) is None:
                 yield changed
             else:
                 is_long = len(first) >= check.LEAST_ROWS
-                sample = dict(enumerate(first[: check.SAMPLE_SIZE])) if is_long else {}
-        known = yield from choose_depth(check, sample, self._ask_all)
+                rows = list(enumerate(first[: check.LARGEST_SAMPLE])) if is_long else []
+                sample, more = dict(rows[: check.SAMPLE_SIZE]), dict(rows[check.SAMPLE_SIZE :])
+        known = yield from choose_depth(check, sample, more, self._ask_all)
         self._main.begin(check.depth or 1, known)
 
     def _ask_all(self, states: list[object], depth: int) -> Generator[Signal, None, Trial]:
@@ -205,5 +220,5 @@ def _read_pack(pack: Pack, pipeline: Pipeline, states: object) -> int | PackChec
     if isinstance(pack, int | PackCheck):
         return pack
     if isinstance(states, Sequence) and len(states) >= PackCheck.LEAST_ROWS:
-        return PackCheck({place: states[place] for place in PackCheck.places(len(states))})
+        return PackCheck.over(states, len(states))
     return PackCheck()

@@ -1,6 +1,6 @@
 """Joins a list of stages to a provider. This is the one place that reads their `Traits`.
 
-    call stages → [split or pack] → request stages → [gate, limit] → attempt stages → [report]
+    call stages → [save, split or pack] → request stages → [gate, limit] → attempt stages → [report]
 
 The builder adds the steps in brackets, and one before each stage that falls back. These steps act
 only on what `request.call` says, so a plain call skips all of them but a provider's split.
@@ -35,6 +35,7 @@ def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -
         if (routes := routes_of(stage)) and traits_of(stage).falls_back:
             joined.append(ChainStep(partial(_offer_fallbacks, routes)))
         joined.append(stage)
+    joined.append(_SAVE)
     if type(provider).split is not Provider.split:
         joined.append(_Split(provider, runtime))
     else:
@@ -99,7 +100,12 @@ def _pack(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     return inner(request) if packer is None else packer.ask(request, inner)
 
 
-_GATE, _LIMIT, _PACK = ChainStep(_gate), ChainStep(_limit), ChainStep(_pack)
+def _save(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    saver = request.call.saver
+    return inner(request) if saver is None else saver(request, inner)
+
+
+_GATE, _LIMIT, _PACK, _SAVE = map(ChainStep, (_gate, _limit, _pack, _save))
 
 
 def without_observers(stages: Sequence[Stage]) -> tuple[Stage, ...]:

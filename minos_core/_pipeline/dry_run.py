@@ -96,6 +96,10 @@ class DryRun:
             self._seen.add(key)
             return is_new
 
+    def forget(self, key: object) -> None:
+        with self._lock:
+            self._seen.discard(key)
+
     def add_row(self, state: object, outcome: Outcome) -> None:
         with self._lock:
             if isinstance(outcome, DecisionError):
@@ -147,8 +151,11 @@ class _RowCounter:
         self._totals = totals
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        if self._totals.is_new(cache_key(request, inner)):
+        if self._totals.is_new(key := cache_key(request, inner)):
             outcome = yield from inner(request)
+            if isinstance(outcome, DecisionResponse) and outcome.is_cached:  # it was saved
+                self._totals.forget(key)
+                return outcome
             self._totals.add_row(request.state, outcome)
             if isinstance(outcome, DecisionError):
                 outcome.answers = {}

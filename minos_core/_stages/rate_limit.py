@@ -5,7 +5,8 @@ from minos_core._chain.attempts import Attempt, last_reply
 from minos_core._chain.guard import within_deadline
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
-from minos_core._errors import DecisionTimeoutError
+from minos_core._errors import DecisionError, DecisionTimeoutError
+from minos_core._flow.call import Pacing
 from minos_core._flow.effects import Flow
 from minos_core._flow.faults import NOT_SENT
 from minos_core._flow.request import DecisionRequest
@@ -37,10 +38,25 @@ class RateLimit(Frozen, fixed="limiter"):
         self._watch = getattr(limiter, "watch", None)
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        if request.deadline is not None and request.call.batch and not request.attempt:
+            return self._first_attempt_of_row(request.call.batch, request, inner)
         limiter, attempt = self.limiter, self._attempt(request, inner, inner.clock.now())
         if type(limiter) is ConcurrencyLimit or type(limiter) is Adaptive:
             return limiter.holding(attempt, inner.clock, request.deadline)
         return self._with_permit(attempt, request.deadline, inner)
+
+    def _first_attempt_of_row(
+        self, batch: Pacing, request: DecisionRequest, inner: Inner
+    ) -> Flow[Outcome]:
+        """A row's deadline starts when it can be sent, so this wait is not cut short."""
+        asked_at, waiting = inner.clock.now(), self.limiter.acquire(inner.clock, None)
+        rejection: DecisionError | None = yield from batch.wait_for_permit(waiting, request, inner)
+        if rejection is not None:
+            return rejection
+        try:
+            return (yield from self._attempt(batch.with_time_waited(request), inner, asked_at))
+        finally:
+            self.limiter.release()
 
     def _with_permit(
         self, attempt: Flow[Outcome], deadline: float | None, inner: Inner

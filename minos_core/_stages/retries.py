@@ -62,6 +62,8 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
             outcome = yield from inner(request)
             if not isinstance(outcome, DecisionError):
                 return outcome
+            if request.call.batch is not None:
+                request = request.call.batch.with_time_waited(request)
             policy = policy or _policy_for(self, request, inner)
             delay = policy.next_delay(outcome)
             if delay is None or not _has_time_to_retry(delay, outcome, request.deadline, inner):

@@ -8,8 +8,9 @@ from typing import Any
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits, routes_of
-from minos_core._errors import DecisionError, Failure, UnsupportedError
+from minos_core._errors import DecisionError, Failure, UnsupportedError, ValidationError
 from minos_core._flow.effects import Flow, finished
+from minos_core._flow.faults import NOT_PACKED
 from minos_core._flow.merging import merge_outcomes
 from minos_core._flow.probe import ask_parts
 from minos_core._flow.request import DecisionRequest
@@ -39,7 +40,7 @@ class Rounds:
     """
 
     __slots__ = ()
-    traits = Traits(scope="call")
+    traits = Traits(scope="call", splits=True)
     needs_guard = False
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
@@ -55,6 +56,8 @@ class Rounds:
         if not large or limit < 2:
             return inner(request)
         # A pack repeats the options for each row, so packing would save almost nothing.
+        if request.call.is_trial:
+            return finished(ValidationError("rounds are not packed", code=NOT_PACKED))
         return _in_rounds(request.with_call(depth=1, min_depth=1), inner, large, limit)
 
 

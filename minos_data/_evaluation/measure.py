@@ -1,7 +1,6 @@
 """Scores answers against labels. They come from a client, or are already in the table."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +16,9 @@ from minos_core import (
     Outcome,
     Questions,
     QuestionSet,
+    Stage,
 )
+from minos_core.authoring import Attempt
 from minos_core.internal import key_of
 from minos_data._evaluation.answer_reader import AnswerReader, added_keys
 from minos_data._evaluation.labelled import LabelledRow, LabelledTable
@@ -25,11 +26,11 @@ from minos_data._evaluation.question_report import Example, summarise
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
 from minos_data._jobs.columns import Levels
-from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import run_rows
+from minos_data._jobs.running import ready_client, run_rows
+from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Column
-from minos_data._saved.journal import is_from_version_1, open_journal
 from minos_data._tables.own_columns import MISTAKE_COLUMNS
 from minos_data._tables.table import TableOptions
 from minos_data._tables.writing import check_fits, check_output
@@ -42,9 +43,10 @@ def measure(
     *,
     labels: Mapping[str, str],
     column: Column = None,
+    all_columns: bool = False,
     label_table: Any = None,
     key: str | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: Checkpoint = None,
     fresh: bool = False,
     concurrency: int | None = None,
     limit: int | None = None,
@@ -63,11 +65,11 @@ def measure(
         client: A blocking client.
         path: A file, a data frame or a dict for each row.
         labels: The column with the right answers, by question name.
-        column: What to send. By default it is the whole row, without labels and earlier answers.
+        all_columns: Send the whole row, without its labels and earlier answers.
         label_table: Another table, or a list of them, that holds the label columns.
         key: The column that pairs the rows of `label_table` with those of `path`.
-        checkpoint: A file to save answers in and reuse them from. By default nothing is saved.
-        pack: As for `evaluate_many`, but a saved answer is used only if it came from this depth.
+        checkpoint: By default, answers are saved in the `.minos` nearest to the table.
+        pack: As for `evaluate_many`. Given a number, only answers from that depth are reused.
         mistakes: A file to save `Report.write_mistakes` in. It is checked before any request.
 
     Returns:
@@ -86,19 +88,32 @@ def measure(
 
 def measure_answers(client: Client, job: Job) -> Report:
     """Run a job that has labels. See `measure`."""
-    with open_journal(job.questions, job.checkpoint, fresh=job.fresh) as saved:
-        rows = LabelledTable(job, is_from_version_1(saved))
-        rows.check_can_be_measured()
-        if job.mistakes is not None:
-            _check_mistakes(job.mistakes, rows)
+    rows = LabelledTable(job)
+    job.check_what_is_sent_is_named(rows.table)
+    rows.check_can_be_measured()
+    if job.mistakes is not None:
+        _check_mistakes(job.mistakes, rows)
+    with open_saving(client, job) as saving:
+        if saving.began_under_version_1:
+            rows = LabelledTable(job, keeps_version_1_sample=True)
+        ready_client(client, job, rows.to_ask(), saving)
         found = _Measurement(rows, job.progress)
         begin(job.progress, rows.selection, rows.count)
-        timed = client.with_options(stages=[*client.stages, found.time_from_sending])
-        run_rows(timed, job, rows.to_ask(), found.take, saved, [found.time_each_row])
+        first = [found.time_each_row, *measuring_stages(job)]
+        run_rows(client, job, rows.to_ask(), found.take, saving, first)
     report = found.report()
     if job.mistakes is not None:
         report.write_mistakes(job.mistakes)
     return report
+
+
+def measuring_stages(job: Job) -> list[Stage]:
+    """A measurement of one depth reuses only the answers that were packed at that depth."""
+
+    def at_this_depth(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        return inner(request.with_call(min_depth=request.call.depth))
+
+    return [at_this_depth] if job.labels and job.pack != "auto" else []
 
 
 class _Measurement:
@@ -106,22 +121,14 @@ class _Measurement:
         self._rows, self._progress = rows, progress
         self._examples, self._errors, self._models = list[Example](), Counter[str](), set[str]()
         self._latencies, self._costs, self._hits = list[float](), list[float](), 0
-        self._started: dict[object, float] = {}  # by row
 
     def time_each_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        call = request.call
-        self._started[call.rows[0]] = time.perf_counter()
-        outcome = yield from inner(request.with_call(min_depth=call.depth))
-        seconds = time.perf_counter() - self._started.pop(call.rows[0])
-        if isinstance(outcome, DecisionResponse) and not outcome.is_cached and not call.is_trial:
-            self._latencies.append(seconds)
+        """From its first attempt, so that latency leaves out the time that it spent queueing."""
+        attempts: list[Attempt] = []
+        outcome = yield from inner(request.watched_by(attempts.append))
+        if isinstance(outcome, DecisionResponse) and attempts and not request.call.is_trial:
+            self._latencies.append(inner.clock.now() - attempts[0].started)
         return outcome
-
-    def time_from_sending(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        """Restart each row's timer, so that latency leaves out the time it spent queueing."""
-        timed = [row for row in request.call.rows if row in self._started]
-        self._started.update(dict.fromkeys(timed, time.perf_counter()))
-        return inner(request)
 
     def take(self, row: LabelledRow, outcome: Outcome) -> None:
         self._progress.advance(outcome)
@@ -151,7 +158,7 @@ class _Measurement:
             latency_p50=quantile(latencies, 0.5) if latencies else None,
             latency_p95=quantile(latencies, 0.95) if latencies else None,
             # A call that reports no cost, such as a local one before an escalation, counts as free.
-            cost_per_1000=1000 * sum(costs) / len(latencies) if costs else None,
+            cost_per_1000=1000 * sum(costs) / len(latencies) if costs and latencies else None,
         )
 
 

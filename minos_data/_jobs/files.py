@@ -10,12 +10,12 @@ from typing import Any, Unpack
 import minos_client
 from minos_core import Outcome, Questions, QuestionSet
 from minos_data._jobs.columns import AnswerColumns, Levels
-from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import check_offline, rows_in, run_rows
+from minos_data._jobs.running import ready_client, rows_in, run_rows
+from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Column, Selection, names_of
-from minos_data._saved.journal import Journal, is_from_version_1, open_journal
-from minos_data._saved.progress_file import own_progress_path
+from minos_data._saved.place import old_progress_of
 from minos_data._tables.keeping import replace_keeping_edits
 from minos_data._tables.reading import open_table
 from minos_data._tables.source import STDIO, format_of, named_format
@@ -35,12 +35,13 @@ def evaluate_file(
     output: str | os.PathLike[str],
     *,
     column: Column = None,
+    all_columns: bool = False,
     prefix: str = "",
     probabilities: bool = False,
     details: bool = False,
     threshold: Mapping[str, float] | None = None,
     levels: Levels = "index",
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: Checkpoint = None,
     fresh: bool = False,
     offline: bool = False,
     concurrency: int | None = None,
@@ -55,8 +56,8 @@ def evaluate_file(
     """Ask `questions` about each row of a file, and write a copy with the answers added.
 
     The added columns are NAME and NAME_certainty for each question, and error. A row that fails
-    gets its error there, and the job goes on. Answers are saved as they come, so calling this again
-    pays only for the rows that have none.
+    gets its error there, and the job goes on. Answers are saved as they come, so no job pays again
+    for the same text and question.
 
     Args:
         client: A blocking or an async client. The call blocks either way. An async client is
@@ -65,19 +66,20 @@ def evaluate_file(
         path: The input, or `-` for standard input.
         output: The file to write, or `-` for standard output. If it exists and has been edited, it
             is kept under another name, with a warning.
-        column: What to send: one column's value, an object of several, or by default the whole row.
+        column: What to send: one column's value, or an object of several.
+        all_columns: Send the whole row. A table of several columns needs this or `column`.
         prefix: Put in front of each added column's name.
         probabilities: Adds NAME_p_OPTION.
         details: Adds NAME_source, NAME_model and, for a score, NAME_expected.
         threshold: The lowest acceptable certainty, by question name. Adds needs_review, which is
             true for a row that is below one of them or has an error.
         levels: With `text`, a score is written as its level's text.
-        checkpoint: The file to save answers in. Other jobs may share it. By default it is beside
-            `output`, and nothing is saved if that is `-`.
-        fresh: Forget the saved answers first. In a `checkpoint`, only this job's are forgotten.
+        checkpoint: A file to save answers in, or False to save none. By default they are in the
+            nearest folder `.minos`, which all jobs share.
+        fresh: Ask again. The new answers supersede the saved ones.
         offline: Send nothing, and give an error to each row that has no saved answer. `client` may
-            then be None, to use the provider and packing of the last job. It may also be a mapping
-            with a `provider`, `model` or `base_url`, to use the last job that matches.
+            then be None, to use the set-up that last wrote `output`. It may also be a mapping
+            with a `provider`, `model` or `base_url`, to use the set-up that matches.
         concurrency: As for `evaluate_many`.
         limit: Use only this many rows from the start.
         sample: Use this many rows, spread over the file. A smaller sample is part of a larger one.
@@ -90,23 +92,23 @@ def evaluate_file(
     Raises:
         TableError: The input cannot be read, or does not fit the output. This is raised before any
             request, unless the input changes during the job.
-        ValueError: An argument is wrong, or the saved progress is damaged or in use.
-        DecisionError: An error that would affect every row. `output` is then left as it was.
+        ValueError: An argument is wrong, the saved answers are damaged, or most rows have only
+            packed answers and `pack` is not given.
+        DecisionError: An error that would affect every row, or the `code` `model_changed` if an
+            alias has moved. `output` is then left as it was.
     """
     write_answers(client, Job.of(locals(), table=path))
 
 
 def write_answers(client: Any, job: Job) -> None:
     """Run a job that has an output. See `evaluate_file`."""
-    check_offline(client, job)
     files, progress = JobFiles(job), job.progress
     added, table = files.added, files.table
-    if job.offline:
-        files.check_has_progress()
-    with open_journal(
-        job.questions, job.checkpoint, files.named_output, fresh=job.fresh
-    ) as journal:
-        selection = files.select(journal)
+    selection = files.select()
+    with open_saving(client, job) as saving:
+        if saving.began_under_version_1:
+            selection = files.select(keeps_version_1_sample=True)
+        client = ready_client(client, job, rows_in(selection), saving)
         if files.named_output is not None and selection.count < table.row_count:
             _keep_if_longer(files.named_output, files.kind, selection.count, progress)
         with write_table(
@@ -118,7 +120,7 @@ def write_answers(client: Any, job: Job) -> None:
                 progress.advance(outcome)
 
             begin(progress, selection, selection.count, added.notes)
-            run_rows(client, job, rows_in(selection), take, journal)
+            run_rows(client, job, rows_in(selection), take, saving)
 
 
 class JobFiles:
@@ -128,28 +130,20 @@ class JobFiles:
         assert job.output is not None
         source, output = Path(job.table), job.output
         self._job, self.added, self.output = job, job.added_columns(), output
-        self.checkpoint = job.checkpoint and job.checkpoint.expanduser()
         self.named_output = None if str(output) == STDIO else output
         layout, kind = _formats(source, output, job.options)
         self.kind = check_output(output, kind, job.output_encoding)
         _check_output_is_not_input(output, source)
-        if self.checkpoint is not None and self.checkpoint.resolve() == output.resolve():
-            raise ValueError(f"{output}: the output would overwrite the saved progress")
+        if job.checkpoint and job.checkpoint.expanduser().resolve() == output.resolve():
+            raise ValueError(f"{output}: the output would overwrite the saved answers")
         self.table = open_table(source, layout, names_of(job.column))
         _check_columns(self.added, self.table)
-        Selection(self.table, job.column)  # raises for a wrong column before any file is made
+        job.check_what_is_sent_is_named(self.table)
 
-    def check_has_progress(self) -> None:
-        path = self.checkpoint or (self.named_output and own_progress_path(self.named_output))
-        if path is None or not path.is_file():
-            problem = f"there is no saved progress to take answers from in {path or 'a pipe'}"
-            advice = "to use another output's answers, name its progress file"
-            raise TableError(f"{problem}; {advice}", "checkpoint", "out.csv.minos-progress")
-
-    def select(self, journal: Journal | None) -> Selection:
+    def select(self, keeps_version_1_sample: bool = False) -> Selection:
         job, added = self._job, self.added
         which = job.column, job.limit, job.sample
-        selection = Selection(self.table, *which, (), is_from_version_1(journal))
+        selection = Selection(self.table, *which, (), keeps_version_1_sample)
         written = added.types, self.kind, job.output_encoding, added.values
         check_fits(self.table, selection.rows(), selection.count, *written)
         return selection
@@ -171,7 +165,7 @@ def _formats(source: Path, target: Path, options: TableOptions) -> tuple[Layout,
 
 
 def _check_output_is_not_input(output: Path, source: Path) -> None:
-    for written in (output, partial_path(output), own_progress_path(output)):
+    for written in (output, partial_path(output), old_progress_of(output)):
         if written.is_file() and source.exists() and written.samefile(source):
             raise ValueError(f"{output}: the output would overwrite the input; choose another name")
 

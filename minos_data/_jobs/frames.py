@@ -13,11 +13,11 @@ from minos_client import Client
 from minos_core import Outcome, Questions, QuestionSet
 from minos_core.internal import needs_extra, now_and_after_fork
 from minos_data._jobs.columns import Levels
-from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import check_offline, rows_in, run_rows
+from minos_data._jobs.running import ready_client, rows_in, run_rows
+from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Selection
-from minos_data._saved.journal import open_journal
 from minos_data._tables.cells import Columns
 from minos_data._tables.memory import FrameTable
 
@@ -52,12 +52,13 @@ def evaluate_frame(
     client: Client | Mapping[str, Any] | None,
     *,
     column: Hashable | list[Hashable] | None = None,
+    all_columns: bool = False,
     concurrency: int | None = None,
     probabilities: bool = False,
     details: bool = False,
     threshold: Mapping[str, float] | None = None,
     levels: Levels = "index",
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: Checkpoint = None,
     fresh: bool = False,
     offline: bool = False,
     progress: Progress | bool | None = None,
@@ -72,10 +73,9 @@ def evaluate_frame(
             serve as Dask's `meta`.
         client: A blocking client, or settings for `Client.from_config`. Use settings under Dask,
             since they can be sent to a worker.
-        column: What to send: one column's value, an object of a list of columns, or by default the
-            whole row.
-        checkpoint: A file to save answers in, so that a second call pays only for the rest. By
-            default nothing is saved.
+        column: What to send: one column's value, or an object of a list of columns.
+        checkpoint: By default, answers are saved in the `.minos` nearest to the current folder.
+            Under Dask none are.
         progress: A `Progress`, True to show a bar, or False for none. By default a bar is shown in
             a notebook or a terminal, if `client` is a client and not settings.
 
@@ -98,6 +98,8 @@ def evaluate_frame(
         columns = list(column)
     else:
         columns = [] if column is None else [column]
+    if isinstance(frame, str | os.PathLike):
+        raise TypeError("expected a data frame, not a path; for a file, use evaluate_file")
     if not hasattr(type(frame), "columns"):
         raise TypeError(f"expected a data frame, not {type(frame).__name__}")
     table = FrameTable(frame, columns)
@@ -105,25 +107,21 @@ def evaluate_frame(
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"
         )
+    job.check_what_is_sent_is_named(table)
     selection = Selection(table, None if column is None else table.keys[: len(columns)])
     answers: list[list[Any]] = []
     if table.row_count:
         if not offline and isinstance(client, Mapping):
             client = _client_for(client)
-        check_offline(client, job)
 
         def take(row: object, outcome: Outcome) -> None:
             answers.append(added.cells(outcome))
             job.progress.advance(outcome)
 
-        with (
-            open_journal(
-                job.questions, job.checkpoint, fresh=fresh, is_read_only=offline
-            ) as journal,
-            bar,
-        ):
+        with open_saving(client, job) as saving, bar:
+            ready = ready_client(client, job, rows_in(selection), saving)
             begin(job.progress, selection, table.row_count, added.notes)
-            run_rows(client, job, rows_in(selection), take, journal)
+            run_rows(ready, job, rows_in(selection), take, saving)
     return cast(Frame, _answers_frame(table.frame, added.types, answers))
 
 

@@ -11,9 +11,10 @@ from minos_core import QuestionSet
 from minos_data._jobs.columns import AnswerColumns, Levels
 from minos_data._jobs.progress import Progress
 from minos_data._jobs.selection import Column
-from minos_data._tables.table import TableOptions
+from minos_data._tables.table import Table, TableOptions, listed
 
 Pack: TypeAlias = int | Literal["auto"] | None
+Checkpoint: TypeAlias = str | os.PathLike[str] | Literal[False] | None
 _PATHS = ("output", "checkpoint", "mistakes")
 
 
@@ -26,6 +27,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     # What is sent.
     column: Column = None
+    all_columns: bool = False
     limit: int | None = None
     sample: int | None = None
 
@@ -45,9 +47,10 @@ class Job(Struct, frozen=True, kw_only=True):
     levels: Levels | None = "index"
 
     # Saved answers.
-    checkpoint: Path | None = None
+    checkpoint: Path | Literal[False] | None = None
     fresh: bool = False
     offline: bool = False
+    checks_alias: bool = False  # even if every answer is saved
 
     # How it runs.
     concurrency: int | None = None
@@ -67,7 +70,22 @@ class Job(Struct, frozen=True, kw_only=True):
         for name in _PATHS:
             if isinstance(given.get(name), str | os.PathLike):
                 given[name] = Path(given[name])
+        if given.get("checkpoint") is True:
+            raise ValueError("checkpoint must be a file, or False to save nothing")
         return cls(**given)
+
+    def check_what_is_sent_is_named(self, table: Table) -> None:
+        """A whole row may hold personal data, or the right answers."""
+        if self.column is not None and self.all_columns:
+            raise ValueError("name the columns to send or send them all, but not both")
+        if self.column is None and not self.all_columns and len(table.keys) > 1:
+            raise table.error_at(
+                None,
+                f"it has the columns {listed(table.header)}. To send them all, give "
+                "all_columns=True. Otherwise name the one to send",
+                "column",
+                next((key for key in table.keys if "text" in key.lower()), "NAME"),
+            )
 
     def added_columns(self) -> AnswerColumns:
         wanted = self.prefix, self.probabilities, self.details, self.threshold

@@ -1,6 +1,7 @@
 """How a job reports its progress."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from minos_core import Outcome
 from minos_data._jobs.selection import Selection
@@ -17,6 +18,9 @@ class Progress:
 
     def start(self, rows: int, of: int) -> None:
         """Called once the input is checked. The job covers `rows` rows, and the table has `of`."""
+
+    def saving_in(self, place: Path) -> None:
+        """Called before the first request with the folder or file that answers are saved in."""
 
     def depth_chosen(self, depth: int, agreement: float | None) -> None:
         """Called when `pack="auto"` has chosen how many rows to put in a request.

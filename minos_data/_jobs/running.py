@@ -1,31 +1,27 @@
 """Puts a table's rows through a client."""
 
-import asyncio
 import warnings
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from itertools import takewhile, tee
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import tee
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import minos_client
 from minos_core import (
     DecisionError,
-    DecisionRequest,
-    Flow,
-    Metadata,
+    DecisionResponse,
     Outcome,
-    Provider,
     QuestionSet,
-    Runtime,
     Stage,
+    noul,
 )
 from minos_core.authoring import PackCheck, fault_of
-from minos_core.internal import DryRun
+from minos_core.internal import TEST_STATE, routes_of, traits_of
+from minos_data._jobs.draining import drain
 from minos_data._jobs.job import Job, Pack
-from minos_data._jobs.progress import Progress
-from minos_data._jobs.selection import Selection
-from minos_data._saved.journal import Journal, is_provisional, job_key
+from minos_data._jobs.saving import Saving
+from minos_data._jobs.selection import BLANK, Selection
+from minos_data._saved.aliases import MODEL_CHANGED, ModelWatch
+from minos_data._saved.question_keys import is_provisional
 
 T = TypeVar("T")
 # A table can be read again, so reading far ahead of a slow row is harmless.
@@ -52,7 +48,7 @@ def run_rows(
     job: Job,
     rows: Rows[T],
     take: Callable[[T, Outcome], None],
-    journal: Journal | None,
+    saving: Saving,
     first: Sequence[Stage] = (),
 ) -> None:
     """Evaluate the rows, and call `take` with each row and its outcome, in order.
@@ -61,55 +57,70 @@ def run_rows(
     Raising would lose a result that is only in memory.
 
     Args:
-        client: For an offline job, it may be settings that choose one of the journal's jobs.
-        first: Stages to run outside the `journal`.
+        client: What `saving.choose_client` gave.
+        first: Stages to run outside the client's and the saved answers.
     """
-    questions, pack, offline = job.questions, job.pack, job.offline
     keeps_rows_over_budget = job.output is None
-    if offline:
-        client, pack = _go_offline(client, journal, pack), None
-    if journal is not None:
-        if not offline and (note := journal.note_about_packing(pack)):
-            job.progress.note(note)
-        journal.is_on_event_loop = not isinstance(client, minos_client.Client)
-        if journal.must_forget:
-            view = client.with_options(stages=[journal.forget, *client.stages])
-            _drain(view.evaluate_many(questions, rows.states()), lambda outcome: None)
-            journal.file.end_forgetting(job_key(client, questions))
-    depth: Pack | PackCheck = pack
-    if pack == "auto":
-        auto = _AutoPack(client, questions, journal, job.progress)
-        depth = auto.choose(rows.states, rows.size)
-    job_warnings = _JobWarnings(
-        has_routes=any(getattr(each, "routes", ()) for each in client.stages)
-    )
+    depth: Pack | PackCheck = None if job.offline else job.pack
+    if depth == "auto":
+        depth = _choose_depth(client, job, rows, saving)
+    job_warnings = _JobWarnings(has_routes=any(map(routes_of, client.stages)))
+    models = ModelWatch(client.metadata, saving.saver.asked_for)
     behind, ahead = tee(rows.read())
-    outer = [*first] if journal is None else [*first, journal]
-    batch = (
-        client.with_options(stages=[*outer, *client.stages]) if outer else client
-    ).evaluate_many(
-        questions,
+    view = client.with_options(stages=[*first, saving.stage, *client.stages])
+    batch = view.evaluate_many(
+        job.questions,
         map(rows.state_of, ahead),
         job.concurrency,
         pack=depth,
         read_ahead=_READ_AHEAD if depth in (None, 1) else None,  # the default grows with depth
         stop_on_outage=job.stop_on_outage,
     )
+
+    def hand_over(outcome: Outcome) -> None:
+        if isinstance(outcome, DecisionResponse):
+            saving.note_use()
+            if not job.details:
+                models.note(outcome)
+        take(next(behind), job_warnings.note(outcome))
+
     try:
-        _drain(batch, lambda outcome: take(next(behind), job_warnings.note(outcome)))
+        drain(batch, hand_over)
+        if job.checks_alias and models.is_unconfirmed:
+            models.note(ask_which_model(client))
     except DecisionError as error:
+        if error.code == MODEL_CHANGED:
+            saving.end(is_complete=False)
         if not keeps_rows_over_budget or fault_of(error).blame != "budget":
             raise
         for row in behind:
             take(row, job_warnings.note(error))
+    if not job_warnings.has_budget_error:
+        saving.end(is_complete=not job_warnings.has_failures)
     job_warnings.warn(about_budget=keeps_rows_over_budget)
 
 
-def check_offline(client: object, job: Job) -> None:
-    if job.offline and job.fresh:
-        raise ValueError("an offline job cannot be fresh, since it would have no answers left")
-    if not job.offline and (client is None or isinstance(client, Mapping)):
-        raise TypeError("a client is needed, unless the job is offline")
+def ask_which_model(client: Any) -> DecisionResponse:
+    """One small request to the first provider, past any cache or route."""
+    stages = [each for each in client.stages if traits_of(each).scope in ("request", "attempt")]
+    outcomes: list[Outcome] = []
+    questions = QuestionSet({"is_test": noul("Is this a test?")})
+    drain(
+        client.with_options(stages=stages).evaluate_many(questions, [TEST_STATE]), outcomes.append
+    )
+    if isinstance(outcomes[0], DecisionError):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+def ready_client(client: Any, job: Job, rows: Rows[Any], saving: Saving) -> Any:
+    """The client to run the job on. Raises if the job would pay for answers that are saved."""
+    client = saving.choose_client(client, rows.states())
+    if problem := saving.problem_with_packing(client, rows.states(), rows.size):
+        raise ValueError(problem)
+    if saving.place is not None and not job.offline:
+        job.progress.saving_in(saving.place)
+    return client
 
 
 class _JobWarnings:
@@ -119,10 +130,16 @@ class _JobWarnings:
         self._has_routes = has_routes
         self._budget_error: DecisionError | None = None
         self._unanswered = 0
+        self.has_failures = False
         self._provisional_rows = Counter[str | None]()  # rows, by the kind of failure
+
+    @property
+    def has_budget_error(self) -> bool:
+        return self._budget_error is not None
 
     def note(self, outcome: Outcome) -> Outcome:
         if isinstance(outcome, DecisionError):
+            self.has_failures |= outcome.code != BLANK
             if fault_of(outcome).blame == "budget":
                 self._budget_error, self._unanswered = outcome, self._unanswered + 1
         elif self._has_routes and (
@@ -145,71 +162,31 @@ class _JobWarnings:
             )
 
 
-class _OfflineProvider(Provider):
-    metadata = Metadata("offline", None, None)
-    identity = b""
+def _choose_depth(client: Any, job: Job, rows: Rows[Any], saving: Saving) -> int | PackCheck:
+    """`pack="auto"` for a table, which can be sampled all over and may have saved answers."""
+    checks = saving.checks(client).values()
+    deepest, agreement = min(checks, default=(PackCheck().max_depth, None))
+    if len(checks) == len(job.questions) or deepest == 1:
+        job.progress.depth_chosen(deepest, agreement)
+        return deepest
+    if not has_enough_to_check(rows, saving):
+        job.progress.depth_chosen(1, None)
+        return 1
 
-    def evaluate(self, request: DecisionRequest, runtime: Runtime) -> Flow[Outcome]:
-        raise AssertionError("an offline journal asks nothing")
+    def conclude(check: PackCheck) -> None:
+        if check.agreement is not None:
+            saving.save_check(check.depth or 1, check.agreement)
+        job.progress.depth_chosen(check.depth or 1, check.agreement)
 
-
-def _go_offline(client: Any, journal: Journal | None, pack: Pack) -> Any:
-    if journal is None:
-        raise ValueError("there is no saved progress to take answers from")
-    is_settings = client is None or isinstance(client, Mapping)
-    journal.go_offline(
-        pack if isinstance(pack, int) else None, (client or {}) if is_settings else None
-    )
-    return minos_client.Client(_OfflineProvider()) if is_settings else client
-
-
-class _AutoPack:
-    """`pack="auto"` for a table, which can be sampled all over and may have saved progress."""
-
-    def __init__(
-        self, client: Any, questions: QuestionSet, journal: Journal | None, progress: Progress
-    ) -> None:
-        self._client, self._questions = client, questions
-        self._journal, self._progress = journal, progress
-        self._key = job_key(client, questions)
-
-    def choose(self, states: Callable[[], Iterator[object]], count: int) -> int | PackCheck:
-        if self._journal is not None and (known := self._journal.file.chosen_depth(self._key)):
-            self._progress.depth_chosen(*known)
-            return known[0]
-        if count < PackCheck.LEAST_ROWS or not self._has_enough_to_ask(states()):
-            self._progress.depth_chosen(1, None)
-            return 1
-        places = set(PackCheck.places(count))
-        sample = {place: state for place, state in enumerate(states()) if place in places}
-        return PackCheck(sample, self._conclude)
-
-    def _has_enough_to_ask(self, states: Iterator[object]) -> bool:
-        dry_run = DryRun(self._client.stages)
-        first = [] if self._journal is None else [self._journal]
-        view = self._client.with_options(stages=[*first, *dry_run.stages])
-        needed = takewhile(lambda state: dry_run.rows < PackCheck.LEAST_ROWS, states)
-        _drain(view.evaluate_many(self._questions, needed, 1), lambda outcome: None)
-        return dry_run.rows >= PackCheck.LEAST_ROWS
-
-    def _conclude(self, check: PackCheck) -> None:
-        depth = check.depth or 1
-        if self._journal is not None and check.agreement is not None:
-            self._journal.save_depth(self._key, depth, check.agreement)
-        self._progress.depth_chosen(depth, check.agreement)
+    return PackCheck.over(rows.states(), rows.size, on_result=conclude, max_depth=deepest)
 
 
-def _drain(batch: Any, take: Callable[[Outcome], None]) -> None:
-    """An async client's batch is run on an event loop of its own."""
-
-    async def drain() -> None:
-        async with batch:
-            async for outcome in batch:
-                take(outcome)
-
-    if not isinstance(batch, Generator):
-        asyncio.run(drain())
-        return
-    with closing(batch):
-        for outcome in batch:
-            take(outcome)
+def has_enough_to_check(rows: Rows[Any], saving: Saving) -> bool:
+    """Whether so many distinct rows have no answer yet that a check of packing would pay."""
+    unanswered: set[str] = set()
+    for state in rows.states() if rows.size >= PackCheck.LEAST_ROWS else ():
+        if not isinstance(state, DecisionError) and saving.saved_depth(state) != 1:
+            unanswered.add(repr(state))
+            if len(unanswered) >= PackCheck.LEAST_ROWS:
+                return True
+    return False

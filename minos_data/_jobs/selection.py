@@ -36,7 +36,7 @@ class Selection:
             if value is not None and (type(value) is not int or value < 0):
                 raise ValueError(f"{name} must be a whole number, not {value!r}")
         if column is not None and not names_of(column):
-            raise ValueError("column is an empty list; leave it out to send whole rows")
+            raise ValueError("column is an empty list; name a column to send")
         self.table = table
         self._named = list(dict.fromkeys(table.key_for(n) for n in names_of(column) if table.keys))
         self._hidden = hidden

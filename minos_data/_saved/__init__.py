@@ -1,1 +1,1 @@
-"""Saved progress: the answers that jobs have paid for."""
+"""Saved answers: what jobs have paid for, so that no job pays for it again."""

@@ -115,7 +115,7 @@ class Table(ABC):
         if len(found) > 1:
             raise self.error_at(None, f"more than one column is called {name!r}; rename one")
         if not found:
-            raise self._no_column(f"no column {name!r}; it has {_listed(self.header)}")
+            raise self._no_column(f"no column {name!r}; it has {listed(self.header)}")
         self.check_readable(found)
         return found[0]
 
@@ -205,6 +205,6 @@ def unique(header: list[str]) -> list[str]:
     return list(keys)
 
 
-def _listed(names: Sequence[str], most: int = 20) -> str:
+def listed(names: Sequence[str], most: int = 20) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return f"{shown}, ..." if len(names) > most else shown or "none"

@@ -49,7 +49,7 @@ def test_a_finished_run_is_scored_gated_and_compared(minos, server, tmp_path):
     minos.write("in.csv", (tmp_path / "in.csv").read_text().replace(";team;", ";want;"))
     minos("run", *EVAL[1:], "-o", "a.xlsx")
     server.default = lambda request: echo(request).replace(b'"noul": 0.9', b'"noul": 0.1')
-    minos("run", *EVAL[1:], "-o", "b.csv")
+    minos("run", *EVAL[1:], "-o", "b.csv", "--fresh")
     server.requests.clear()
     labels = "--label", "team=want", "--label", "is_urgent=urgent"
     scored = "eval", QUESTIONS, "a.xlsx", "--answered", "--column", "text", *labels

@@ -112,22 +112,8 @@ def test_progress_from_a_newer_minos_is_refused(minos, tmp_path, write):
     write("a")
     minos(*RUN, "--progress", "saved")
     with closing(sqlite3.connect(tmp_path / "saved")) as database:
-        database.execute("PRAGMA user_version = 3")
-    assert "format 3" in minos(*RUN, "--progress", "saved", status=2).stderr
-
-
-def test_fresh_forgets_only_this_commands_rows_and_questions(minos, server, write):
-    write("abc")
-    minos.write("one.toml", '[is_urgent]\ntype = "noul"\ninstructions = "Is this urgent?"')
-    minos(*RUN, "--progress", "saved")
-    states(server)
-    server.default = http({}, 422)
-    part = "run", "one.toml", "in.csv", "-o", "o.csv", "--column", "text", "--limit", 2
-    minos(*part, "--progress", "saved", "--fresh", status=1)
-    server.default, server.requests = echo, []
-    minos(*RUN, "--progress", "saved")
-    assert [list(request.json["questions"]) for request in server.requests] == [["is_urgent"]] * 2
-    assert states(server) == ["a", "b"]
+        database.execute("PRAGMA user_version = 4")
+    assert "format 4" in minos(*RUN, "--progress", "saved", status=2).stderr
 
 
 def test_commands_share_a_file_at_once_but_not_an_output(minos, server, tmp_path, write):
@@ -158,7 +144,7 @@ def test_commands_share_a_file_at_once_but_not_an_output(minos, server, tmp_path
 def test_offline_writes_what_a_capped_run_paid_for(minos, server, tmp_path, write):
     write(range(30))
     said = minos(*RUN, "--offline", status=2).stderr
-    assert "no saved progress" in said and "such as --progress " in said
+    assert "no saved answers" in said and "such as --progress " in said
     minos(*RUN, "--limit", 1, "--model", "earlier")
     capped = minos(*RUN, "--max-cost", 0.01, "--model", "later", "--concurrency", 1, status=3)
     paid = len(states(server)) - 1
@@ -205,7 +191,10 @@ def test_the_summary_names_each_model(minos, server, write):
     write("abc")
     minos(*RUN, "--limit", 1)
     server.default = lambda request: echo(request).replace(b"echo-1", b"echo-2")
-    said = minos(*RUN).stdout
+    stopped = minos(*RUN, status=3).stderr
+    for way_on in ("model_changed", "--model echo-1", "--fresh", "--details"):
+        assert way_on in stopped
+    said = minos(*RUN, "--details").stdout
     assert "2 rows answered by echo-2 (typesafe)\n1 row answered by echo-1 (typesafe)" in said
 
 
@@ -262,7 +251,18 @@ def test_its_own_output_is_read_back_as_the_original_text(minos, server, tmp_pat
     write(["@support help", "=1+1"])
     minos(*RUN)
     first = states(server)
-    minos("run", QUESTIONS, "out.csv", "-o", "again.csv", "--column", "text", "--prefix", "b_")
+    minos(
+        "run",
+        QUESTIONS,
+        "out.csv",
+        "-o",
+        "again.csv",
+        "--column",
+        "text",
+        "--prefix",
+        "b_",
+        "--no-save",
+    )
     assert states(server) == first
     assert rows_of(tmp_path / "again.csv")[0]["text"] == "'@support help"
 
@@ -270,7 +270,7 @@ def test_its_own_output_is_read_back_as_the_original_text(minos, server, tmp_pat
 def test_a_whole_row_is_measured_without_earlier_answers(minos, server, write):
     write("ab")
     minos(*RUN, "--details", "--probabilities", "--threshold", "team=0.5", "--prefix", "m_")
-    minos("eval", QUESTIONS, "out.csv", "--label", "is_urgent=id")
+    minos("eval", QUESTIONS, "out.csv", "--label", "is_urgent=id", "--all-columns")
     assert list(server.requests[-1].json["state"]) == ["text"]
 
 

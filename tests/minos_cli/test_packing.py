@@ -23,7 +23,8 @@ def test_the_summary_gives_the_depth_and_the_agreement(minos, write):
     write(600)
     assert "up to 64 rows a request: 100.0% of the" in minos(*RUN, "--pack", "auto").stdout
     write(3)
-    evaluate = "eval", "q.toml", "in.csv", "--label", "odd=truth"
+    minos.write("q.toml", '[odd]\ntype = "noul"\ninstructions = "Is it uneven?"\n')
+    evaluate = "eval", "q.toml", "in.csv", "--label", "odd=truth", "--column", "text"
     assert "Not packed: there are too few rows" in minos(*evaluate, "--pack", "auto").stderr
 
 
@@ -74,13 +75,14 @@ def test_rounds_are_added_when_a_question_needs_them(minos, server, write):
     )
 
 
-def test_a_run_that_leaves_out_pack_is_warned_that_it_pays_again(minos, server, write):
+def test_a_run_that_leaves_out_pack_stops_before_it_pays_again(minos, server, write):
     write(20)
-    warning = "so they are paid for again. To reuse them, give --pack 8."
-    assert warning not in minos(*RUN, "--pack", "8").stderr
-    assert warning in minos(*RUN, "--dry-run").stderr
+    offer = "To reuse them, give --pack 8. To ask each row again by itself, give --pack 1"
+    minos(*RUN, "--pack", "8")
+    assert offer in minos(*RUN, "--dry-run").stderr
+    assert offer in minos(*RUN, status=2).stderr
     for reusing in (["--pack", "8"], ["--pack", "16"], ["--offline"]):
-        assert "paid for again" not in minos(*RUN, *reusing).stderr
+        assert "20 reused" in minos(*RUN, *reusing).stdout
     assert len(server.requests) == 3
-    assert "paid for again" in minos(*RUN).stderr
-    assert len(server.requests) == 3 + 20
+    minos(*RUN, "--pack", "1")
+    assert ("20 reused" in minos(*RUN).stdout, len(server.requests)) == (True, 3 + 20)

@@ -49,7 +49,7 @@ def test_columns_order_duplicates_and_the_summary(minos, server, tmp_path, write
 def test_json_lines_and_whole_rows_keep_their_types(minos, server, tmp_path):
     row = {"id": 7, "tags": ["a"], "text": "=1+1"}
     (tmp_path / "in.jsonl").write_text(json.dumps(row) + "\n")
-    minos("run", QUESTIONS, "in.jsonl", "-o", "out.jsonl")
+    minos("run", QUESTIONS, "in.jsonl", "-o", "out.jsonl", "--all-columns")
     written = json.loads((tmp_path / "out.jsonl").read_text())
     assert server.requests[0].json["state"] == row
     assert written.items() >= {"text": "=1+1", "id": 7, "is_urgent": True, "error": None}.items()
@@ -80,13 +80,23 @@ def test_a_change_never_reuses_a_stale_answer(minos, server, tmp_path, write):
         assert states(server) == ["a", "c"]
 
 
-def test_progress_has_format_2_and_holds_no_text(minos, tmp_path, write):
+def test_saved_answers_are_private_and_hold_no_text(minos, tmp_path, write):
     write(["a secret"])
-    minos(*RUN)
-    with closing(sqlite3.connect(tmp_path / "out.csv.minos-progress")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
-        [(state, questions, *rest, entry)] = database.execute("SELECT * FROM answers")
-    assert (len(state), len(questions), rest, json.loads(entry)[0]) == (16, 36, [1, 1], 1)
+    assert minos(*RUN).stdout.count(".minos") == 1
+    folder = tmp_path / ".minos"
+    assert sorted(each.name for each in folder.iterdir()) == [".gitignore", "answers.db"]
+    assert (folder.stat().st_mode & 0o777, (folder / ".gitignore").read_text()) == (0o700, "*\n")
+    assert b"secret" not in (folder / "answers.db").read_bytes()
+    with closing(sqlite3.connect(folder / "answers.db")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+@pytest.mark.parametrize("command", [RUN[:-2], ["eval", *RUN[1:3], "--label", "is_urgent=id"]])
+def test_a_whole_row_is_sent_only_if_that_is_asked_for(minos, server, tmp_path, write, command):
+    write("ab")
+    said = minos(*command, status=2).stderr
+    assert "'id', 'text'" in said and "--all-columns" in said and "--column text" in said
+    assert (server.requests, [each.name for each in tmp_path.iterdir()]) == ([], ["in.csv"])
 
 
 def test_a_cache_and_a_rate(minos, server, write):
@@ -152,6 +162,8 @@ def test_a_wrong_key_stops_the_run_and_keeps_the_old_output(minos, server, tmp_p
         ("text", ["-o", "./in.csv"], "would overwrite the input"),
         ("text,Team", [], "already has the column 'team'"),
         ("body", [], "no column 'text'; it has 'body'"),
+        ("text", ["--all-columns"], "but not both"),
+        ("text", ["--no-save", "--offline"], "--no-save uses no saved answers"),
         ("text", ["-o", "absent/out.csv"], "a folder that exists"),
     ],
 )
@@ -207,7 +219,9 @@ def test_a_wide_title_is_not_taken_for_the_header(minos, tmp_path):
 def test_two_quick_interrupts_end_it_quietly(hosted, tmp_path, command, gap):
     (tmp_path / "in.csv").write_text("text,want\n" + "".join(f"t{n},yes\n" for n in range(99)))
     hosted.default = hang
-    arguments = RUN if command == "run" else ["eval", *RUN[1:3], "--label", "is_urgent=want"]
+    arguments = (
+        RUN if command == "run" else ["eval", *RUN[1:3], *RUN[-2:], "--label", "is_urgent=want"]
+    )
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-m", "minos_cli", *arguments], **options) as run:
         wait_for(lambda: hosted.requests)
@@ -222,11 +236,11 @@ def test_two_quick_interrupts_end_it_quietly(hosted, tmp_path, command, gap):
 def test_damaged_progress_is_reported_with_advice(minos, server, tmp_path, write, start):
     write(range(300))
     minos(*RUN)
-    with (tmp_path / "out.csv.minos-progress").open("r+b") as progress:
+    with (tmp_path / ".minos/answers.db").open("r+b") as progress:
         progress.seek(start)
         progress.write(b"\xff" * 30_000)
     said = minos(*RUN, status=2).stderr
-    assert ("out.csv.minos-progress is damaged" in said, "--fresh" in said) == (True, True)
+    assert (".minos/answers.db is damaged" in said, "--fresh" in said) == (True, True)
     minos(*RUN, "--fresh")
     assert len(rows_of(tmp_path / "out.csv")) == 300
 

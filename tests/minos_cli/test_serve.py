@@ -54,7 +54,7 @@ def test_it_answers_as_the_model_does_in_process(url, small_model):
         ("/v1/systemone", {"json": {"state": "x", "questions": {"q": {"type": "box"}}}}, 400),
         ("/v1/systemone", {"headers": {"Host": "elsewhere.test"}}, 400),
         ("/v1/systemone", {"content": b"not zstd", "headers": ZSTD}, 400),
-        ("/v1/systemone", {"content": zstd.compress(b" " * 2_000_000), "headers": ZSTD}, 413),
+        ("/v1/systemone", {"content": zstd.compress(b" " * 40_000_000), "headers": ZSTD}, 413),
         ("/v1/systemone", {"content": b"{}", "headers": {"Content-Encoding": "br"}}, 415),
         ("/other", {}, 404),
     ],

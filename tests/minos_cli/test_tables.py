@@ -73,7 +73,10 @@ def test_what_is_sent_is_announced_and_may_be_several_columns(minos, server, hun
     said = minos(*RUN, "--column", "id", "--limit", 1, "--model", "a", "--model", "b").stderr
     assert ("the columns 'text', 'id'." in said, "only the last counts: b" in said) == (True, True)
     assert server.requests[0].json["state"] == {"text": "row 0", "id": "0"}
-    assert "every column: 'id', 'text', 'private'" in minos(*RUN[:-2], "--limit", 1).stderr
+    assert (
+        "every column: 'id', 'text', 'private'"
+        in minos(*RUN[:-2], "--all-columns", "--limit", 1).stderr
+    )
 
 
 def test_a_sample_is_seeded_and_spread(minos, tmp_path, hundred):
@@ -113,7 +116,15 @@ def test_an_input_saved_again_is_an_error_and_the_answers_are_kept(minos, server
 
 def test_odd_json_costs_one_row_at_most(minos, server, tmp_path):
     def run(name, *more, status=0):
-        minos("run", QUESTIONS, public_data(f"inputs/{name}"), "-o", name, *more, status=status)
+        minos(
+            "run",
+            QUESTIONS,
+            public_data(f"inputs/{name}"),
+            "-o",
+            name,
+            *(more or ["--all-columns"]),
+            status=status,
+        )
         return (tmp_path / name).read_text()
 
     run("nan.jsonl")
@@ -191,7 +202,7 @@ def test_a_settings_file_brings_a_fallback(minos, server, hundred):
 
 
 def test_max_cost_covers_a_route_that_has_its_own_budget(minos, server, hundred):
-    minos.write("c.toml", "[escalate]\nthreshold = 0.95\nbudget = { max_cost = 9 }")
+    minos.write("c.toml", "[escalate]\nthreshold = 0.95\nmodel = 'big'\nbudget = { max_cost = 9 }")
     stopped = minos(*RUN, "--config", "c.toml", "--max-cost", 0.05, status=3).stderr
     assert "$0.0500 spent" in stopped
     assert len(server.requests) == 50

@@ -108,7 +108,7 @@ def test_a_store_that_has_fallen_behind_and_fails_fails_no_call(monkeypatch, eve
 def paced(**settings):
     """A pipeline in which each call is paced as one row of a batch."""
     plain = pipeline(**settings)
-    pacer = Pacer(plain.provider, 100, None, 60, lambda: None)
+    pacer = Pacer(plain.provider, 100, None, 60, lambda: None, False)
 
     def as_row(request, inner):
         return inner(request.with_call(batch=pacer, rows=(Row(),)))

@@ -4,7 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 from minos_data import Records
-from tests.released.conftest import SECOND, since_the_second
+from tests.released.conftest import SECOND, since_the_second, the_latest
+from tests.support.packs import answer_packs
 from tests.support.programs import public_data
 
 CACHED = """
@@ -136,7 +137,8 @@ def test_a_runs_progress(old, new, hosted, released, tmp_path):
     old(*command, "-o", output, "--column", "text")
     written, paid = output.read_bytes(), len(hosted.requests)
     output.unlink()
-    assert "8 reused" in new(*command, "-o", output, "--column", "text")
+    for more in (["--offline"], [], ["--progress", "out.csv.minos-progress"]):
+        assert "8 reused" in new(*command, "-o", output, "--column", "text", *more)
     assert (output.read_bytes(), len(hosted.requests)) == (written, paid)
 
 
@@ -174,3 +176,24 @@ def test_a_pickled_result(old, new, hosted):
     ask = "ticket = minos_client.Client().evaluate(triage.Ticket, 'Help!'); print(ticket); "
     shown = old("-c", opening + ask + "open('result', 'wb').write(pickle.dumps(ticket))")
     assert new("-c", opening + "print(pickle.load(open('result', 'rb')))") == shown
+
+
+@the_latest
+@pytest.mark.parametrize("place", [[], ["--progress", "named"]], ids=["beside the output", "named"])
+def test_packed_and_routed_progress_of_format_2(old, new, hosted, released, tmp_path, place):
+    hosted.default = answer_packs
+    (tmp_path / "in.csv").write_text("text\n" + "".join(f"row {n}\n" for n in range(600)))
+    (tmp_path / "c.toml").write_text('[escalate]\nmodel = "big"\nthreshold = 0.95')
+    (tmp_path / "q.toml").write_text('[odd]\ntype = "noul"\ninstructions = "Odd?"')
+    command = "-m", "minos_cli", "run", "q.toml", "in.csv", "-o", "out.csv", "--column", "text"
+    command += (*place, "--details")
+    asking = *command, "--config", "c.toml", "--pack", "auto"
+    old(*asking)
+    written, paid = (tmp_path / "out.csv").read_text(), len(hosted.requests)
+    for again in (asking, (*command, "--offline")):
+        assert "600 reused" in new(*again)
+        assert ((tmp_path / "out.csv").read_text(), len(hosted.requests)) == (written, paid)
+    hosted.default = lambda request: answer_packs(request).replace(b'"m"', b'"n"')
+    new(*asking, "--fresh", "--limit", 5)
+    said = new(*asking)
+    assert ("5 rows answered by n" in said, "595 rows answered by m" in said) == (True, True)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse, Origin, Outcome, assemble
 from minos_core._batch.packing.fit import Fit
-from minos_core._batch.packing.shape import item_name, packed_questions
+from minos_core._batch.packing.shape import first_free_place, item_name, packed_questions
 from minos_core._batch.packing.shares import divide_cost, divide_usage
 from minos_core._batch.packing.stepper import PackSignal
 from minos_core._chain.attempts import Attempt, unwatched
@@ -94,13 +94,14 @@ def ask_pack(group: Group, members: list[Member], answered: Signal, attempt: int
 
 def _request_for(group: Group, members: list[Member], attempt: int) -> DecisionRequest:
     first = members[0].request
-    state = {**group.shared, **{item_name(n): member.item for n, member in enumerate(members)}}
-    items = b",".join([b'"item_%d":%b' % (n, m.json) for n, m in enumerate(members, 1)])
+    start = first_free_place(len(members), b" ".join([each.json for each in members]))
+    state = {**group.shared, **{item_name(n): each.item for n, each in enumerate(members, start)}}
+    items = b",".join([b'"item_%d":%b' % (n, m.json) for n, m in enumerate(members, start + 1)])
     deadlines = [m.request.deadline for m in members if m.request.deadline is not None]
     rows = tuple(row for member in members for row in member.request.call.rows)
     return structs.replace(
         first,
-        questions=packed_questions(group.questions, len(members)),
+        questions=packed_questions(group.questions, len(members), start),
         state=state,
         _snapshot=(state, b"{%b%b}" % (group.shared_json, items)),
         attempt=attempt,

@@ -79,14 +79,20 @@ class Record(Frozen, fixed="records redact shadow routes"):
         )
         self._clock = SYSTEM_CLOCK
         self._logged_at: dict[str, float] = {}
+        self._trials: dict[str | None, list[Attempt]] = {}
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        tenant = request.call.tenant_name
         if request.call.is_trial:
-            return (yield from inner(request))
+            return (yield from inner(request.watched_by(partial(self._note_trial, tenant))))
         self._clock = clock = inner.clock
         wall, started = clock.wall(), clock.now()
         attempts: list[Attempt] = []
         outcome = yield from inner(request.watched_by(attempts.append))
+        if self._trials:
+            attempts += self._trials.pop(tenant, ())
+        if request.call.saver is not None and not attempts and _is_reused(outcome):
+            return outcome  # it was recorded when it was paid for
         try:
             result = result_of(outcome, clock.now() - started, attempts)
             decision = self._decision(request, inner, wall, result)
@@ -102,6 +108,10 @@ class Record(Frozen, fixed="records redact shadow routes"):
         ):
             yield from self.shadow.start(request, inner, partial(self._enqueue_shadow, decision))
         return outcome
+
+    def _note_trial(self, tenant: str | None, attempt: Attempt) -> None:
+        """A trial of packing is no decision, so its cost goes into the tenant's next record."""
+        self._trials.setdefault(tenant, []).append(structs.replace(attempt, reply=None))
 
     def _decision(
         self, request: DecisionRequest, inner: Inner, wall: float, result: dict[str, Any]
@@ -172,6 +182,10 @@ class Record(Frozen, fixed="records redact shadow routes"):
         if is_due := now >= self._logged_at.get(problem, -math.inf) + _LOG_INTERVAL:
             self._logged_at[problem] = now
         return is_due
+
+
+def _is_reused(outcome: Outcome) -> bool:
+    return isinstance(outcome, DecisionResponse) and outcome.is_cached
 
 
 def _type_name(error: BaseException | None) -> str | None:

@@ -142,7 +142,7 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
         started, attempts = inner.clock.now(), list[Attempt]()
         # Detach the request from its batch, or a slow candidate would hold back the real rows.
         request = request.with_call(batch=None, rows=(), fallbacks=(), is_background=True)
-        request = request.with_call(packer=None, depth=1, min_depth=1, limit=None)
+        request = request.with_call(packer=None, depth=1, min_depth=1, limit=None, saver=None)
         request = request.replace(deadline=started + self.timeout).watched_by(attempts.append)
         outcome = yield from self.route.ask(request, inner)
         yield from then(outcome, inner.clock.now() - started, attempts)

@@ -111,3 +111,11 @@ def load_response(data: bytes | None, questions: QuestionSet) -> DecisionRespons
     """
     entry = decode_entry(data, questions)
     return None if entry is None else to_response(entry, questions)
+
+
+def dump_without_ids(response: DecisionResponse) -> bytes:
+    """Like `dump_response`, without the provider's ids, which are of no use once a call is over."""
+    answers = tuple(map(_unbind, response._questions._questions, response._answers))
+    of = response._origin
+    origin = Origin(of.provider, of.model, of.usage, None, None, None, of.sources, True)
+    return encode_entry(Entry(1, 0.0, answers, origin))

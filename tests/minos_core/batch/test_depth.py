@@ -1,11 +1,24 @@
 """The check of `pack="auto"`, in simulated time."""
 
 import logging
+import random
 
 import pytest
 
 from benchmarks.servers import Verdict
-from minos_core import Budget, Cache, Fallback, QuestionSet, Record, Retries, SystemOne, noul
+from minos_core import (
+    Budget,
+    Cache,
+    Fallback,
+    QuestionSet,
+    Record,
+    Retries,
+    Rounds,
+    SystemOne,
+    box,
+    choice,
+    noul,
+)
 from minos_core.authoring import PackCheck
 from tests.support.packs import PackingWorld, answer_for, is_pack, number_in
 
@@ -52,8 +65,10 @@ def test_sampled_rows_keep_the_answers_that_they_got_alone_and_have_one_record()
         write = list.extend
 
     kept = Kept()
-    batch = wrong_past(1, every=50).ask(500, ODD, pack="auto", stages=[Record(kept), Retries()])
-    assert wrong_rows(batch) == list(range(150, 500, 50))
+    world = wrong_past(1, every=125)
+    batch = world.ask(500, ODD, pack="auto", stages=[Record(kept), Retries()])
+    assert wrong_rows(batch) == [250, 375]
+    assert sum(record.cost for record in kept) == pytest.approx(len(world.sent) * 0.01)
     assert [row.depth for row in batch.outcomes] == [1] * 128 + [64] * 372
     assert sorted(int(record.state) for record in kept) == list(range(500))
 
@@ -160,3 +175,64 @@ def test_a_fallbacks_answers_are_no_evidence(spare_packs):
     spare = SystemOne(base_url="http://spare", capabilities={"packs": spare_packs})
     batch = world.ask(600, ODD, pack=check, stages=[Fallback(spare)])
     assert (check.depth, check.agreement, wrong_rows(batch)) == (1, None, [])
+
+
+def with_a_rare_class(seed, is_lost, noise=0.0, rows=3000):
+    """2% of rows are yes. Gives the depth that was chosen."""
+    draw = random.Random(seed)
+    rare = set(draw.sample(range(rows), rows // 50))
+
+    def answer(question, row, depth):
+        is_yes = number_in(row) in rare and not (is_lost and depth > 1)
+        return answer_for(question, int(is_yes != (draw.random() < noise)))
+
+    world, states = PackingWorld(answer=answer), list(map(str, range(rows)))
+    check = PackCheck.over(states, rows)
+    # The rest of the rows add nothing to the verdict, so only the check is run.
+    world.ask(states[:1], ODD, pack=check)
+    assert world.depths.count(1) <= 400
+    return check.depth
+
+
+@pytest.mark.parametrize(
+    ("is_lost", "noise", "is_right"),
+    [
+        (True, 0, lambda depth: depth == 1),
+        (False, 0, lambda depth: depth == 64),
+        (False, 0.02, lambda depth: depth > 1),
+    ],
+    ids=["lost in packs", "kept in packs", "noisy"],
+)
+def test_a_rare_class_decides_the_depth_and_noise_does_not(is_lost, noise, is_right):
+    assert sum(is_right(with_a_rare_class(seed, is_lost, noise)) for seed in range(20)) >= 19
+
+
+def test_many_options_that_are_each_too_rare_to_show_it_are_lost_together():
+    def answer(question, row, depth):
+        number = number_in(row)
+        return answer_for(question, 1 + number // 25 if number % 25 == 0 and depth == 1 else 0)
+
+    questions = QuestionSet({"topic": choice("About?", [f"t{n}" for n in range(40)])})
+    PackingWorld(answer=answer).ask(600, questions, pack=(check := PackCheck()))
+    assert check.depth == 1
+
+
+def test_the_sample_grows_only_while_there_is_doubt():
+    world = wrong_past(64)
+    world.ask(600, ODD, pack="auto")
+    assert world.depths.count(1) == 128
+
+
+@pytest.mark.parametrize("question", [choice("Which?", list("abcdefgh")), box("Where?")])
+def test_nothing_is_sent_twice_if_nothing_can_be_packed(question):
+    def answer(question, row, depth):
+        sides = {"top": 0, "bottom": 1, "left": 0, "right": 1}
+        return (
+            {"type": "box", "box": sides}
+            if question["type"] == "box"
+            else answer_for(question, row)
+        )
+
+    world, limits = PackingWorld(answer=answer), {"max_options": 5, "kinds": {"choice", "box"}}
+    batch = world.ask(500, QuestionSet({"q": question}), limits, pack="auto", stages=[Rounds()])
+    assert (batch.lost, len(world.sent)) == ([], 500 * (1 if question.kind == "box" else 3))

@@ -136,7 +136,7 @@ def test_a_levels_own_text_wins_and_counting_from_one_is_warned_of(tmp_path):
 def test_it_reads_back_the_answers_that_it_escaped(tmp_path):
     signs = QuestionSet({"q": choice("Sign?", {"+": "good", "-": "bad"})})
     (tmp_path / "in.csv").write_text("text,want\na,+\nb,-\n")
-    evaluate_file(Client(FakeProvider(q="+")), signs, tmp_path / "in.csv", tmp_path / "out.csv")
+    evaluate_file(Client(FakeProvider(q="+")), signs, "in.csv", "out.csv", column="text")
     report = assess(signs, tmp_path / "out.csv", WANT)
     assert [(each.label, each.state) for each in report.mistakes()] == [("-", {"text": "b"})]
 

@@ -39,7 +39,11 @@ def test_failures_lower_coverage_and_hits_cost_nothing(server, tmp_path):
     path = tmp_path / "labelled.csv"
     path.write_text("text,Team\na,billing\na,Billing\nb,sales\nbad,billing\nc,\n")
     report = measure(
-        Client(server.provider(), cache=Cache()), Ticket, path, labels={"team": "team"}
+        Client(server.provider(), cache=Cache()),
+        Ticket,
+        path,
+        labels={"team": "team"},
+        all_columns=True,
     )
     team = report.questions["team"]
     assert (team.answered, team.failed, team.unlabelled) == (3, 1, 1)

@@ -32,7 +32,7 @@ def test_a_whole_row_has_null_for_what_is_missing(server):
     frame = pd.DataFrame(
         {"n": [3], "price": [np.nan], "at": pd.to_datetime(["2026-01-02"]), "due": [pd.NaT]}
     )
-    evaluate_frame(frame, Ticket, {"api_key": KEY, "base_url": server.url})
+    evaluate_frame(frame, Ticket, {"api_key": KEY, "base_url": server.url}, all_columns=True)
     expected = {"n": 3, "price": None, "at": "2026-01-02T00:00:00", "due": None}
     assert server.requests[0].json["state"] == expected
 
@@ -117,14 +117,16 @@ def test_pandas_own_types_are_sent_as_plain_values(server):
     )
     frame["band"] = pd.cut([5], [0, 10])
     for column in (None, 7):
-        evaluate_frame(frame, Ticket, Client(server.provider()), column=column)
+        evaluate_frame(frame, Ticket, Client(server.provider()), column=column, all_columns=not column)
     sent = [request.json["state"] for request in server.requests]
     assert sent == [{"month": "2026-01", "7": 3, "band": "(0, 10]"}, "3"]
 
 
 def test_the_docs_recipe_holds_on_a_repeated_index(server):
     frame = pd.DataFrame({"text": ["a", "", "c", ""]}, index=[0, 0, 1, 1])
-    both = pd.concat([frame, evaluate_frame(frame, Ticket, Client(server.provider()))], axis=1)
+    both = pd.concat(
+        [frame, evaluate_frame(frame, Ticket, Client(server.provider()), all_columns=True)], axis=1
+    )
     assert list(zip(both["text"], both["error"].notna(), strict=True)) == [
         ("a", False),
         ("", True),

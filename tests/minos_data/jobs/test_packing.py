@@ -63,7 +63,7 @@ def test_a_capped_run_resumes_without_paying_twice(job, asked, kind):
 
 def test_a_saved_answer_is_reused_only_by_a_run_that_allows_its_depth(job, asked):
     counts = []
-    for pack in (8, 16, 4, None, 8):
+    for pack in (8, 16, 4, 1, 8):
         job(16, pack=pack)
         counts.append(len(asked()))
     assert counts == [2, 0, 4, 16, 0]

@@ -117,7 +117,7 @@ def test_a_date_that_python_lacks_is_copied_or_named(run, hosted):
     source = public_data("inputs/far-date.parquet")
     for output, column in (("o.csv", "text"), ("o.parquet", None), ("o.parquet", "ends")):
         with pytest.raises(TableError, match=r"column 'ends' cannot be read .*out of range"):
-            run(source, output, column=column)
+            run(source, output, column=column, all_columns=column is None)
     assert not hosted.requests
     assert pq.read_table(run(source, "o.parquet"))["ends"] == pq.read_table(source)["ends"]
 
@@ -214,8 +214,15 @@ def test_what_the_output_cannot_hold_is_refused_first(
     with pytest.raises(TableError, match=problem):
         run(source, output, questions, output_encoding=encoding)
     with Client() as client, pytest.raises(TableError, match=problem):
-        plan(client, questions, source, tmp_path / output, output_encoding=encoding)
+        plan(client, questions, source, output, column="text", output_encoding=encoding)
     if output == "o.xlsx":
         with Client() as client, pytest.raises(TableError, match=problem):
-            measure(client, questions, source, labels={"q": "want"}, mistakes=tmp_path / output)
+            measure(
+                client,
+                questions,
+                source,
+                labels={"q": "want"},
+                column="text",
+                mistakes=tmp_path / output,
+            )
     assert not hosted.requests

@@ -585,3 +585,12 @@ def test_a_repeated_row_reaches_the_fallback_as_its_original_does():
     batch = world.ask(["1", "1", "2"], ODD, stages=stages, pack=8)
     assert [each["odd"].value for each in batch.outcomes] == [True, True, False]
     assert {each.sources["odd"].reason for each in batch.outcomes} == {"fallback"}
+
+
+def test_a_pack_uses_no_name_that_a_row_mentions():
+    rows = [{"item_1": "7", "note": "as item_1002"}, {"text": "8"}]
+    world = PackingWorld()
+    world.body_for = lambda sent, url: world.bodies.append(sent) or b"{}"
+    world.ask(rows, ODD, pack=2)
+    assert world.bodies[0]["state"] == {"item_2001": rows[0], "item_2002": rows[1]}
+    assert "item_2002 only" in world.bodies[0]["questions"]["r2_odd"]["instructions"]
