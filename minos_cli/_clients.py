@@ -1,10 +1,8 @@
 """Builds a client from a command's options and its settings file."""
 
-import json
 import math
 import os
 import sqlite3
-import tomllib
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +12,7 @@ from minos_cli._local_model import choose_local
 from minos_cli._options import Options
 from minos_cli._terminal import notice
 from minos_client import AsyncClient, Client, SqliteStore
+from minos_client.internal import load_settings
 from minos_core import Budget, QuestionSet
 from minos_core.internal import PROVIDERS
 from minos_local import Learned, Local
@@ -65,7 +64,7 @@ def make_job_client(kind: type[C], options: Options, questions: QuestionSet) -> 
         except (OSError, sqlite3.Error) as error:
             raise ValueError(f"--cache {store}: {error}") from None
     period = client.require(Budget).period if is_cap_replaced else None
-    budget = Budget(options["max_cost"] or math.inf, period)
+    budget = Budget(options["max_cost"] or math.inf, period, store="memory")
     return JobClient(client, client.with_options(budget=budget), budget)
 
 
@@ -75,7 +74,9 @@ def _apply_budget_flags(settings: Options, options: Options) -> bool:
     A cap with a store is shared with other processes, so it still applies beside `--max-cost`.
     """
     _merge(settings, "budget", {"max_cost": math.inf}, {"price": options["price"]})
-    is_replaced = options["max_cost"] is not None and "store" not in settings["budget"]
+    is_replaced = options["max_cost"] is not None and not (
+        settings["budget"].keys() & {"store", "store_env"}
+    )
     if is_replaced:
         settings["budget"]["max_cost"] = math.inf  # keep the section, which may hold prices
     return is_replaced
@@ -99,13 +100,9 @@ def _settings(options: Options) -> Options:
 
 def read_settings(path: Path) -> Options:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"--config {path}: {getattr(error, 'strerror', None) or error}") from None
-    if not isinstance(settings, dict):
-        raise ValueError(f"--config {path}: it must hold one object of settings")
-    return settings
+        return load_settings(path)
+    except ValueError as error:
+        raise ValueError(f"--config {error}") from None
 
 
 def _merge(settings: Options, name: str, defaults: Options, flags: Options) -> None:

@@ -1,5 +1,6 @@
 """The options that subcommands share."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from minos_cli._terminal import notice
-from minos_core import QuestionSet
+from minos_core import Price, QuestionSet
 from minos_core.internal import PROVIDERS
 from minos_data.internal import Job
 
@@ -55,6 +56,18 @@ def _pack_depth(context: object, parameter: object, given: str | None) -> int | 
     if not given.isdecimal() or not 1 <= int(given) <= _MAX_DEPTH:
         raise ValueError(f"--pack takes auto, or a number from 1 to {_MAX_DEPTH}, not {given!r}")
     return int(given)
+
+
+def _price(context: object, parameter: object, given: str | None) -> dict[str, float] | None:
+    if given is None:
+        return None
+    # 0,042 is far more likely a decimal comma than free input and dear output.
+    if not re.fullmatch(r"0,\d*[1-9]\d*", given):
+        with suppress(ValueError, TypeError):
+            amounts = list(map(float, given.split(",")))
+            Price(*amounts)
+            return dict(zip(("input", "output"), amounts, strict=False))
+    raise ValueError(f"--price takes IN or IN,OUT in dollars, such as 0.15,0.6, not {given!r}")
 
 
 def label_option(*, required: bool) -> Callable[[F], F]:
@@ -231,9 +244,9 @@ job_options = _section(
     ),
     click.option(
         "--price",
-        type=click.FloatRange(0),
-        metavar="USD",
-        help="The price per million input tokens, for a provider that reports no cost.",
+        callback=_price,
+        metavar="IN[,OUT]",
+        help="Dollars per million input and output tokens, for a provider that reports no cost.",
     ),
     click.option(
         "--concurrency",

@@ -1,5 +1,6 @@
 """What Minos's other packages need of the client. It is not public, and may change."""
 
+from minos_client._clients.settings_file import load_settings, sections_in
 from minos_client._stores.sqlite_file import (
     SqliteFile,
     is_busy,
@@ -14,7 +15,9 @@ __all__ = [
     "SqliteFile",
     "is_busy",
     "is_damage",
+    "load_settings",
     "read_header",
+    "sections_in",
     "set_journal",
     "temporary_database",
     "writing",

@@ -7,13 +7,14 @@ from minos_core._chain.traits import routes_of, traits_of, unwrapped
 from minos_core._content.plain import encode_state
 from minos_core._http.parser import ResponseParser
 from minos_core._limiters.shared import SharedBucket
+from minos_core._money.periods import span_at
 from minos_core._pipeline.dry_run import DryRun
 from minos_core._providers.registry import PROVIDERS
 from minos_core._questions.options import key_of
 from minos_core._questions.question_set import unchecked_set
 from minos_core._stages.cache.entry import dump_without_ids
 from minos_core._support.extras import needs_extra
-from minos_core._support.fork import now_and_after_fork
+from minos_core._support.fork import is_task_worker, now_and_after_fork
 
 __all__ = [
     "PROVIDERS",
@@ -25,11 +26,13 @@ __all__ = [
     "can_pack",
     "dump_without_ids",
     "encode_state",
+    "is_task_worker",
     "key_of",
     "needs_extra",
     "now_and_after_fork",
     "packed_tokens",
     "routes_of",
+    "span_at",
     "traits_of",
     "unchecked_set",
     "unwrapped",

@@ -1,5 +1,6 @@
 """Everything about a client that does not wait."""
 
+import os
 import random as system_random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NoReturn, Self, TypedDict, TypeVar, Unpack
@@ -199,11 +200,14 @@ class BaseClient(Generic[D]):
         return view
 
     @classmethod
-    def from_config(cls, settings: Mapping[str, Any], /, **overrides: Any) -> Self:
+    def from_config(
+        cls, settings: Mapping[str, Any] | str | os.PathLike[str], /, **overrides: Any
+    ) -> Self:
         """Build a client from plain data, such as a TOML section.
 
         Args:
-            settings: The data. docs/configuration.md lists its keys.
+            settings: The data, or the path of a TOML or JSON file that holds it. A relative path in
+                a file starts from that file. docs/configuration.md lists the keys.
             **overrides: Arguments of the client or of `standard_stages`, which override the data.
                 `first` is a list of your own stages, which go outside all others.
                 `fake=FakeProvider(...)` replaces every provider, for a test. No API key is read

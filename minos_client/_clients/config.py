@@ -1,13 +1,15 @@
 """Builds a client from plain data."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 import minos_core as core
 from minos_client._clients import schema
+from minos_client._clients.settings_file import load_settings
 from minos_core.authoring import Decision, Ledger, TenantOptions
 from minos_core.internal import PROVIDERS
 
@@ -25,14 +27,17 @@ _PROVIDER_KEYS = (
     "extra_body",
     "capabilities",
 )
+_REDIS_SCHEMES = ("redis", "rediss", "unix")
 _PRICE_KEYS = ("input", "output")
 _TYPO_SIMILARITY = 0.7  # a key this similar to a price key is a typo, and not a model's name
 
 
 def read_settings(
-    settings: Mapping[str, Any], overrides: dict[str, Any]
+    settings: Mapping[str, Any] | str | os.PathLike[str], overrides: dict[str, Any]
 ) -> tuple[dict[str, Any], list[object]]:
     """The client's keyword arguments, and the objects made for it that it must close."""
+    if isinstance(settings, str | os.PathLike):
+        settings = load_settings(settings)
     config = schema.convert(settings, schema.Client, "settings")
     builder = _Builder(overrides.pop("fake", None))
     if builder.fake is not None and "provider" in overrides:
@@ -74,7 +79,10 @@ class _Builder:
         self.owned: list[object] = []
         self._fake_budgets: dict[object, core.Budget] = {}  # replace budgets that have a store
 
-    def pipeline_options(self, config: schema.Routed, overrides: dict[str, Any]) -> dict[str, Any]:
+    def pipeline_options(
+        self, config: schema.Routed, overrides: dict[str, Any], route: str = ""
+    ) -> dict[str, Any]:
+        """`route` says where a route is, such as `escalate.fallback`. Its budget is named so."""
         options = {
             k: v for k, v in config.given().items() if k in _PIPELINE_KEYS and k not in overrides
         }
@@ -84,35 +92,38 @@ class _Builder:
             "hedge": lambda section: core.Hedge(**section.given()),
             "cache": self._cache,
             "limiter": self._limiter,
-            "budget": self._budget,
+            "budget": partial(self.budget, name=route or "default"),
         }
         options |= {name: makers[name](options[name]) for name in options.keys() & makers.keys()}
         self.owned.append(options.get("limiter"))
         return options | overrides
 
     def routing(
-        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool
+        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool, within: str = ""
     ) -> list[core.Stage]:
         stages: list[core.Stage] = []
-        route = partial(self._route, client=client, has_rounds=has_rounds)
+
+        def route(section: schema.Routed, name: str) -> core.Provider | core.Pipeline:
+            return self._route(section, client, has_rounds, within + name)
+
         if isinstance(config, schema.Routing) and (section := config.escalate) is not None:
             flags = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
-            stages.append(core.Escalate(route(section), section.threshold, **flags))
+            stages.append(core.Escalate(route(section, "escalate"), section.threshold, **flags))
         if isinstance(config, schema.Routing) and config.fallback:
             sections = config.fallback if isinstance(config.fallback, list) else [config.fallback]
             seconds = config.fallback_cooldown
             cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
-            stages.append(core.Fallback(*map(route, sections), **cooldown))
+            stages.append(core.Fallback(*map(route, sections, fallback_names()), **cooldown))
         # Last, and again in each route, so that each provider gets groups of its own size.
         return [*stages, core.Rounds()] if has_rounds else stages
 
     def _route(
-        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool
+        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool, name: str
     ) -> core.Provider | core.Pipeline:
-        options = self.pipeline_options(config, {})
+        options = self.pipeline_options(config, {}, name)
         has_rounds = has_rounds if config.rounds is None else config.rounds
         inherited = {k: client[k] for k in ("timeout", "limits") if k in client}
-        routing = self.routing(config, inherited | options, has_rounds)
+        routing = self.routing(config, inherited | options, has_rounds, f"{name}.")
         if not options and not routing:
             return self.provider(config)
         options = inherited | options
@@ -138,7 +149,7 @@ class _Builder:
         try:
             options: TenantOptions = {"api_key": None if self.fake else _api_key(config)}
             if config.budget is not None:
-                options["budget"] = self._budget(config.budget, own_name)
+                options["budget"] = self.budget(config.budget, own_name)
             if (limiter := config.limiter) is not None:
                 if isinstance(limiter, schema.TokenBucket) and limiter.redis and not limiter.key:
                     limiter.key = f"minos:{own_name}"
@@ -150,45 +161,51 @@ class _Builder:
 
     def record(self, given: str | schema.Records, client: dict[str, Any]) -> core.Record:
         config = schema.Records(store=given) if isinstance(given, str) else given
+        if not config.has_store:
+            raise ValueError("settings: records needs a store")
         shadow = None if config.shadow is None else self._shadow(config.shadow, client)
         if self.fake is not None:
-            return core.Record(_RecordsInMemory(), shadow=shadow, **config.given("store", "shadow"))
+            return core.Record(_RecordsInMemory(), shadow=shadow, **config.given("shadow"))
         from importlib.metadata import entry_points
 
         # The store is a plug-in, because minos_data is built on this package.
         open_records = entry_points(group=_SINKS)["records"].load()
-        self.owned.append(records := open_records(config.store))
-        return core.Record(records, shadow=shadow, **config.given("store", "shadow"))
+        self.owned.append(records := open_records(config.location()))
+        return core.Record(records, shadow=shadow, **config.given("shadow"))
 
     def _shadow(self, config: schema.Shadow, client: dict[str, Any]) -> core.Shadow:
         own = ("max_per_day", "sample", "concurrency", "timeout", "name")
         options = {k: v for k, v in config.given().items() if k in own}
-        if config.store is not None and self.fake is None:
-            options["store"] = _open_ledger(config.store)
+        stored = schema.Stored(store=config.store, store_env=config.store_env)
+        if self.fake is None and (location := stored.location()):
+            options["store"] = _open_ledger(location)
             self.owned.append(options["store"])
-        return core.Shadow(self._route(config, client, bool(config.rounds)), **options)
+        return core.Shadow(self._route(config, client, bool(config.rounds), "shadow"), **options)
 
-    def _budget(self, config: schema.Budget, name: str = "default") -> core.Budget:
-        options: dict[str, Any] = {"name": name} | config.given("store")
+    def budget(self, config: schema.Budget, name: str) -> core.Budget:
+        options: dict[str, Any] = {"name": name} | config.given()
         options["price"] = _prices(config.price)
         with suppress(KeyError, ValueError):  # a number from the environment is a string
             options["period"] = float(options["period"])
-        if config.store is None:
-            return core.Budget(**options)
+        if not config.has_store or config.store == "memory":
+            return core.Budget(**options, store="memory" if config.has_store else None)
         if self.fake is not None:
-            total = config.store, options["name"], options.get("period")
-            return self._fake_budgets.setdefault(total, core.Budget(**options))
-        self.owned.append(ledger := _open_ledger(config.store))
+            total = config.store or config.store_env, options["name"], options.get("period")
+            return self._fake_budgets.setdefault(total, core.Budget(**options, store="memory"))
+        # Format 1 kept a route's total under "default", together with the client's.
+        is_renamed = config.name is None and name != "default" and not name.startswith("tenant:")
+        ledger = _open_ledger(config.location() or "", "default" if is_renamed else None)
+        self.owned.append(ledger)
         return core.Budget(**options, store=ledger)
 
     def _cache(self, config: schema.Cache) -> core.Cache:
-        options = config.given("store")
-        if config.store is None:
+        options = config.given()
+        if not config.has_store:
             return core.Cache(**options)
         if self.fake is not None:  # memory replaces the store, so it must keep entries
             kept = {k: v for k, v in options.items() if k not in ("max_entries", "local_ttl")}
             return core.Cache(**kept)
-        self.owned.append(store := _open_store(config.store))
+        self.owned.append(store := _open_store(config.location() or ""))
         return core.Cache(**options, store=store)
 
     def _limiter(self, config: schema.Limiter) -> core.Limiter:
@@ -259,11 +276,21 @@ def _open_store(location: str) -> core.Store:
     return SqliteStore(location)
 
 
-def _open_ledger(location: str) -> Ledger:
-    if "://" in location:
-        from minos_client._stores.redis_ledger import RedisLedger
+def _open_ledger(location: str, former_name: str | None = None) -> Ledger:
+    if "://" not in location:
+        from minos_client._stores.sqlite_ledger import SqliteLedger
 
-        return RedisLedger(location)
-    from minos_client._stores.sqlite_ledger import SqliteLedger
+        return SqliteLedger(location, former_name=former_name)
+    if (scheme := location.partition("://")[0]) not in _REDIS_SCHEMES:
+        raise ValueError(
+            f'a budget\'s store is the path of a SQLite file, a redis:// URL or "memory", and '
+            f"cannot be a {scheme}:// URL"
+        )
+    from minos_client._stores.redis_ledger import RedisLedger
 
-    return SqliteLedger(location)
+    return RedisLedger(location, former_name=former_name)
+
+
+def fallback_names() -> Iterator[str]:
+    """The default names of the budgets in a list of fallbacks."""
+    return chain(["fallback"], (f"fallback-{number}" for number in count(2)))

@@ -1,6 +1,7 @@
 """The keys of the settings, and their types. docs/configuration.md lists them."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, get_args
@@ -21,6 +22,29 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True, repr_omit_defaul
         return {k: v for k, v in fields if v is not UNSET and v is not None and k not in left_out}
 
 
+class Stored(Section):
+    """A section with a store. A URL that holds a password can come from the environment."""
+
+    store: str | None = None
+    store_env: str | None = None
+
+    def location(self) -> str | None:
+        if self.store_env is None:
+            return self.store
+        if self.store is not None:
+            raise ValueError("give store or store_env, not both")
+        if not (location := os.environ.get(self.store_env, "").strip()):
+            raise ValueError("store_env names an environment variable that is not set")
+        return location
+
+    @property
+    def has_store(self) -> bool:
+        return self.store is not None or self.store_env is not None
+
+    def given(self, *left_out: str) -> dict[str, Any]:
+        return super().given("store", "store_env", *left_out)
+
+
 class Retries(Section):
     max_retries: int | UnsetType = UNSET
     initial_backoff: float | UnsetType = UNSET
@@ -28,12 +52,11 @@ class Retries(Section):
     jitter: bool | UnsetType = UNSET
 
 
-class Cache(Section):
+class Cache(Stored):
     ttl: float | UnsetType = UNSET
     local_ttl: float | None = None
     max_entries: int | UnsetType = UNSET
     prefix: str | UnsetType = UNSET
-    store: str | None = None
     store_timeout: float | UnsetType = UNSET
     store_pause: float | UnsetType = UNSET
 
@@ -80,11 +103,10 @@ class Hedge(Section):
     max_share: float | None = None
 
 
-class Budget(Section):
+class Budget(Stored, kw_only=True):
     max_cost: float
     period: float | str | None = None
     price: Any = None
-    store: str | None = None
     name: str | None = None
 
 
@@ -133,11 +155,11 @@ class Shadow(Routed, kw_only=True):
     sample: float | None = None
     concurrency: int | None = None
     store: str | None = None
+    store_env: str | None = None
     name: str | None = None
 
 
-class Records(Section):
-    store: str
+class Records(Stored):
     queue_limit: int | None = None
     shadow: Shadow | None = None
 

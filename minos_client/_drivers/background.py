@@ -6,21 +6,25 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 from minos_client._waiting.workers import Workers, block_until
 from minos_core import Flow, Invoke, Signal, Task, Wait
-from minos_core.internal import now_and_after_fork
+from minos_core.internal import is_task_worker, now_and_after_fork
 
 OnDone = Callable[[BaseException | None], None]
 MAX_DETACHED = 256
 # A flush gives up after this long without one success, so a dead store cannot hang it.
 _FLUSH_TIMEOUT = 5.0
 _GRACE_FOR_DETACHED = 2.0  # seconds that a flush lets detached flows run before it cancels them
-# Seconds that a call in a `multiprocessing` pool waits for its background work.
-_POOL_WORKER_GRACE = 0.5
-_POOL_WORKER_GRACE_IF_ESSENTIAL = 30.0  # for work that has an `at_exit`
+# Seconds that a call in a task worker waits for its background work.
+_WORKER_GRACE = 0.5
+_WORKER_GRACE_IF_ESSENTIAL = 30.0  # for work that has an `at_exit`
+_FIRST_CALLS = 48
+_IMPORTED_BY = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 _THREADS = 4
 
 
@@ -35,6 +39,7 @@ class Background:
         self._pending: dict[object, Invoke] = {}
         self._detached: set[Task[Any]] = set()
         self._drained = Signal()
+        self._essential_calls = 0
 
     @property
     def has_room(self) -> bool:
@@ -43,15 +48,17 @@ class Background:
     def grace(self, invoke: Invoke) -> float:
         """Seconds that a call waits for this background work.
 
-        It is 0, except in a worker of a `multiprocessing` pool, which is killed without a flush.
+        It is 0, except where the process may end without a flush. A task worker may do so at any
+        time, and any forked process may be such a worker until it has made a few dozen calls.
         """
         multiprocessing = sys.modules.get("multiprocessing")
-        if not (multiprocessing and multiprocessing.parent_process()):
-            return 0.0
-        _flush_at_worker_exit(os.getpid())
-        if not multiprocessing.current_process().daemon:
-            return 0.0
-        return _POOL_WORKER_GRACE if invoke.at_exit is None else _POOL_WORKER_GRACE_IF_ESSENTIAL
+        if multiprocessing and multiprocessing.parent_process():
+            _flush_at_worker_exit(os.getpid())
+        if invoke.at_exit is None:
+            return _WORKER_GRACE if is_task_worker() else 0.0
+        self._essential_calls += 1
+        is_new_child = self._essential_calls <= _FIRST_CALLS and _is_forked(os.getpid())
+        return _WORKER_GRACE_IF_ESSENTIAL if is_new_child or is_task_worker() else 0.0
 
     def adopt(self, task: Task[Any]) -> None:
         self._detached.add(task)
@@ -121,3 +128,11 @@ def _flush_at_worker_exit(process_id: int) -> None:
     from multiprocessing.util import Finalize
 
     Finalize(None, _flush_unclosed_clients, exitpriority=0)
+
+
+@cache
+def _is_forked(process_id: int) -> bool:
+    """Linux can tell even if Minos was imported only after the fork."""
+    with suppress(OSError), open("/proc/self/stat", "rb") as status:
+        return bool(int(status.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+    return process_id != _IMPORTED_BY

@@ -8,11 +8,13 @@ from msgspec import Struct, structs
 
 from minos_core._chain.guard import Step
 from minos_core._chain.meter import count_cost, reserve
+from minos_core._chain.pricing import Quote
 from minos_core._errors import DecisionError, UnsupportedError, ValidationError
 from minos_core._flow.effects import Flow, HttpResponse
 from minos_core._flow.faults import CONNECT_FAILED, fault_of
 from minos_core._flow.runtime import Metadata, Runtime
 from minos_core._money.account import Reservation
+from minos_core._providers.base import Provider
 
 
 class Attempt(Struct):
@@ -49,53 +51,58 @@ def last_reply(attempts: list[Attempt]) -> HttpResponse | None:
     return next((each.reply for each in reversed(attempts) if each.reply is not None), None)
 
 
-def reported(evaluate: Step, metadata: Metadata, request: Any, runtime: Runtime) -> Flow[Any]:
+def reported(evaluate: Step, provider: Provider, request: Any, runtime: Runtime) -> Flow[Any]:
     """Make one attempt within the call's budgets, and tell the call's watchers how it went."""
     if request.call.budgets:
-        return _within_budgets(evaluate, metadata, request, runtime)
-    return _attempt(evaluate, metadata, request, runtime, ())
+        return _within_budgets(evaluate, provider, request, runtime)
+    return _attempt(evaluate, provider, request, runtime, None, ())
 
 
 def _within_budgets(
-    evaluate: Step, metadata: Metadata, request: Any, runtime: Runtime
+    evaluate: Step, provider: Provider, request: Any, runtime: Runtime
 ) -> Flow[Any]:
     reservations: list[Reservation] = []
+    quote, outcome = Quote(request, provider, runtime), None
     try:
         try:
-            rejection = yield from reserve(reservations, request, metadata, runtime)
-            return rejection or (
-                yield from _attempt(evaluate, metadata, request, runtime, reservations)
+            outcome = (yield from reserve(reservations, quote, request, runtime)) or (
+                yield from _attempt(evaluate, provider, request, runtime, quote, reservations)
             )
         finally:
-            _release(reservations)
+            _release(reservations, was_cancelled=outcome is None)
     except KeyboardInterrupt:  # it may have come during the release
-        _release(reservations)
+        _release(reservations, was_cancelled=True)
         raise
-
-
-def _release(reservations: Sequence[Reservation]) -> None:
     for reservation in reservations:
-        reservation.release()
+        if reservation.account.should_settle(reservation):
+            yield from reservation.account.settle(request.deadline)
+    return outcome
+
+
+def _release(reservations: Sequence[Reservation], was_cancelled: bool) -> None:
+    for reservation in reservations:
+        reservation.account.release(reservation, was_cancelled)
 
 
 def _attempt(
     evaluate: Step,
-    metadata: Metadata,
+    provider: Provider,
     request: Any,
     runtime: Runtime,
+    quote: Quote | None,
     reservations: Sequence[Reservation],
 ) -> Flow[Any]:
-    attempt = Attempt(request, metadata, runtime.clock.now(), runtime.timeout)
+    attempt = Attempt(request, provider.metadata, runtime.clock.now(), runtime.timeout)
     if request.deadline is not None:
         attempt.timeout = min(attempt.timeout, request.deadline - attempt.started)
     try:
         return (yield from _run_and_record(evaluate, attempt, runtime))
     finally:
-        _report(attempt, reservations, runtime)
+        count_cost(attempt, provider, quote, reservations, runtime)
+        _report(attempt)
 
 
-def _report(attempt: Attempt, reservations: Sequence[Reservation], runtime: Runtime) -> None:
-    count_cost(attempt, reservations, runtime)
+def _report(attempt: Attempt) -> None:
     watchers = attempt.request.call.watchers
     # Skip the copy for a single plain function, such as the metrics' watcher: it keeps nothing.
     if len(watchers) > 1 or (watchers and type(watchers[0]) is not FunctionType):

@@ -68,7 +68,7 @@ class Inner:
         self._stage = stage = stages[0] if stages else None
         if stage is None:
             self._plain_step = guard_provider(provider, end or provider.evaluate, runtime)
-            self._step = partial(reported, self._plain_step, self.metadata)
+            self._step = partial(reported, self._plain_step, provider)
             self._next = self._plain_next = runtime
             return
         self._next = onward = Inner(stages[1:], provider, runtime, end)

@@ -1,7 +1,6 @@
-"""What a request will cost, estimated from its size and from what others have cost."""
+"""How many tokens a request has, as far as its size can tell."""
 
 import math
-from collections.abc import Hashable
 
 from minos_core._content.plain import encode
 from minos_core._flow.request import AnyRequest, DecisionRequest, state_json
@@ -10,24 +9,25 @@ from minos_core._questions.question_set import QuestionSet
 # A rough fit to recorded calls.
 TOKENS_PER_REQUEST, BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 240, 3, 900
 _BYTES_PER_TOKEN_OF_PROSE = 4
+# No token is shorter than a byte. These bound what a provider adds to the request's own.
+_MOST_PER_REQUEST, _MOST_PER_IMAGE = 1000, 5000
 
 
 class Size:
-    """A request's estimated tokens: all of them, and those that vary from row to row."""
+    """A request's input tokens, from its bytes: a `likely` count, and the `most` there can be."""
 
-    __slots__ = ("tokens", "varying")
+    __slots__ = ("likely", "most")
 
     def __init__(self, request: AnyRequest, max_depth: int) -> None:
         if isinstance(request, DecisionRequest):
-            fixed = question_tokens(request.questions)[0]
-            self.varying = state_bytes(request, max_depth) / BYTES_PER_TOKEN
-            self.varying += TOKENS_PER_IMAGE * len(request.images)
+            size = question_tokens(request.questions)[0] * BYTES_PER_TOKEN
+            size, images = size + state_bytes(request, max_depth), len(request.images)
         else:
             body = dict(request.body or {})
-            images = body.pop("assets", None)
-            fixed, self.varying = 0.0, len(encode(body)) / BYTES_PER_TOKEN
-            self.varying += TOKENS_PER_IMAGE * (len(images) if isinstance(images, dict) else 0)
-        self.tokens: float = TOKENS_PER_REQUEST + fixed + self.varying
+            assets = body.pop("assets", None)
+            size, images = len(encode(body)), len(assets) if isinstance(assets, dict) else 0
+        self.likely: float = TOKENS_PER_REQUEST + size / BYTES_PER_TOKEN + TOKENS_PER_IMAGE * images
+        self.most: float = _MOST_PER_REQUEST + size + _MOST_PER_IMAGE * images
 
 
 def question_tokens(questions: QuestionSet) -> tuple[float, float]:
@@ -57,43 +57,3 @@ def state_bytes(request: DecisionRequest, max_depth: int) -> int:
         return len(request.state) + 2  # near enough, and it spares encoding the text again
     state = state_json(request, max_depth)
     return len(state) if isinstance(state, bytes) else 1
-
-
-class _ModelCosts:
-    __slots__ = ("largest", "max_cost_per_token", "smallest")
-
-    def __init__(self, size: Size, cost: float) -> None:
-        self.max_cost_per_token = cost / size.tokens
-        # The smallest and largest requests seen, each as (varying tokens, cost).
-        self.smallest = self.largest = size.varying, cost
-
-
-class CostHistory:
-    """What each model has charged for requests of each size."""
-
-    def __init__(self) -> None:
-        self._by_model: dict[Hashable, _ModelCosts] = {}
-
-    def add(self, model: Hashable, size: Size, cost: float) -> None:
-        costs = self._by_model.get(model)
-        if costs is None:
-            self._by_model[model] = _ModelCosts(size, cost)
-            return
-        if cost / size.tokens > costs.max_cost_per_token:
-            costs.max_cost_per_token = cost / size.tokens
-        if size.varying < costs.smallest[0]:
-            costs.smallest = size.varying, cost
-        elif size.varying > costs.largest[0]:
-            costs.largest = size.varying, cost
-
-    def most_for(self, model: Hashable, size: Size) -> float | None:
-        """The most that a request of `size` is likely to cost. None if the model is new."""
-        costs = self._by_model.get(model)
-        if costs is None:
-            return None
-        likely = costs.max_cost_per_token * size.tokens
-        # Outside the sizes seen, the fixed part of the cost is unknown. Assume the worst: none of
-        # it is fixed for a larger request, and all of it is for a smaller one.
-        if size.varying > costs.largest[0]:
-            return max(likely, costs.largest[1] * size.varying / costs.largest[0])
-        return max(likely, costs.smallest[1])

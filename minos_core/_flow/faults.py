@@ -11,6 +11,7 @@ from minos_core._errors import DecisionError
 # Minos's own codes.
 BUDGET_EXCEEDED = "budget_exceeded"
 NO_PRICE = "no_price"
+NO_STORE = "no_store"  # a budget with no store was copied into another process
 LEDGER_DAMAGED = "ledger_damaged"
 LEDGER_UNREACHABLE = "ledger_unreachable"
 CIRCUIT_OPEN = "circuit_open"
@@ -69,7 +70,7 @@ _SETUP, _REQUEST = Fault("setup"), Fault("request")
 # The first rule that matches wins. The server's advice on retrying cannot override these:
 _FIXED_RULES = (
     (_kind(errors.DisposedError), Fault("closed")),
-    (_code(BUDGET_EXCEEDED, NO_PRICE, LEDGER_DAMAGED), Fault("budget")),
+    (_code(BUDGET_EXCEEDED, NO_PRICE, NO_STORE, LEDGER_DAMAGED), Fault("budget")),
     (_code(LEDGER_UNREACHABLE), Fault("budget", should_retry=True)),
     (_code(*_SETUP_CODES), _SETUP),
     (_has_setup_type, _SETUP),

@@ -6,7 +6,6 @@ from msgspec import Struct, field
 
 from minos_core._errors import ValidationError
 from minos_core._flow.clock import Clock
-from minos_core._flow.estimates import CostHistory
 from minos_core._flow.request import DecisionRequest, state_json
 from minos_core._support.settings import Limits
 
@@ -39,7 +38,8 @@ class Runtime(Struct, frozen=True):
     limits: Limits
     clock: Clock
     random: Callable[[], float]
-    _costs: CostHistory = field(default_factory=CostHistory)  # shared by a client's views
+    # The highest cost of a token that each model has reported. A client's views share it.
+    _rates: dict[object, float] = field(default_factory=dict)
 
     def state_json(self, request: DecisionRequest) -> bytes | ValidationError:
         """The state as JSON (a string, an object or an array), or the error to return for it."""

@@ -1,59 +1,67 @@
 """One budget's total, and the reservations that keep attempts in flight under its cap."""
 
 import math
+import os
 import threading
-from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from minos_core._errors import DecisionError, DecisionTimeoutError, RateLimitedError
 from minos_core._flow.clock import SYSTEM_CLOCK
 from minos_core._flow.effects import Flow, Signal, Wait
-from minos_core._flow.estimates import CostHistory
-from minos_core._flow.faults import BUDGET_EXCEEDED, NO_PRICE, NOT_SENT
+from minos_core._flow.faults import BUDGET_EXCEEDED, NO_STORE, NOT_SENT
 from minos_core._flow.request import AnyRequest
 from minos_core._flow.runtime import Metadata, Runtime
 from minos_core._money.periods import Period, span_at
+from minos_core._money.unpriced import Unpriced
 from minos_core._support.fork import now_and_after_fork
-from minos_core._support.log import emit
 
 Payee = tuple[Metadata, str | None]  # a provider and a model
-# Returns the most that an attempt is likely to cost, and whether that is based on real costs.
-Estimate = Callable[[], tuple[float | None, bool]]
 # The result of `Account.admit`: an error to fail with, a signal to wait for, a function that takes
 # the seconds left and returns a flow to run first, or None to go ahead.
 Admission = DecisionError | Signal | Callable[[float], Flow[DecisionError | None]] | None
 # Multiply by this before comparing sums of money, to allow for floating-point error.
 ROUNDING = 1 - 1e-9
 _BACKGROUND_SHARE = 0.9  # of the cap; the rest is kept from shadows for real calls
-# Until a model has reported a cost, assume that an estimate may be this many times too low.
-_PRICE_MARGIN = 100
-# With no price and no reported cost, this many attempts may fail before the model is blocked. One
-# more is then allowed after a cooldown in seconds, which doubles each time.
-_MOST_UNPRICED_FAILURES, _FIRST_COOLDOWN = 3, 60.0
+# Until a model has replied, allow for its reporting this many times the cost that its price gives.
+_PRICE_MARGIN = 25
+
+
+class Bound(NamedTuple):
+    """The most that an attempt can cost."""
+
+    amount: float
+    has_price: bool = True  # given, published or reported; if not, `amount` is 0
+    is_unlimited: bool = False  # its output has no limit, so `amount` covers only its input
+    has_replied: bool = True  # its model has, so the price has been put to the test
 
 
 class Account:
-    """The total of one process. `SharedAccount` extends it to many."""
+    """The total of one process. `SharedAccount` extends it to many.
 
-    def __init__(self, cap: float, period: Period) -> None:
-        self.cap = cap
+    Unless it `may_be_copied`, it refuses to spend in a forked child, where it would start again.
+    """
+
+    def __init__(self, cap: float, period: Period, name: str, may_be_copied: bool) -> None:
+        self.cap, self.name = cap, name
         self._has_estimates = False
         self._bookings = 0
-        self.costs = CostHistory()
+        self.rates: dict[object, float] = {}  # the highest cost of a token, by payee
         self.prices_checked: set[Payee] = set()
         self.clock = SYSTEM_CLOCK
+        self.unpriced = Unpriced()
         self._period = period
         self._spent = 0.0
         self._spent_by_others = 0.0  # what other processes have spent or set aside
         self._renews_at: float | None = None
-        self._unpriced = Counter[Payee]()  # attempts that are missing from the total
-        self._blocked_until: dict[Payee, float] = {}  # models whose cost is unknown
+        self._owner = None if may_be_copied or cap == math.inf else os.getpid()
         now_and_after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._running: set[Reservation] = set()
         self._changed = Signal()
+        self._is_a_copy = self._owner not in (None, os.getpid())
 
     @property
     def spent(self) -> float:
@@ -64,15 +72,11 @@ class Account:
         # other processes' shares include unspent leases
         return self._has_estimates or self._spent_by_others > 0
 
-    @property
-    def unpriced(self) -> int:
-        return self._unpriced.total()
-
     def _renew(self) -> None:
         now = self._now()
         if self._renews_at is None or now >= self._renews_at:
             self._spent = self._spent_by_others = 0.0
-            self._blocked_until.clear()
+            self.unpriced.allow_all()
             self._renews_at = self._begin_period(now)
 
     def _now(self) -> float:
@@ -87,14 +91,17 @@ class Account:
     def _is_period_over(self) -> bool:
         return self._renews_at is None or self._now() >= self._renews_at
 
-    def blocking_error(self, payee: Payee, is_free: bool) -> DecisionError | None:
-        """The error for an attempt that cannot be admitted however long it waits, or None."""
-        if self.cap == math.inf or self._is_period_over():
+    def blocking_error(self) -> DecisionError | None:
+        """The error for any attempt that costs money, however long it waits, or None."""
+        if self._is_a_copy:
+            return RateLimitedError(
+                f"{self._description()} has no store, and this process got a copy of it from a "
+                "fork, so it would start again; give it a store, or make it in the worker",
+                code=NO_STORE,
+            )
+        if self.cap == math.inf or self._is_period_over() or not self._is_spent():
             return None
-        if self.clock.now() < self._blocked_until.get(payee, -math.inf):
-            problem = f"{payee[0].provider} reports no cost and has no price; give one"
-            return RateLimitedError(f"the budget cannot count: {problem}", code=NO_PRICE)
-        return self._exceeded() if self._is_spent() and not is_free else None
+        return self._exceeded()
 
     def _is_spent(self) -> bool:
         return self._spent >= self.cap * ROUNDING
@@ -104,32 +111,45 @@ class Account:
 
     def _exceeded(self) -> DecisionError:
         left = None if self._period is None else (self._renews_at or 0.0) - self._now()
-        problem = f"{self._description()} is spent"
-        return RateLimitedError(problem, code=BUDGET_EXCEEDED, retry_after=left)
+        problem, whose = f"{self._description()} is spent", {"budget": self.name}
+        return RateLimitedError(problem, code=BUDGET_EXCEEDED, retry_after=left, detail=whose)
 
     def admit(self, reservation: "Reservation", is_background: bool) -> Admission:
         """Reserve the attempt's cost and return None, or return what it must do first."""
         with self._lock:
             self._renew()
-            cost = reservation.estimate_again() if self._has_limit() else 0
-            if cost == 0:
+            if not self._has_limit():
                 return None
-            if error := self.blocking_error(reservation.payee, is_free=False):
+            bound = reservation.estimate_again()
+            if bound.has_price and not bound.amount:
+                return None
+            if error := self.blocking_error():
                 return error
-            needed = self._spent + self._reserved() + reservation.amount
+            needed = self._spent + self._reserved() + bound.amount
             if is_background and self._spent_by_others + needed > self.cap * _BACKGROUND_SHARE:
                 problem = "the rest of the budget is kept for real calls"
                 return RateLimitedError(problem, code=BUDGET_EXCEEDED)
-            if not reservation.is_known and not self._has_room_for_a_new_model(
-                reservation.payee, cost
-            ):
-                return self._changed
-            if (admission := self._check_room(needed)) is None:
+            admission = None
+            if not reservation.is_certain and self.cap < math.inf:
+                admission = self._check_uncertain(reservation)
+            if (admission := admission or self._check_room(needed)) is None:
                 self._running.add(reservation)
             return admission
 
     def _has_limit(self) -> bool:
         return self.cap < math.inf
+
+    def _check_uncertain(self, reservation: "Reservation") -> Admission:
+        """Limit the attempts in flight whose cost may be above what they reserve."""
+        bound, provider = reservation.bound, reservation.payee[0]
+        if not bound.has_price and (error := self.unpriced.refusal(provider, self.clock.now())):
+            return error
+        if not reservation.is_bounded:
+            is_alone = all(each.is_bounded for each in self._running)
+            return self._check_ledger_for_price(reservation) if is_alone else self._changed
+        untested = sum(each.amount for each in self._running if not each.is_certain)
+        has_room = (untested + bound.amount) * _PRICE_MARGIN <= self.cap - self.spent
+        return None if has_room or not untested else self._changed
 
     def _check_room(self, needed: float) -> Admission:
         """Check `needed`, this process's spending and reservations with the new attempt included.
@@ -139,55 +159,29 @@ class Account:
         """
         return self._changed if self._running and needed * ROUNDING > self.cap else None
 
-    def after_admission(self) -> Flow[None]:
-        """A hook for `SharedAccount`, which is run after each attempt is admitted."""
-        yield from ()
-
-    def close(self) -> object:
-        """Give back what this process has set aside."""
-        return None
-
     def _reserved(self) -> float:
+        total = 0.0
         for reservation in self._running:
-            if not reservation.is_known:  # another attempt may have reported a cost since
+            if not reservation.is_certain:  # its model may have replied since
                 reservation.estimate_again()
-        return sum(reservation.amount for reservation in self._running)
+            total += reservation.amount
+        return total
 
-    def _has_room_for_a_new_model(self, payee: Payee, cost: float | None) -> bool:
-        """Limit the attempts in flight at a model that has not yet reported a cost.
-
-        With no price, allow one at a time. With a price, allow as many as fit with a wide margin.
-        """
-        others = sum(reservation.payee == payee for reservation in self._running)
-        if not others or cost is None:
-            return not others
-        return (others + 1) * cost * _PRICE_MARGIN <= self.cap - self.spent
-
-    def book(self, payee: Payee, cost: float | None, is_estimated: bool, is_answer: bool) -> None:
-        """Add an attempt's cost to the total. A `cost` of None means that it is unknown."""
+    def book(self, provider: Metadata, cost: float, is_estimated: bool, rate: float | None) -> None:
+        """Add an attempt's cost. `rate` prices the provider's earlier attempts of unknown cost."""
         with self._lock:
             self._renew()
-            if cost is None:
-                self._note_unpriced(payee, is_answer)
-                return
-            # Earlier attempts of unknown cost are taken to have cost as much as this one.
-            earlier = self._unpriced.pop(payee, 0)
-            self._blocked_until.pop(payee, None)
-            self._spent += cost * (1 + earlier)
+            earlier = 0.0 if rate is None else rate * self.unpriced.take_tokens(provider)
+            self._spent += cost + earlier
             self._bookings += 1
-            self._has_estimates |= is_estimated or (earlier > 0 and cost > 0)
+            self._has_estimates |= is_estimated or earlier > 0
 
-    def _note_unpriced(self, payee: Payee, is_answer: bool) -> None:
-        self._unpriced[payee] += 1
-        excess = self._unpriced[payee] - _MOST_UNPRICED_FAILURES
-        if not is_answer and excess < 0:
-            return
-        if payee not in self._blocked_until:
-            emit("CostUnknown", provider=payee[0].provider)
-        cooldown = math.inf if is_answer else _FIRST_COOLDOWN * 2 ** min(excess, 10)
-        self._blocked_until[payee] = self.clock.now() + cooldown
+    def book_unknown(self, provider: Metadata, tokens: float, has_replied: bool) -> None:
+        with self._lock:
+            self._renew()
+            self.unpriced.add(provider, tokens, has_replied, self.clock.now())
 
-    def release(self, reservation: "Reservation") -> None:
+    def release(self, reservation: "Reservation", was_cancelled: bool = False) -> None:
         """Drop a reservation. It is idempotent, so that cleanup after an interrupt is safe."""
         with self._lock:
             if reservation in self._running:
@@ -198,26 +192,51 @@ class Account:
         self._changed.set()
         self._changed = Signal()
 
+    # The rest are hooks for `SharedAccount`.
+
+    def _check_ledger_for_price(self, reservation: "Reservation") -> Admission:
+        return None
+
+    def after_admission(self) -> Flow[None]:
+        yield from ()
+
+    def should_settle(self, ended: "Reservation") -> bool:
+        """Whether to run `settle` before an attempt that has ended returns."""
+        return False
+
+    def settle(self, deadline: float | None) -> Flow[None]:
+        raise NotImplementedError  # pragma: no cover (`should_settle` is false)
+
+    def close(self) -> object:
+        """Give back what this process has set aside."""
+        return None
+
 
 class Reservation:
     """The money that one attempt has set aside in one account."""
 
-    __slots__ = ("_account", "_estimate", "amount", "is_known", "payee")
+    __slots__ = ("_estimate", "account", "amount", "bound", "has_asked_ledger", "payee")
 
-    def __init__(self, account: Account, payee: Payee, estimate: Estimate) -> None:
-        self._account = account
-        self._estimate = estimate
-        self.is_known = False
-        self.payee = payee
-        self.amount = 0.0
+    def __init__(self, account: Account, payee: Payee, estimate: Callable[[], Bound]) -> None:
+        self.account, self.payee, self._estimate = account, payee, estimate
+        self.bound, self.amount = _NOTHING, 0.0
+        self.has_asked_ledger = False
 
-    def estimate_again(self) -> float | None:
-        cost, self.is_known = self._estimate()
-        self.amount = cost or 0.0
-        return cost
+    @property
+    def is_bounded(self) -> bool:
+        return self.bound.has_price and not self.bound.is_unlimited
+
+    @property
+    def is_certain(self) -> bool:
+        return self.bound.has_replied and not self.bound.is_unlimited
+
+    def estimate_again(self) -> Bound:
+        self.bound = self._estimate()
+        self.amount = self.bound.amount
+        return self.bound
 
     def wait_for_room(self, request: AnyRequest, runtime: Runtime) -> Flow[DecisionError | None]:
-        account, clock = self._account, runtime.clock
+        account, clock = self.account, runtime.clock
         account.clock = clock
         deadline = math.inf if request.deadline is None else request.deadline
         timeout_at = clock.now() + runtime.timeout
@@ -228,9 +247,9 @@ class Reservation:
                 return None
             if isinstance(admission, DecisionError):
                 return admission
-            # Calls of unknown cost go one at a time. Limit their wait, or a provider that hangs
-            # would make each call wait for the timeouts of all those before it.
-            until = deadline if self.is_known else min(deadline, timeout_at)
+            # Calls to a model that has yet to reply may go one at a time. Limit their wait, or a
+            # provider that hangs would make each call wait for the timeouts of all before it.
+            until = deadline if self.bound.has_replied else min(deadline, timeout_at)
             if (left := until - clock.now()) <= 0:
                 if until == deadline:
                     return RateLimitedError("waiting for the budget would pass the deadline")
@@ -242,8 +261,11 @@ class Reservation:
             if isinstance(interruption, DecisionError):
                 return interruption
 
-    def book(self, cost: float | None, is_estimated: bool, is_answer: bool) -> None:
-        self._account.book(self.payee, cost, is_estimated, is_answer)
+    def book(self, cost: float, is_estimated: bool, rate: float | None) -> None:
+        self.account.book(self.payee[0], cost, is_estimated, rate)
 
-    def release(self) -> None:
-        self._account.release(self)
+    def book_unknown(self, tokens: float, has_replied: bool) -> None:
+        self.account.book_unknown(self.payee[0], tokens, has_replied)
+
+
+_NOTHING = Bound(0.0)

@@ -23,6 +23,7 @@ class Claim(Struct, frozen=True, kw_only=True):
         most: The share to grant if the cap leaves room.
         cap: The budget's `max_cost`.
         keep_for: Seconds after which the total may be deleted, or None to keep it.
+        spent: How much of the share has been spent.
     """
 
     name: str
@@ -33,13 +34,15 @@ class Claim(Struct, frozen=True, kw_only=True):
     most: float
     cap: float
     keep_for: float | None
+    spent: float = 0.0
 
 
 @runtime_checkable
 class Ledger(Protocol):
     """Storage through which processes share a budget, such as `minos_client.SqliteLedger`.
 
-    Error messages name a ledger by its `str()`.
+    Error messages name a ledger by its `str()`. To report spending without leases, it may also have
+    a method `spent(name, period)`, which gives the sum of each holder's last `Claim.spent`.
     """
 
     def claim(self, claim: Claim, /) -> tuple[float, float] | Awaitable[tuple[float, float]]:

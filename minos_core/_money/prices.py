@@ -12,17 +12,17 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
     Attributes:
         input: US dollars per million input tokens.
-        output: US dollars per million output tokens.
+        output: US dollars per million output tokens. Under a cap, a chat model needs it.
 
     Raises:
         ValueError: A price is not a number from 0 to under a billion.
     """
 
     input: float = 0.042
-    output: float = 0.0
+    output: float | None = None
 
     def __post_init__(self) -> None:
-        for value in (self.input, self.output):
+        for value in (self.input, 0 if self.output is None else self.output):
             if (
                 isinstance(value, bool)
                 or not isinstance(value, int | float)
@@ -32,9 +32,15 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
     def of(self, usage: Usage) -> float:
         """The cost in US dollars of the tokens in `usage`. An unknown count is taken as 0."""
-        return (
-            (usage.input_tokens or 0) * self.input + (usage.output_tokens or 0) * self.output
-        ) / 1e6
+        return cost_of_tokens(self, usage.input_tokens or 0, usage.output_tokens or 0)
+
+
+def cost_of_tokens(price: Price, sent: float, received: float) -> float:
+    return (sent * price.input + received * (price.output or 0.0)) / 1e6
+
+
+def is_free(price: Price | None) -> bool:
+    return price is not None and not price.input and not price.output
 
 
 FREE = Price(0.0)
@@ -45,4 +51,4 @@ def cost_of(usage: Usage, price: Price | None) -> float | None:
     """The reported cost, or else the tokens times `price`. None if neither is known."""
     if usage.cost is not None or price is None:
         return usage.cost
-    return price.of(usage) if usage.input_tokens is not None or price == FREE else None
+    return price.of(usage) if usage.input_tokens is not None or is_free(price) else None

@@ -9,7 +9,7 @@ import msgspec
 
 from minos_core._answers.response import DecisionResponse, Outcome
 from minos_core._chain.inner import Inner, Stage
-from minos_core._chain.meter import price_for
+from minos_core._chain.pricing import price_for
 from minos_core._chain.traits import Traits, budgets_of, unwrapped
 from minos_core._errors import DecisionError, ValidationError
 from minos_core._flow.effects import Flow, Send, finished
@@ -181,7 +181,7 @@ class _SimulatedProvider:
             request, depth, limits.max_tokens, limits.max_state_tokens
         ):
             return finished(ValidationError("the request is too long", code="max_tokens_exceeded"))
-        tokens = Size(request, depth).tokens
+        tokens = Size(request, depth).likely
         if isinstance(inner.provider, Chat) and isinstance(first_step, Send) and not request.images:
             messages = msgspec.json.decode(first_step.body, type=dict[str, msgspec.Raw])["messages"]
             tokens = len(messages) / _CHAT_BYTES_PER_TOKEN

@@ -18,6 +18,9 @@ from minos_core._questions.question_set import QuestionSet
 
 _ACCOUNT_VARIABLE = "CLOUDFLARE_ACCOUNT_ID"
 _MAX_WRAPPERS = 2
+# Cloudflare's own decision models take fewer questions, and images only in another form.
+_OWN_MODELS = "@cf/"
+_OWN_MODELS_LIMITS = {"max_questions": 64, "min_options": 2, "images": False}
 
 
 class _Wrapper(Struct):
@@ -40,7 +43,10 @@ class Cloudflare(SystemOne):
         base_url="https://api.cloudflare.com/client/v4",
         model="typesafe/jev",
         key_variable="CLOUDFLARE_API_TOKEN",
-        capabilities=override(JEV_ON_TEXT, {"listing": False}),
+        capabilities=override(
+            JEV_ON_TEXT,
+            {"listing": False, "min_levels": 2, "images": True, "image_formats": {"png", "jpeg"}},
+        ),
     )
     _state_field = "input"
 
@@ -59,6 +65,8 @@ class Cloudflare(SystemOne):
     ) -> None:
         if account_id is None:
             account_id = (os.environ if env is None else env).get(_ACCOUNT_VARIABLE)
+        if model and model.startswith(_OWN_MODELS) and not isinstance(capabilities, Capabilities):
+            capabilities = {**_OWN_MODELS_LIMITS, **(capabilities or {})}
         super().__init__(
             api_key=api_key,
             base_url=base_url,
@@ -74,7 +82,9 @@ class Cloudflare(SystemOne):
         return super()._encode_head(model) + b'{"state":'
 
     def _encode_questions(self, questions: QuestionSet) -> bytes:
-        return super()._encode_questions(questions) + b"}"  # which closes `input`
+        # Its schema needs `instructions` in every question, and allows null.
+        wire = {name: {"instructions": None, **each} for name, each in questions._wire().items()}
+        return encode(wire) + b"}"  # which closes `input`
 
     def _raw_request(self, body: dict[str, Any]) -> bytes:
         outer = {name: body.pop(name) for name in ("model", *self._extra_body) if name in body}

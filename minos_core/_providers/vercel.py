@@ -1,5 +1,6 @@
 """Jev on Vercel's AI Gateway."""
 
+import re
 from typing import Any
 
 from msgspec import Struct, field
@@ -11,9 +12,12 @@ from minos_core._providers.system_one import JEV_ON_TEXT, SystemOne
 from minos_core._providers.usage import with_cost
 from minos_core._usage import Usage
 
+_OWN_KEY = re.compile(rb'"credentialType"\s*:\s*"byok"')
+
 
 class _Gateway(Struct):
     cost: Any = None
+    marketCost: Any = None
 
 
 class _Metadata(Struct):
@@ -47,4 +51,9 @@ class Vercel(SystemOne):
 
     def _with_host_cost(self, usage: Usage, reply: HttpResponse) -> Usage:
         decoded = decode_or_none(json_body(reply), _Reply) or _Reply()
-        return with_cost(usage, decoded.provider_metadata.gateway.cost)
+        gateway = decoded.provider_metadata.gateway
+        billed, market = with_cost(usage, gateway.cost), with_cost(Usage(), gateway.marketCost).cost
+        # With the user's own upstream key, `cost` is only a fee. The upstream bills the rest.
+        if market and (not billed.cost or _OWN_KEY.search(reply.body)):
+            return with_cost(usage, (billed.cost or 0.0) + market)
+        return billed

@@ -23,8 +23,8 @@ class Budget(Frozen, fixed="max_cost period price store name"):
     """A stage that rejects attempts once `max_cost` US dollars are spent.
 
     A rejected attempt gets a `RateLimitedError`. Its `code` is `budget_exceeded`, `no_price` (the
-    cost of calls cannot be known), `ledger_unreachable` or `ledger_damaged`. Clients, views and
-    routed providers may share a budget.
+    cost of calls cannot be known), `no_store` (it was copied by a fork), `ledger_unreachable` or
+    `ledger_damaged`. Clients, views and routed providers may share a budget.
 
     Args:
         max_cost: The cap. With `math.inf`, the budget only counts.
@@ -33,7 +33,8 @@ class Budget(Frozen, fixed="max_cost period price store name"):
         price: For a provider that reports no cost: one `Price`, or a mapping from a model's or a
             provider's name to a `Price`. The default is the published price.
         store: A ledger, such as `minos_client.SqliteLedger`. Budgets with the same `store`, `name`
-            and `period` share one total, across processes and restarts.
+            and `period` share one total, across processes and restarts. A daily or monthly cap
+            needs one. `"memory"` says that the total is for one process, and may be forgotten.
         name: The name of the total in `store`.
 
     Raises:
@@ -48,7 +49,7 @@ class Budget(Frozen, fixed="max_cost period price store name"):
         period: float | Literal["day", "month"] | None = None,
         price: Price | Mapping[str, Price] | None = None,
         *,
-        store: Ledger | None = None,
+        store: Ledger | Literal["memory"] | None = None,
         name: str = "default",
     ) -> None:
         self.max_cost = positive("max_cost", max_cost, math.inf)
@@ -57,11 +58,17 @@ class Budget(Frozen, fixed="max_cost period price store name"):
         if not all(type(key) is str and isinstance(each, Price) for key, each in prices.items()):
             raise ValueError(f"price must be a Price(...), or a mapping to them, not {price!r}")
         self.price = MappingProxyType(dict(price)) if isinstance(price, Mapping) else price
-        check_ledger(store, name)
+        check_ledger(None if store == "memory" else store, name)
+        if store is None and isinstance(self.period, str) and self.max_cost < math.inf:
+            raise ValueError(
+                f"a cap for each {self.period} needs a store, or every restart and every process "
+                'would have all of it. Give a ledger, such as store = "spend.db" in settings, or '
+                'store="memory" to keep it for this process only'
+            )
         self.store, self.name = store, name
         self._account = (
-            Account(self.max_cost, self.period)
-            if store is None
+            Account(self.max_cost, self.period, name, may_be_copied=store is not None)
+            if store is None or isinstance(store, str)
             else SharedAccount(self.max_cost, self.period, store, name)
         )
 
@@ -86,7 +93,7 @@ class Budget(Frozen, fixed="max_cost period price store name"):
     @property
     def unpriced(self) -> int:
         """How many attempts are missing from `spent`, because their cost is unknown."""
-        return self._account.unpriced
+        return self._account.unpriced.count
 
     def close(self) -> object:
         """Return the unused lease to the store. The client calls this. The budget stays usable."""

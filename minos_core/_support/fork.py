@@ -1,6 +1,7 @@
 """A forked child must share no connection, lock or queue with its parent."""
 
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -28,3 +29,12 @@ def _reset_all() -> None:
 
 if hasattr(os, "register_at_fork"):  # pragma: no branch (all but Windows)
     os.register_at_fork(after_in_child=_reset_all)
+
+
+def is_task_worker() -> bool:
+    """Whether this is a worker of RQ, Celery or a pool, which may end with no exit handler run."""
+    if "RQ_JOB_ID" in os.environ:
+        return True
+    # billiard is Celery's fork of multiprocessing. Both mark a pool's workers as daemons.
+    modules = filter(None, map(sys.modules.get, ("multiprocessing", "billiard")))
+    return any(module.current_process().daemon for module in modules)

@@ -1,5 +1,6 @@
 """Answers for a data frame, on one machine or under Dask."""
 
+import math
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from typing import Any, Self, TypeGuard, TypeVar, cast
 import msgspec
 
 from minos_client import Client
+from minos_client.internal import sections_in
 from minos_core import Outcome, Questions, QuestionSet
 from minos_core.internal import needs_extra, now_and_after_fork
 from minos_data._jobs.columns import Levels
@@ -18,6 +20,7 @@ from minos_data._jobs.progress import Progress, begin
 from minos_data._jobs.running import ready_client, rows_in, run_rows
 from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Selection
+from minos_data._saved.place import is_in_dask_task
 from minos_data._tables.cells import Columns
 from minos_data._tables.memory import FrameTable
 
@@ -39,8 +42,26 @@ class _ClientsBySettings:
         key = msgspec.json.encode(dict(settings), order="deterministic")
         with self._lock:
             if key not in self._clients:
+                if _is_worker_process():
+                    _check_budgets_are_shared(settings)
                 self._clients[key] = Client.from_config(settings)
             return self._clients[key]
+
+
+def _is_worker_process() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_child = bool(multiprocessing and multiprocessing.parent_process())
+    return is_child or is_in_dask_task(("distributed.",))
+
+
+def _check_budgets_are_shared(settings: Mapping[str, Any]) -> None:
+    for where, section in sections_in(dict(settings)):
+        has_cap = where.endswith("budget.") and float(section.get("max_cost", "inf")) < math.inf
+        if has_cap and not (section.get("store") or section.get("store_env")):
+            raise ValueError(
+                f"{where[:-1]} has no store, so each worker process would spend all of it; "
+                'add one, such as store = "redis://..." or the full path of a file'
+            )
 
 
 _client_for = _ClientsBySettings().get

@@ -72,11 +72,11 @@ def has_lasting_identity(provider: Provider) -> bool:
     return is_declared and not isinstance(provider, FakeProvider)
 
 
-def is_in_dask_task() -> bool:
+def is_in_dask_task(packages: tuple[str, ...] = ("dask.", "distributed.")) -> bool:
     """A worker's folder is not the user's, and every kind of scheduler shows in the stack."""
     frame = inspect.currentframe() if "dask" in sys.modules else None
     while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith(("dask.", "distributed.")):
+        if frame.f_globals.get("__name__", "").startswith(packages):
             return True
         frame = frame.f_back
     return False

@@ -1,8 +1,11 @@
 """What a release stored opens whole."""
 
+from datetime import UTC, datetime
+
 import pytest
 import sqlalchemy as sa
 
+from minos_client import RedisLedger, SqliteLedger
 from minos_data import Records
 from tests.released.conftest import SECOND, since_the_second, the_latest
 from tests.support.packs import answer_packs
@@ -197,3 +200,28 @@ def test_packed_and_routed_progress_of_format_2(old, new, hosted, released, tmp_
     new(*asking, "--fresh", "--limit", 5)
     said = new(*asking)
     assert ("5 rows answered by n" in said, "595 rows answered by m" in said) == (True, True)
+
+
+SPENDING = """
+import json, sys
+from minos_client import Client
+from triage import Ticket
+budget = {"max_cost": 0.0055, "period": "month", "store": sys.argv[1]}
+settings = {"budget": budget, "escalate": {"threshold": 1, "budget": budget}}
+with Client.from_config(settings) as client:
+    for _ in range(int(sys.argv[2])):
+        print(getattr(client.try_evaluate(Ticket, "Help!"), "code", "answered"))
+"""
+
+
+@the_latest
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_a_ledger_and_a_route_that_shared_its_total(old, new, hosted, request, kind):
+    store = "spend.db" if kind == "sqlite" else request.getfixturevalue("redis").url
+    assert old("-c", SPENDING, store, 2).split() == ["answered"] * 2
+    assert new("-c", SPENDING, store, 3).split() == ["answered", "answered", "budget_exceeded"]
+    month = datetime.now(UTC).strftime("%Y-%m")
+    open_ledger = SqliteLedger if kind == "sqlite" else RedisLedger
+    ledger = open_ledger(store, former_name="default")
+    assert ledger.spent("escalate", month) == pytest.approx(0.006)
+    assert len(hosted.requests) == 8

@@ -37,9 +37,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
     """A stage that records every decision, including cache hits and failures.
 
     Records are written in the background, so recording neither delays nor fails a call. The
-    exception is a worker of a `multiprocessing` pool, where each call waits for its record. Queued
-    records are written when the client closes or the program ends. A call's `context` may give the
-    record's `id`, and its `subject`, such as a customer.
+    exception is a worker that may end abruptly, as RQ's and Celery's do: there a call waits for
+    its record. Queued records are written when the client closes or the program ends. A call's
+    `context` may give the record's `id`, and its `subject`, such as a customer.
 
     Args:
         records: Where to write, such as `minos_data.Records(path)`.

@@ -9,7 +9,7 @@ from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
 from minos_core._flow.effects import Flow, Spawn
 from minos_core._flow.request import DecisionRequest
-from minos_core._money.account import Reservation
+from minos_core._money.account import Bound, Reservation
 from minos_core._money.ledger import Ledger, check_ledger
 from minos_core._money.shared_account import SharedAccount
 from minos_core._pipeline.pipeline import Pipeline
@@ -116,16 +116,16 @@ class Shadow(Frozen, fixed="sample max_per_day timeout concurrency"):
     def _take_from_shared_count(
         self, count: SharedAccount, request: DecisionRequest, inner: Inner
     ) -> Flow[bool]:
-        reservation = Reservation(count, (self.route.metadata, None), lambda: (1.0, True))
+        reservation = Reservation(count, (self.route.metadata, None), lambda: Bound(1.0))
         try:
             error = yield from reservation.wait_for_room(
                 request.replace(deadline=None), inner.runtime
             )
             if error is None:
-                reservation.book(1.0, is_estimated=False, is_answer=True)
+                reservation.book(1.0, is_estimated=False, rate=None)
             return error is None
         finally:
-            reservation.release()
+            count.release(reservation)
 
     def _ask(
         self,

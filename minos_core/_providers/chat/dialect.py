@@ -13,6 +13,7 @@ LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 # A model that cannot stop thinking gets the next larger allowance each time that it runs out.
 _TOKENS_FOR_THINKING = (0, 2048, 8192, 32_768)
 _MUST_THINK = re.compile(r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))")
+_UNKNOWN = re.compile(r"unsupported|not supported|unknown|unrecogni[sz]ed|not (permitted|allowed)")
 _THINKING_OFF = frozenset({"reasoning_effort", "chat_template_kwargs"})
 
 
@@ -56,6 +57,8 @@ class Dialect(Struct, frozen=True):
             return self._with_fewer_logprobs(message)
         if self.limit_field == LIMIT_FIELDS[0] and self.limit_field in message:
             return structs.replace(self, limit_field=LIMIT_FIELDS[1])
+        if self.limit_field in sent and self.limit_field in message and _UNKNOWN.search(message):
+            return structs.replace(self, omitted_fields=self.omitted_fields | {self.limit_field})
         if "json_schema" in message:
             message += " response_format"
         named = {name for name in sent if name in message and name not in LIMIT_FIELDS}

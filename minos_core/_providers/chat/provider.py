@@ -30,6 +30,7 @@ from minos_core._usage import NO_USAGE, Usage
 
 _MODES = ("auto", "logprobs", "verbalized")
 _BAD_REQUEST_STATUSES = (400, 403, 422)
+_RAN_OUT = "max_tokens or model output limit was reached"  # OpenAI's reasoning models, in a 400
 
 
 class Chat(HttpProvider, fixed="mode"):
@@ -121,7 +122,9 @@ class Chat(HttpProvider, fixed="mode"):
         send = self._send("POST", self._url, self._headers, sent, request, runtime)
         reply = yield from self._exchange(send, runtime)
         was_accepted = self._accepted_dialects.get(request.model) == dialect
-        limit = max((body[name] for name in LIMIT_FIELDS if body.get(name)), default=None)
+        limit = _limit_in(body)
+        if isinstance(reply, DecisionError) and _RAN_OUT in reply.message:
+            return self._after_running_out(request, dialect, limit, reply.usage)
         if isinstance(reply, DecisionError):
             better = _after_error(dialect, reply, was_accepted, limit, encode(messages).decode())
             return reply if better == dialect else self._adapt(request, dialect, better, NO_USAGE)
@@ -130,16 +133,27 @@ class Chat(HttpProvider, fixed="mode"):
             return self._failure(reply, runtime)
         usage = with_proxy_cost(read_usage(completion.usage), reply)
         if completion.ran_out_while_thinking and not completion.is_refusal:
-            better = dialect.with_more_thinking()
-            if better == dialect or self._extra_body.keys() & LIMIT_FIELDS:
-                return _out_of_tokens(limit, usage)
-            return self._adapt(request, dialect, better, usage)
+            return self._after_running_out(request, dialect, limit, usage)
         has_no_answer = completion.is_refusal or (was_accepted and not completion.text)
         if dialect.has_logprobs and not completion.has_logprobs and not has_no_answer:
             without = msgspec.structs.replace(dialect, has_logprobs=False)
             return self._adapt(request, dialect, without, usage)
         self._accepted_dialects[request.model] = dialect
         return _read(request, letters, dialect, completion, reply, usage)
+
+    def _after_running_out(
+        self, request: DecisionRequest, dialect: Dialect, limit: int | None, usage: Usage
+    ) -> DecisionError:
+        better = dialect.with_more_thinking()
+        if better == dialect or limit is None or self._extra_body.keys() & LIMIT_FIELDS:
+            return _out_of_tokens(limit, usage)
+        return self._adapt(request, dialect, better, usage)
+
+    def output_limit(self, request: DecisionRequest) -> int | None:
+        """The most tokens that the reply to `request` may have, or None if no limit is sent."""
+        dialect = self._dialects.get(request.model) or Dialect(self.mode != "verbalized")
+        options = max(len(question.options) for question in request.questions.values())
+        return _limit_in(dialect.fields(prompt.LETTERS[: options or 2]) | self._extra_body)
 
     def _adapt(
         self, request: DecisionRequest, tried: Dialect, better: Dialect, usage: Usage
@@ -156,6 +170,11 @@ class Chat(HttpProvider, fixed="mode"):
 
     def _advice_on_404(self) -> str:
         return "" if self.base_url.endswith("/v1") else "; base_url usually ends in /v1"
+
+
+def _limit_in(body: Mapping[str, Any]) -> int | None:
+    limits = (body.get(name) for name in LIMIT_FIELDS)
+    return max((each for each in limits if isinstance(each, int) and each > 0), default=None)
 
 
 def _after_error(

@@ -132,6 +132,7 @@ def test_a_services_real_settings_run_on_a_fake(server, tmp_path):
         "limiter": {"kind": "token-bucket", "rate": 9999, "redis": redis},
         "fallback": {"provider": "custom", "base_url": server.url, "budget": budget},
     }
+    budget["name"] = "shared"
     fake = FakeProvider(ServerError(), **FAKE_ANSWERS)
     with Client.from_config(settings, fake=fake) as client:
         view = client.with_options(api_key="a tenant's")

@@ -76,7 +76,7 @@ def test_a_claim_replaces_its_holders_last_and_keeps_to_the_cap(ledger):
 @pytest.mark.parametrize(
     "damage",
     [
-        "PRAGMA user_version = 2",
+        "PRAGMA user_version = 3",
         "PRAGMA application_id = 7",
         "DROP TABLE shares",
         "UPDATE shares SET amount = 'much'",
@@ -87,7 +87,7 @@ def test_a_damaged_file_is_rejected(tmp_path, damage):
     ledger.claim(claim("a", 1, 0, 1))
     with closing(sqlite3.connect(tmp_path / "spend.db")) as database, database:
         database.execute(damage)
-    with pytest.raises(ValueError, match=r"damaged|format 2|other database"):
+    with pytest.raises(ValueError, match=r"damaged|format 3|other database"):
         ledger.claim(claim("b", 1, 0, 1))
 
 
@@ -99,7 +99,7 @@ def test_a_caches_file_is_no_ledger(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", ["SET KEY x", "HSET KEY version 2", "HDEL KEY version", "HSET KEY total much"]
+    "damage", ["SET KEY x", "HSET KEY version 3", "HDEL KEY version", "HSET KEY total much"]
 )
 def test_a_damaged_key_is_an_error_that_names_the_store_but_not_its_password(redis, server, damage):
     with redis_py.Redis.from_url(redis.url) as admin:
@@ -117,10 +117,12 @@ def test_closing_settles_a_views_lease_at_once(make, server, ledger):
     server.default = echo
     client = make(server.provider())
     view = client.client.with_options(budget=Budget(2, store=ledger, name="web"))
-    make.run(view.evaluate, Ticket, TEXT)
-    assert ledger.claim(claim("viewer", 1, 0, 0))[1] > COST
+    for _ in range(30):
+        make.run(view.evaluate, Ticket, TEXT)
+    assert ledger.claim(claim("viewer", 1, 0, 0))[1] > 30.5 * COST
     client.close()
-    assert ledger.claim(claim("viewer", 2, 0, 0))[1] == COST
+    assert ledger.claim(claim("viewer", 2, 0, 0))[1] == pytest.approx(30 * COST)
+    assert ledger.spent("web", "all") == pytest.approx(30 * COST)
 
 
 @pytest.mark.stacks(DRIVERS[:2])
@@ -179,3 +181,67 @@ def test_a_connection_costs_something_only_if_it_was_made(make, server):
         client = make(server.provider(base_url=base_url), stages=[budget := Budget(1)])
         assert client.try_evaluate(Ticket, TEXT).kind == "Network"
         assert (budget.spent > 0) is is_charged
+
+
+def test_a_file_that_was_cut_to_nothing_is_damaged_and_reading_creates_none(tmp_path):
+    ledger = SqliteLedger(tmp_path / "spend.db")
+    assert (ledger.spent("web", "all"), list(tmp_path.iterdir())) == (None, [])
+    ledger.claim(claim("a", 1, 0, 1))
+    (tmp_path / "spend.db").write_bytes(b"")
+    with pytest.raises(ValueError, match="damaged"):
+        ledger.claim(claim("a", 2, 0, 1))
+
+
+def test_redis_cannot_evict_a_total_and_past_periods_are_removed(redis):
+    ledger = RedisLedger(redis.url)
+    with redis_py.Redis.from_url(redis.url) as admin:
+        ledger.claim(claim("a", 1, 0, 1, name="past", keep_for=60))
+        admin.zadd("minos:ledger-periods", {"minos:ledger:past:all": 1})
+        ledger.claim(claim("a", 1, 0, 1, keep_for=60))
+        assert {key: admin.ttl(key) for key in admin.scan_iter()} == {
+            b"minos:ledger:web:all": -1,
+            b"minos:ledger-periods": -1,
+        }
+        admin.config_set("maxmemory-policy", "allkeys-lru")
+    with pytest.raises(ValueError, match="allkeys-lru"):
+        ledger.claim(claim("a", 2, 0, 1))
+
+
+def test_each_route_has_a_total_of_its_own(settings, server, ledger):
+    budget = {"max_cost": 2 * COST, "store": settings["budget"]["store"]}
+    second = {**settings, "budget": budget, "threshold": 1, "model": "big"}
+    with Client.from_config({**settings, "budget": budget, "escalate": second}) as client:
+        for _ in range(2):
+            client.evaluate(Ticket, TEXT)
+    assert [ledger.spent(name, "all") for name in ("default", "escalate")] == [2 * COST] * 2
+
+
+def test_a_path_in_a_file_starts_from_that_file(server, tmp_path, monkeypatch):
+    server.default = echo
+    (tmp_path / "conf").mkdir()
+    path = tmp_path / "conf" / "settings.json"
+    budget = {"max_cost": 1, "store": "spend.db"}
+    path.write_text(json.dumps({"api_key": KEY, "base_url": server.url, "budget": budget}))
+    SqliteLedger("spend.db").claim(claim("a", 1, 0, 1))
+    with pytest.raises(ValueError, match=rf"{tmp_path}/conf/spend.db.*{tmp_path}/spend.db"):
+        Client.from_config(path)
+    (tmp_path / "spend.db").unlink()
+    for folder in (tmp_path, path.parent):
+        monkeypatch.chdir(folder)
+        with Client.from_config(str(path)) as client:
+            client.evaluate(Ticket, TEXT)
+    assert SqliteLedger(path.with_name("spend.db")).spent("default", "all") == 2 * COST
+
+
+@pytest.mark.parametrize(
+    ("store", "words"),
+    [
+        ({"store": "postgresql://me:hunter2@db/x"}, "SQLite file, a redis:// URL"),
+        ({"store_env": "NO_SUCH_VARIABLE"}, "not set"),
+        ({"store_env": "A", "store": "b"}, "not both"),
+    ],
+)
+def test_a_wrong_store_is_refused(store, words):
+    with pytest.raises(ValueError, match=words) as refused:
+        Client.from_config({"api_key": KEY, "budget": {"max_cost": 1, **store}})
+    assert "hunter2" not in str(refused.value)

@@ -42,13 +42,13 @@ def test_a_row_that_queued_still_has_its_time_to_retry_and_no_more():
     def answer(state, now, url):
         is_first = state == "2" and state not in failed
         failed.add(state)
-        return Verdict(500 if is_first else 200, 60 if state == "0" else 0.1)
+        return Verdict(500 if is_first else 200, 60 if state == "2" and not is_first else 0.1)
 
     world.answer = answer
     batch = world.ask(
         3, ODD, deadline=5, stages=standard_stages(limiter=SlidingWindow(2, 20)), concurrency=1
     )
-    assert (batch.lost, batch.outcomes[0].kind) == ([0], "Timeout")
+    assert (batch.lost, world.attempts["2"], batch.ended_at) == ([2], 2, pytest.approx(25, abs=0.2))
 
 
 def test_cache_hits_do_not_hold_the_next_rows_back():

@@ -102,7 +102,7 @@ def test_the_cost_metric_counts_losing_hedges_even_with_no_budget(otel):
     world.start(world.pipeline(stages=standard_stages(hedge=Hedge(after=1))).evaluate(Ticket, TEXT))
     world.run()
     [point] = otel.points("minos.usage.cost")
-    assert point.value == pytest.approx(2 * 283 * 0.042e-6)
+    assert 1.5 < point.value / (283 * 0.042e-6) < 3  # the loser's cost is an estimate
 
 
 def test_with_no_price_or_known_cost_only_a_few_attempts_may_go_unanswered():
@@ -245,7 +245,7 @@ def test_a_budget_with_room_does_not_hold_back_packs_that_are_escalated():
 )
 def test_a_period_follows_the_utc_calendar(period, now, renews):
     start, end = (datetime.fromisoformat(t).replace(tzinfo=UTC).timestamp() for t in (now, renews))
-    pipe = pipeline(stages=[budget := Budget(1, period)])
+    pipe = pipeline(stages=[budget := Budget(1, period, store="memory")])
     pipe.clock.advance(start - pipe.clock.wall())
     call(pipe, costing(1))
     pipe.clock.advance(end - start - 1)
@@ -260,6 +260,7 @@ def test_a_period_follows_the_utc_calendar(period, now, renews):
     [
         (lambda: Budget(1, "week"), '"day", "month"'),
         (lambda: Budget(1, store="spend.db"), "SqliteLedger"),
+        (lambda: Budget(1, "day"), 'needs a store.*store="memory"'),
         (lambda: Budget(1, name=""), "name"),
         (lambda: pipeline().with_options(budget=5), "Budget"),
     ],

@@ -1,12 +1,14 @@
 """Budgets that share a ledger, in simulated time. Each `Budget` object stands for a process."""
 
 import math
+import random
 
 import pytest
 
 from benchmarks.servers import Verdict
 from minos_client import SqliteLedger
-from minos_core import Budget, Invoke, Record, Shadow, Spawn, SystemOne, standard_stages
+from minos_core import Budget, Invoke, Price, Record, Shadow, Spawn, SystemOne, standard_stages
+from minos_core.authoring import Claim
 from tests.support.driving import drive
 from tests.support.simulation import World
 from tests.support.tickets import BODY, TEXT, Ticket, as_bytes
@@ -58,12 +60,14 @@ def total(world, ledger, **options):
 
 
 def test_batches_share_one_cap_and_seldom_ask_the_ledger(world, ledger):
+    latency = random.Random(1).uniform
+    world.answer = lambda *sent: Verdict(200, latency(0.05, 0.15))
     budgets = [Budget(0.5, store=ledger) for _ in range(3)]
     batches = [world.batch(2000, stages=standard_stages(budget=each)) for each in budgets]
     world.run()
     assert {batch.raised.code for batch in batches} == {"budget_exceeded"}
     assert 0.5 * 0.95 <= len(world.sent) * COST <= 0.5 + 3 * COST
-    assert ledger.claims < len(world.sent) / 10
+    assert ledger.claims < len(world.sent) / 5
     assert "'default' of $0.2 is spent" in ask(world, Budget(0.2, store=ledger)).message
 
 
@@ -80,14 +84,20 @@ def test_what_is_unused_is_given_back(world, ledger, how):
     assert not budget.is_estimated
 
 
-def test_a_process_that_ran_out_gets_what_another_gives_back(world, ledger):
-    hoarder, late = (Budget(cap, store=ledger) for cap in (10, 0.01))
-    ask(world, hoarder)
-    assert ask(world, late).code == "budget_exceeded"
-    assert ask(world, late).code == "budget_exceeded"
-    assert ledger.claims == 2
-    world.run()
-    assert ask(world, late).is_urgent
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_call_waits_a_while_for_money_that_another_process_has_not_spent(
+    world, ledger, is_killed
+):
+    share = {"name": "default", "period": "all", "holder": "other", "cap": 1, "keep_for": None}
+    ledger.claim(Claim(sequence=1, least=1, most=1, **share))
+    if not is_killed:
+        world.later(5, lambda: ledger.claim(Claim(sequence=2, least=0, most=0, **share)))
+    outcome = ask(world, budget := Budget(1, store=ledger))
+    assert (getattr(outcome, "code", None), round(world.time)) == (
+        ("budget_exceeded", 10) if is_killed else (None, 5)
+    )
+    ask(world, budget)
+    assert round(world.time) == (10 if is_killed else 5)
 
 
 @pytest.mark.parametrize("period", ["day", 60])
@@ -119,14 +129,14 @@ def test_a_claim_names_its_period_and_says_how_long_to_keep_the_total(
 
 
 def test_a_total_that_includes_anothers_lease_is_estimated(world, ledger):
-    ask(world, Budget(2, store=ledger))
+    ask(world, Budget(2, store=ledger), 30)
     ask(world, budget := Budget(2, store=ledger))
-    assert (budget.spent > 2 * COST, budget.is_estimated) == (True, True)
+    assert (budget.spent > 31 * COST, budget.is_estimated) == (True, True)
 
 
 def test_a_process_that_asks_for_more_keeps_the_share_that_it_has(world, ledger):
     # Its other calls go on spending from that share until the ledger replies.
-    ask(world, budget := Budget(1, store=ledger))
+    ask(world, budget := Budget(1, store=ledger), 30)
     granted = ledger.last_claim.most
     long_call = world.pipeline(stages=[budget]).evaluate(Ticket, "long " * 20_000)
     [claim] = next(long_call).args
@@ -212,7 +222,7 @@ def test_a_cancelled_call_leaves_the_budget_usable(world, ledger, effect):
 
 
 def test_closing_hands_an_async_ledgers_claim_to_the_driver(world, ledger):
-    ask(world, budget := Budget(2, store=ledger))
+    ask(world, budget := Budget(2, store=ledger), 30)
 
     async def claim(claim):
         return 0, 0
@@ -253,8 +263,82 @@ def test_a_lease_that_arrives_after_its_period_has_ended_is_not_used(world, ledg
 
 
 def test_an_idle_process_gives_nothing_back_while_a_call_asks_for_more(world, ledger):
-    ask(world, budget := Budget(0.7, store=ledger))
-    waiting = world.pipeline(stages=[budget]).evaluate(Ticket, TEXT)
+    ask(world, budget := Budget(0.7, store=ledger), 30)
+    waiting = world.pipeline(stages=[budget]).evaluate(Ticket, "long " * 9000)
     assert isinstance(next(waiting), Invoke)
+    claims = ledger.claims
     world.run()
-    assert ledger.claims == 1
+    assert ledger.claims == claims
+
+
+def held(ledger):
+    """The spending and the leases of all processes."""
+    asking = {"holder": "viewer", "sequence": 1, "least": 0, "most": 0, "keep_for": None}
+    return SqliteLedger.claim(ledger, Claim(name="default", period="all", cap=9, **asking))[1]
+
+
+@pytest.mark.parametrize(("calls", "is_task_worker"), [(1, False), (24, False), (100, True)])
+def test_a_process_that_may_end_abruptly_holds_no_lease(
+    world, ledger, monkeypatch, calls, is_task_worker
+):
+    if is_task_worker:
+        monkeypatch.setenv("RQ_JOB_ID", "1")
+    ask(world, Budget(2, store=ledger), calls)
+    assert held(ledger) == ledger.spent("default", "all") == pytest.approx(calls * COST)
+
+
+def test_a_long_lived_process_seldom_asks_the_ledger_and_keeps_it_up_to_date(world, ledger):
+    world.answer = lambda *sent: Verdict(200, 0.3)
+    world.batch(20_000, 16, stages=standard_stages(budget=Budget(100, store=ledger)))
+    world.run(until=200)
+    assert len(world.sent) - 4 * 16 / 0.3 < ledger.spent("default", "all") / COST < len(world.sent)
+    world.run()
+    assert (ledger.claims < 20_000 / 50, world.most_in_flight) == (True, 16)
+
+
+@pytest.mark.parametrize("ending", [200, 400, "cancelled"])
+def test_a_long_request_takes_its_lease_for_itself_alone(world, ledger, ending):
+    ask(world, budget := Budget(0.1, store=ledger), 30)
+    world.answer = lambda *sent: Verdict(400 if ending == 400 else 200, 0.2)
+    task = world.start(world.pipeline(stages=[budget]).evaluate(Ticket, "long " * 5000))
+    world.run(until=world.time + 0.1)
+    assert held(ledger) > budget.spent + 0.01
+    if ending == "cancelled":
+        task.cancel()
+    world.run(until=world.time + 0.2)
+    assert held(ledger) <= budget.spent + 0.002
+
+
+def test_every_process_knows_of_a_provider_that_reports_no_cost(world, ledger):
+    world.body_for = lambda *sent: as_bytes(BODY)
+
+    def outcome(model, address="http://own"):
+        budget = Budget(2, price={"priced": Price(1), "other": Price(1)}, store=ledger)
+        pipe = world.pipeline(provider=SystemOne(base_url=address), stages=[budget])
+        task = world.start(pipe.evaluate(Ticket, TEXT, model=model))
+        world.run()
+        return getattr(task.result(), "code", "answered")
+
+    with pytest.warns(UserWarning, match="none matches"):
+        found = [outcome(model) for model in ("a", "a", "b", "priced")]
+        assert outcome("a", "http://another") == "answered"
+    assert found == ["answered", "no_price", "no_price", "answered"]
+    ledger.failure = ConnectionError()
+    assert outcome("a", "http://third") == "ledger_unreachable"
+
+
+def test_an_answer_that_comes_at_its_deadline_is_not_held_up_by_the_ledger(world, ledger):
+    assert ask(world, Budget(2, store=ledger), deadline=0.1).is_urgent
+    world.run()
+    assert held(ledger) == pytest.approx(COST)
+
+
+def test_settling_waits_for_a_claim_that_is_under_way(world, ledger):
+    pipe = world.pipeline(stages=[Budget(2, store=ledger)])
+    task = world.start(pipe.evaluate(Ticket, TEXT))
+    world.run(until=0.05)
+    other = pipe.evaluate(Ticket, "long " * 50_000)
+    assert isinstance(next(other), Invoke)
+    world.later(0.5, other.close)
+    world.run(until=0.6)
+    assert (task.done.is_set, held(ledger)) == (True, pytest.approx(COST))

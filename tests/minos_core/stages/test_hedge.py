@@ -79,6 +79,6 @@ def test_the_loser_is_cancelled_and_both_are_counted(make, server, otel):
     server.script(hang)
     stages = standard_stages(hedge=Hedge(after=0.3), budget=budget, limiter=limiter)
     assert make(server.provider(), stages=stages).evaluate(Ticket, TEXT).is_urgent
-    assert (limiter._holders, budget.spent) == ([], pytest.approx(0.003))
+    assert (limiter._holders, budget.spent > 0.0025, budget.is_estimated) == ([], True, True)
     assert [p.attributes["minos.hedge.won"] for p in otel.points("minos.hedges")] == [True]
     wait_for(lambda: len(server.open) == 2)

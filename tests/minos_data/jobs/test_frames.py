@@ -117,7 +117,9 @@ def test_pandas_own_types_are_sent_as_plain_values(server):
     )
     frame["band"] = pd.cut([5], [0, 10])
     for column in (None, 7):
-        evaluate_frame(frame, Ticket, Client(server.provider()), column=column, all_columns=not column)
+        evaluate_frame(
+            frame, Ticket, Client(server.provider()), column=column, all_columns=not column
+        )
     sent = [request.json["state"] for request in server.requests]
     assert sent == [{"month": "2026-01", "7": 3, "band": "(0, 10]"}, "3"]
 
