@@ -32,7 +32,9 @@ def check_library(url: str) -> None:
 
 
 def check_command(url: str) -> None:
-    Path("settings.toml").write_text(f'provider = "custom"\nbase_url = "{url}"')
+    Path("settings.toml").write_text(
+        f'provider = "custom"\nbase_url = "{url}"\nrequire_token = false'
+    )
     Path("questions.toml").write_text('[is_urgent]\ntype = "noul"\ninstructions = "Urgent?"')
     Path("in.txt").write_text("The site is down.")
     run = "minos run questions.toml in.txt -o out.csv --fresh --config settings.toml"

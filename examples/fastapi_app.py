@@ -28,12 +28,12 @@ provider = "typesafe"
 timeout = 10
 cache = { ttl = 600 }
 breaker = { cooldown = 5 }
-budget = { max_cost = 20, period = "day" }
+budget = { max_cost = 20, period = "day", store = "spend.db" }
 fallback = [{ provider = "openai" }]
 fallback_cooldown = 5
 """
 # In a real service the tenant comes from the caller's credentials.
-Tenant = Annotated[str | None, Header(alias="x-tenant")]
+Tenant = Annotated[str | None, Header(alias="x-tenant", pattern=r"^[\w.-]{1,64}$")]
 
 
 def without_cards(text: str) -> str:

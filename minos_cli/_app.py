@@ -16,6 +16,7 @@ from minos_cli._commands.models import models
 from minos_cli._commands.records import records
 from minos_cli._commands.run import run
 from minos_cli._commands.serve import serve
+from minos_cli._commands.spend import spend
 from minos_cli._commands.suggest import suggest
 from minos_cli._interrupts import INTERRUPTED
 from minos_cli._terminal import CALL_FAILED, WRONG_INPUT, Stop, notice
@@ -25,7 +26,7 @@ from minos_data import TableError
 _BY_PURPOSE = {
     "Get answers": ("ask", "run"),
     "Find out how far to trust them": ("eval", "compare", "records"),
-    "Models and servers": ("models", "suggest", "learn", "serve"),
+    "Models and servers": ("models", "suggest", "learn", "serve", "spend"),
 }
 
 
@@ -65,7 +66,7 @@ class _App(click.Group):
 
 @click.group(
     cls=_App,
-    commands=[ask, run, evaluate, compare, suggest, learn, records, serve, models],
+    commands=[ask, run, evaluate, compare, suggest, learn, records, serve, spend, models],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="minos")

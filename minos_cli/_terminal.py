@@ -36,7 +36,7 @@ def with_flags(message: str) -> str:
         return flag if found[2] else f"{flag} "
 
     message = message.replace('levels="text"', "--levels text")
-    return re.sub(r"give (\w+)=(True)?", as_flag, message)
+    return re.sub(r"give (?!store)(\w+)=(True)?", as_flag, message)
 
 
 def print_json(data: object) -> None:

@@ -1,5 +1,6 @@
 """What Minos's other packages need of the client. It is not public, and may change."""
 
+from minos_client._clients.parts import MadeBudget, Parts
 from minos_client._clients.settings_file import load_settings, sections_in
 from minos_client._stores.sqlite_file import (
     SqliteFile,
@@ -12,6 +13,8 @@ from minos_client._stores.sqlite_file import (
 )
 
 __all__ = [
+    "MadeBudget",
+    "Parts",
     "SqliteFile",
     "is_busy",
     "is_damage",

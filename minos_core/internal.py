@@ -12,6 +12,7 @@ from minos_core._pipeline.dry_run import DryRun
 from minos_core._providers.registry import PROVIDERS
 from minos_core._questions.options import key_of
 from minos_core._questions.question_set import unchecked_set
+from minos_core._stages.budget import continue_budget
 from minos_core._stages.cache.entry import dump_without_ids
 from minos_core._support.extras import needs_extra
 from minos_core._support.fork import is_task_worker, now_and_after_fork
@@ -24,6 +25,7 @@ __all__ = [
     "ResponseParser",
     "SharedBucket",
     "can_pack",
+    "continue_budget",
     "dump_without_ids",
     "encode_state",
     "is_task_worker",

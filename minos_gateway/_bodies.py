@@ -1,8 +1,11 @@
 """Reads a request's bytes, within a limit."""
 
+import gzip
 import io
 import sys
+import zlib
 from collections.abc import AsyncGenerator
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -16,13 +19,14 @@ else:
     from backports import zstd
 
 _MAX_PARTS = 100
+_DECOMPRESSORS: dict[bytes, Any] = {b"zstd": zstd.open, b"gzip": gzip.open}
 
 
 async def read_body(request: Request, headers: dict[bytes, bytes], limit: int) -> bytes:
     """Read the body. `limit` applies to its size both before and after decompression."""
     encoding = headers.get(b"content-encoding", b"identity").lower()
-    if encoding not in (b"identity", b"zstd"):
-        raise HttpError(415, "the only compression is zstd")
+    if encoding != b"identity" and encoding not in _DECOMPRESSORS:
+        raise HttpError(415, "the only compressions are zstd and gzip")
     if (length := headers.get(b"content-length", b"0")).isdigit():
         check_size(int(length[:20]), limit)
     pieces, size, has_more = [], 0, True
@@ -34,11 +38,11 @@ async def read_body(request: Request, headers: dict[bytes, bytes], limit: int) -
         size, has_more = size + len(pieces[-1]), message.get("more_body", False)
         check_size(size, limit)
     body = b"".join(pieces)
-    if encoding == b"zstd":  # the official SDK compresses every body of 1 KB or more, if it can
+    if encoding in _DECOMPRESSORS:
         try:
-            body = zstd.ZstdFile(io.BytesIO(body)).read(limit + 1)
-        except (zstd.ZstdError, EOFError):
-            raise HttpError(400, "the body is not valid zstd") from None
+            body = _DECOMPRESSORS[encoding](io.BytesIO(body)).read(limit + 1)
+        except (zstd.ZstdError, zlib.error, OSError, EOFError):
+            raise HttpError(400, f"the body is not valid {encoding.decode()}") from None
         check_size(len(body), limit)
     return body
 

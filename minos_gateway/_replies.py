@@ -2,7 +2,10 @@
 
 import math
 import os
+import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -12,6 +15,8 @@ from minos_core import Choice, DecisionError, DecisionResponse, ErrorKind, Noul,
 from minos_core.authoring import fault_of
 
 CLIENT_DISCONNECTED = 499  # nginx's convention; it only ever appears in a log
+# Failed Dependency. The official SDKs retry every 5xx, and so would pay for it again.
+_PROVIDER_FAILED = 424
 _encode = msgspec.json.Encoder().encode
 
 
@@ -88,17 +93,22 @@ def _answer(answer: Any, legend: Any) -> dict[str, Any]:
     return wire
 
 
-def http_error_for(error: DecisionError, is_callers_model: bool = False) -> HttpError:
-    """The reply for a failed call.
+def http_error_for(
+    error: DecisionError,
+    is_callers_model: bool = False,
+    owners: Mapping[str, str | None] = MappingProxyType({}),
+) -> HttpError:
+    """The reply for a failed call. `owners` has the tenant of each budget that has one, by name.
 
     The error's message is passed on only if the request was at fault. Other messages may hold the
     provider's address or part of a key.
     """
     fault, kind = fault_of(error), error.kind
     if fault.blame == "budget":
-        if error.code in ("budget_exceeded", "no_price"):
-            cause = "is spent" if error.code == "budget_exceeded" else "has no price for this model"
-            return HttpError(402, f"the budget {cause}", "billing_error")
+        if error.code == "budget_exceeded":
+            return HttpError(402, _whose_is_spent(error, owners), "billing_error")
+        if error.code == "no_price":
+            return HttpError(402, "the budget has no price for this model", "billing_error")
         return HttpError(503, "the budget's ledger cannot be used", "system_overloaded")
     if error.code == "circuit_open" or fault.blame == "closed":
         return HttpError(503, "the provider is down", "system_overloaded", _retry_after(error))
@@ -107,7 +117,8 @@ def http_error_for(error: DecisionError, is_callers_model: bool = False) -> Http
             429, "there are too many requests", "rate_limit_error", _retry_after(error)
         )
     if kind is ErrorKind.Timeout:
-        return HttpError(504, "there was no answer in time", "timeout_error")
+        status = 504 if error.code == "not_sent" else _PROVIDER_FAILED
+        return HttpError(status, "there was no answer in time", "timeout_error")
     if fault.blame == "setup" and is_callers_model and _is_about_the_model(error):
         return HttpError(400, "the provider has no such model", "api_usage_error")
     if _is_the_requests_fault(error):
@@ -115,9 +126,18 @@ def http_error_for(error: DecisionError, is_callers_model: bool = False) -> Http
             return InvalidFields(((), error.message))
         code = "refusal" if kind is ErrorKind.Refused else error.code
         return HttpError(400, error.message, code or "invalid_request")
-    status = "" if error.status is None else f", HTTP {error.status}"
+    theirs = "" if error.status is None else f", HTTP {error.status}"
     what = "rejected the gateway's key" if kind is ErrorKind.Unauthorized else "failed"
-    return HttpError(502, f"the provider {what} ({kind}{status})", "upstream_error")
+    return HttpError(_PROVIDER_FAILED, f"the provider {what} ({kind}{theirs})", "upstream_error")
+
+
+def _whose_is_spent(error: DecisionError, owners: Mapping[str, str | None]) -> str:
+    tenant = owners.get((error.detail or {}).get("budget", ""))
+    whose = "the gateway's overall budget" if tenant is None else f"the budget of {tenant}"
+    if error.retry_after is None:
+        return f"{whose} is spent, and does not start again"
+    renews_at = datetime.fromtimestamp(round(time.time() + error.retry_after), UTC)
+    return f"{whose} is spent, and starts again at {renews_at:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _is_about_the_model(error: DecisionError) -> bool:

@@ -1,57 +1,136 @@
-"""Divides the settings' limits among worker processes, so that the totals still hold."""
+"""Several worker processes on one port, and the process that looks after them."""
 
-import copy
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+import logging.config
+import multiprocessing
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
-_COUNTS = ("limit", "concurrency", "max_concurrency")
+from minos_gateway._access import Access
+from minos_gateway._server import LOG, Server, log_failed_reload, log_settings
+from minos_gateway._site import Site
+from minos_gateway._telemetry import own_metrics, start_telemetry
 
-
-def worker_settings(settings: Mapping[str, Any], workers: int) -> tuple[dict[str, Any], list[str]]:
-    """One worker's settings, and the names of the limits that were divided among the workers.
-
-    Raises `ValueError` for a budget with no store, or a limit that is too small to divide.
-    """
-    own, divided = copy.deepcopy(dict(settings)), []
-    for path, section in _sections(own, ""):
-        budget, limiter = section.get("budget"), section.get("limiter")
-        if budget and not budget.get("store") and float(budget["max_cost"]) < math.inf:
-            raise ValueError(
-                f"{path}budget has no store, so each of {workers} workers would spend all of it; "
-                'add one, such as store = "spend.db"'
-            )
-        if limiter and not limiter.get("redis"):
-            _divide_limiter(limiter, workers, f"{path}limiter")
-            divided.append(f"{path}limiter")
-        if "max_per_day" in section and not section.get("store"):
-            section["max_per_day"] = _share(section["max_per_day"], workers, f"{path}max_per_day")
-            divided.append(f"{path}max_per_day")
-    return own, divided
+_TICK_SECONDS, _RESTART_SECONDS, _METRICS_SECONDS = 0.1, 2.0, 5.0
+_SEND_METRICS = "metrics"
 
 
-def _sections(section: dict[str, Any], path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield path, section
-    inner = [(name, section.get(name)) for name in ("escalate", "records", "shadow", "fallback")]
-    if isinstance(section.get("fallback"), list):
-        inner += [(f"fallback[{place}]", each) for place, each in enumerate(section["fallback"])]
-    inner += [(f"tenants.{name}", each) for name, each in (section.get("tenants") or {}).items()]
-    for name, each in inner:
-        if isinstance(each, dict):
-            yield from _sections(each, f"{path}{name}.")
+class Orders(NamedTuple):
+    """What a worker serves. The tokens are read only once, so that all the workers agree."""
+
+    settings: dict[str, Any]
+    access: Access
+
+    def site(self, earlier: Site | None = None) -> Site:
+        return Site(self.settings, {}, earlier, self.access)
 
 
-def _divide_limiter(limiter: dict[str, Any], workers: int, path: str) -> None:
-    if "rate" in limiter:
-        limiter["rate"] = float(limiter["rate"]) / workers
-    if limiter.get("burst") is not None:
-        limiter["burst"] = max(1, int(limiter["burst"]) // workers)
-    for name in _COUNTS:
-        if limiter.get(name) is not None:
-            limiter[name] = _share(limiter[name], workers, f"{path}.{name}")
+def _work(orders: Orders, listener: socket.socket, pipe: Connection, has_metrics: bool) -> None:
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    def obey() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                if (message := pipe.recv()) == _SEND_METRICS:
+                    pipe.send(own_metrics())
+                else:
+                    server.reload(message.site)
+        server.stop()  # the pipe closes when the main process stops, or is killed
+
+    start_telemetry(has_metrics)
+    (site := orders.site()).load_model()
+    server = Server(site, threading.Thread(target=obey, daemon=True).start)
+    with suppress(KeyboardInterrupt):
+        server.run([listener])
 
 
-def _share(count: int | str, workers: int, path: str) -> int:
-    if int(count) < workers:
-        raise ValueError(f"{path} is {count}, which cannot be divided among {workers} workers")
-    return int(count) // workers
+class _Worker:
+    def __init__(self, orders: Orders, listener: socket.socket, has_metrics: bool) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_work, args=(orders, listener, theirs, has_metrics))
+        self.process.start()
+        theirs.close()
+        self.started_at = time.monotonic()
+        self.last_metrics: list[Any] = []
+        self._lock = threading.Lock()
+
+    def send(self, message: object) -> None:
+        with self._lock, suppress(OSError):
+            self._pipe.send(message)
+
+    def metrics(self) -> list[Any]:
+        """If it is slow or has died, they are its last ones, so that no counter falls."""
+        with self._lock, suppress(OSError, EOFError):
+            while self._pipe.poll():  # a reply that came too late
+                self.last_metrics = self._pipe.recv()
+            self._pipe.send(_SEND_METRICS)
+            if self._pipe.poll(_METRICS_SECONDS):
+                self.last_metrics = self._pipe.recv()
+        return self.last_metrics
+
+    def stop(self) -> None:
+        with self._lock:
+            self._pipe.close()
+
+
+class Supervisor:
+    """Keeps `count` workers running. `read_orders` reads the settings again, and may raise."""
+
+    def __init__(self, orders: Orders, read_orders: Callable[[], Orders], count: int) -> None:
+        self._orders, self._read_orders, self._count = orders, read_orders, count
+        self._workers: list[_Worker] = []
+        self._counts_of_the_dead: list[list[Any]] = []
+        self._signals: list[int] = []
+
+    def metrics(self) -> list[list[Any]]:
+        workers, of_the_dead = list(self._workers), list(self._counts_of_the_dead)
+        return [*(worker.metrics() for worker in workers), *of_the_dead]
+
+    def run(self, listener: socket.socket, has_metrics: bool) -> None:
+        """Serve until SIGTERM or Ctrl-C."""
+        logging.config.dictConfig(log_settings())
+        for name in ("SIGHUP", "SIGTERM", "SIGINT"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), lambda number, _: self._signals.append(number))
+        start = partial(_Worker, listener=listener, has_metrics=has_metrics)
+        try:
+            self._workers += (start(self._orders) for _ in range(self._count))
+            while {signal.SIGTERM, signal.SIGINT}.isdisjoint(self._signals):
+                if self._signals:
+                    self._signals.pop(0)
+                    self._reload()
+                self._replace_the_dead(start)
+                time.sleep(_TICK_SECONDS)
+        finally:
+            listener.close()
+            for worker in self._workers:
+                worker.stop()
+            for worker in self._workers:
+                worker.process.join()
+
+    def _reload(self) -> None:
+        try:
+            self._orders = self._read_orders()
+        except Exception as error:
+            log_failed_reload(error)
+            return
+        for worker in self._workers:
+            worker.send(self._orders)
+
+    def _replace_the_dead(self, start: Callable[[Orders], _Worker]) -> None:
+        for place, worker in enumerate(self._workers):
+            is_due = time.monotonic() >= worker.started_at + _RESTART_SECONDS
+            if is_due and not worker.process.is_alive():
+                LOG.error("a worker ended with %s, and is replaced", worker.process.exitcode)
+                worker.stop()
+                self._workers[place] = start(self._orders)
+                if counts := [each for each in worker.last_metrics if each.type != "gauge"]:
+                    self._counts_of_the_dead.append(counts)

@@ -61,7 +61,7 @@ def test_the_export_list(name):
 
 def test_every_other_module_is_private():
     public = {f"{path.parent.name}.{path.stem}" for path in ROOT.glob("minos_*/[a-z]*.py")}
-    internal = {f"minos_{package}.internal" for package in ("core", "client", "data")}
+    internal = {f"minos_{package}.internal" for package in ("core", "client", "data", "gateway")}
     assert public - internal == {name for name in EXPORTS if "." in name}
     assert [
         page

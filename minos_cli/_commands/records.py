@@ -70,8 +70,14 @@ def export(store: str, output: Path, shadow: bool, tenant: str | None, format: s
     help="Erase from this tenant's decisions. Without it, --before covers every tenant, and "
     "--subject and --id cover only decisions that have no tenant.",
 )
+@click.option("--all-tenants", is_flag=True, help="Erase the matches of every tenant.")
 def erase(
-    store: str, tenant: str | None, subject: str | None, id_: str | None, before: str | None
+    store: str,
+    tenant: str | None,
+    all_tenants: bool,
+    subject: str | None,
+    id_: str | None,
+    before: str | None,
 ) -> None:
     """Permanently delete decisions and their outcomes.
 
@@ -84,7 +90,9 @@ def erase(
     except ValueError:
         raise ValueError(f"--before takes a date such as 2026-01-31, not {before!r}") from None
     with _opened(store, "the erasure is not complete, so run it again") as opened:
-        count = opened.erase(subject=subject, id=id_, before=moment, tenant=tenant)
+        count = opened.erase(
+            subject=subject, id=id_, before=moment, tenant=tenant, all_tenants=all_tenants
+        )
     console().print(f"Erased {counted(count, 'decision')}")
 
 

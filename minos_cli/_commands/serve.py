@@ -48,19 +48,39 @@ from minos_local import Learned
     type=click.Choice(["local", "learned"]),
     help="Without --config: local (the default), or learned for a model that learn saved.",
 )
-def serve(config: Path | None, model: str | None, provider: str | None, **options: Any) -> None:
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="Serve Prometheus's text at /metrics on this port, for all the workers together.",
+)
+@click.option(
+    "--metrics-host", default="127.0.0.1", show_default=True, help="The address of that port."
+)
+@click.option(
+    "--check", is_flag=True, help="Check the settings, tokens and stores, send nothing, and exit."
+)
+def serve(
+    config: Path | None, model: str | None, provider: str | None, check: bool, **options: Any
+) -> None:
     """Serve a System One API, for programs in any language.
 
     With --config it is a gateway to the provider in those settings. Without, it serves a local
-    model, and needs no key.
+    model, and needs no key. SIGHUP reloads the settings and the tokens.
     """
-    import minos_gateway  # its web framework takes time to import
+    import minos_gateway.internal  # its web framework takes time to import
 
     target: Any
     if config is not None:
         if model or provider:
             raise ValueError("with --config, name the provider and the model in the settings")
-        target = read_settings(config)
+        target, settings = config, read_settings(config)
+        if check:
+            for line in minos_gateway.internal.check(settings, options["host"], options["workers"]):
+                print(line)
+            return
+    elif check:
+        raise ValueError("--check needs --config")
     elif provider == "learned":
         if model is None:
             raise ValueError("--provider learned needs --model FOLDER")

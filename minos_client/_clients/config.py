@@ -9,6 +9,7 @@ from typing import Any
 
 import minos_core as core
 from minos_client._clients import schema
+from minos_client._clients.parts import MadeBudget, Parts
 from minos_client._clients.settings_file import load_settings
 from minos_core.authoring import Decision, Ledger, TenantOptions
 from minos_core.internal import PROVIDERS
@@ -39,7 +40,7 @@ def read_settings(
     if isinstance(settings, str | os.PathLike):
         settings = load_settings(settings)
     config = schema.convert(settings, schema.Client, "settings")
-    builder = _Builder(overrides.pop("fake", None))
+    builder = _Builder(overrides.pop("fake", None), overrides.pop("parts", None) or Parts())
     if builder.fake is not None and "provider" in overrides:
         raise ValueError("fake= replaces every provider, so give it or provider=, not both")
     first = overrides.pop("first", None) or ()
@@ -74,8 +75,8 @@ def _stages(options: dict[str, Any], routing: list[core.Stage]) -> list[core.Sta
 class _Builder:
     """Builds a client's parts. With a `fake`, none of them reads a key or leaves the process."""
 
-    def __init__(self, fake: core.Provider | None) -> None:
-        self.fake = fake
+    def __init__(self, fake: core.Provider | None, parts: Parts) -> None:
+        self.fake, self._parts = fake, parts
         self.owned: list[object] = []
         self._fake_budgets: dict[object, core.Budget] = {}  # replace budgets that have a store
 
@@ -86,16 +87,17 @@ class _Builder:
         options = {
             k: v for k, v in config.given().items() if k in _PIPELINE_KEYS and k not in overrides
         }
+        keep = partial(self._parts.keep, route)
         makers: dict[str, Callable[[Any], object]] = {
             "retries": lambda section: core.Retries(**section.given()),
-            "breaker": lambda section: core.CircuitBreaker(**section.given()),
+            "breaker": partial(keep, make=lambda section: core.CircuitBreaker(**section.given())),
             "hedge": lambda section: core.Hedge(**section.given()),
-            "cache": self._cache,
-            "limiter": self._limiter,
+            "cache": partial(keep, make=self._cache),
+            "limiter": partial(keep, make=self._limiter),
             "budget": partial(self.budget, name=route or "default"),
         }
         options |= {name: makers[name](options[name]) for name in options.keys() & makers.keys()}
-        self.owned.append(options.get("limiter"))
+        self.owned += options.get("limiter"), getattr(options.get("cache"), "store", None)
         return options | overrides
 
     def routing(
@@ -149,11 +151,11 @@ class _Builder:
         try:
             options: TenantOptions = {"api_key": None if self.fake else _api_key(config)}
             if config.budget is not None:
-                options["budget"] = self.budget(config.budget, own_name)
+                options["budget"] = self.budget(config.budget, own_name, name)
             if (limiter := config.limiter) is not None:
                 if isinstance(limiter, schema.TokenBucket) and limiter.redis and not limiter.key:
                     limiter.key = f"minos:{own_name}"
-                options["limiter"] = self._limiter(limiter)
+                options["limiter"] = self._parts.keep(own_name, limiter, self._limiter)
                 self.owned.append(options["limiter"])
         except ValueError as error:
             raise ValueError(f"tenant {name!r}: {error}") from None
@@ -165,13 +167,15 @@ class _Builder:
             raise ValueError("settings: records needs a store")
         shadow = None if config.shadow is None else self._shadow(config.shadow, client)
         if self.fake is not None:
-            return core.Record(_RecordsInMemory(), shadow=shadow, **config.given("shadow"))
+            return core.Record(
+                _RecordsInMemory(), shadow=shadow, **config.given("shadow", "keep_days")
+            )
         from importlib.metadata import entry_points
 
         # The store is a plug-in, because minos_data is built on this package.
         open_records = entry_points(group=_SINKS)["records"].load()
-        self.owned.append(records := open_records(config.location()))
-        return core.Record(records, shadow=shadow, **config.given("shadow"))
+        self.owned.append(records := open_records(config.location(), keep_days=config.keep_days))
+        return core.Record(records, shadow=shadow, **config.given("shadow", "keep_days"))
 
     def _shadow(self, config: schema.Shadow, client: dict[str, Any]) -> core.Shadow:
         own = ("max_per_day", "sample", "concurrency", "timeout", "name")
@@ -182,14 +186,20 @@ class _Builder:
             self.owned.append(options["store"])
         return core.Shadow(self._route(config, client, bool(config.rounds), "shadow"), **options)
 
-    def budget(self, config: schema.Budget, name: str) -> core.Budget:
+    def budget(self, config: schema.Budget, name: str, tenant: str | None = None) -> core.Budget:
+        budget = self._budget(config, name)
+        place = config.store_env or (config.store != "memory" and config.store) or name
+        self._parts.budgets.append(MadeBudget(budget, tenant, (place, budget.name, budget.period)))
+        return budget
+
+    def _budget(self, config: schema.Budget, name: str) -> core.Budget:
         options: dict[str, Any] = {"name": name} | config.given()
         options["price"] = _prices(config.price)
         with suppress(KeyError, ValueError):  # a number from the environment is a string
             options["period"] = float(options["period"])
         if not config.has_store or config.store == "memory":
             return core.Budget(**options, store="memory" if config.has_store else None)
-        if self.fake is not None:
+        if self.fake is not None and not self._parts.opens_ledgers:
             total = config.store or config.store_env, options["name"], options.get("period")
             return self._fake_budgets.setdefault(total, core.Budget(**options, store="memory"))
         # Format 1 kept a route's total under "default", together with the client's.
@@ -205,8 +215,7 @@ class _Builder:
         if self.fake is not None:  # memory replaces the store, so it must keep entries
             kept = {k: v for k, v in options.items() if k not in ("max_entries", "local_ttl")}
             return core.Cache(**kept)
-        self.owned.append(store := _open_store(config.location() or ""))
-        return core.Cache(**options, store=store)
+        return core.Cache(**options, store=_open_store(config.location() or ""))
 
     def _limiter(self, config: schema.Limiter) -> core.Limiter:
         if isinstance(config, schema.Adaptive):

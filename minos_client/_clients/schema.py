@@ -161,11 +161,15 @@ class Shadow(Routed, kw_only=True):
 
 class Records(Stored):
     queue_limit: int | None = None
+    keep_days: float | None = None
+    keep_state: bool | None = None
     shadow: Shadow | None = None
 
 
 class Tenant(Section):
     token_env: str | None = None
+    token_file: str | None = None
+    models: list[str] | None = None
     api_key: str | None = None
     api_key_env: str | None = None
     budget: Budget | None = None
@@ -177,6 +181,11 @@ class Client(Routing):
     records: str | Records | None = None
     # Each is a `Tenant`. They are converted one by one, so that an error can name the tenant.
     tenants: dict[str, Any] | None = None
+    # Only the gateway reads these.
+    token_env: str | None = None
+    token_file: str | None = None
+    require_token: bool = True
+    models: list[str] | None = None
 
 
 def convert(data: object, kind: type[T], where: str) -> T:

@@ -72,6 +72,11 @@ class Account:
         # other processes' shares include unspent leases
         return self._has_estimates or self._spent_by_others > 0
 
+    def change_cap(self, cap: float) -> None:
+        with self._lock:
+            self.cap = cap
+            self._notify()
+
     def _renew(self) -> None:
         now = self._now()
         if self._renews_at is None or now >= self._renews_at:

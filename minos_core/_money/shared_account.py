@@ -75,7 +75,7 @@ class SharedAccount(Account):
         self._holder, self._sequence, self._notes = os.urandom(12).hex(), 0, 0
         self._renews_at = None
         self._span = span_at(None, 0)
-        self._share = self._spent_in_ledger = 0.0
+        self._share = self._share_in_ledger = self._spent_in_ledger = 0.0
         self._bookings = 0
         self._silent: list[Metadata] = []  # providers that the ledger is yet to be told about
         self._lease_size = _FIRST_LEASE
@@ -86,12 +86,19 @@ class SharedAccount(Account):
         self._pending_claim: object = None  # identifies the claim in flight, if there is one
         self._watch: _Watch | None = None
 
+    def change_cap(self, cap: float) -> None:
+        with self._lock:
+            if cap != self.cap:  # the lease was granted under the old cap
+                self._share = min(self._share, self._spent + self._reserved())
+                self._exhausted_until = -math.inf
+            super().change_cap(cap)
+
     def _now(self) -> float:
         return self.clock.wall()
 
     def _begin_period(self, now: float) -> float:
         self._span, self._share, self._exhausted_until = span_at(self._period, now), 0.0, -math.inf
-        self._spent_in_ledger = 0.0
+        self._share_in_ledger = self._spent_in_ledger = 0.0
         return self._span.ends_at
 
     def _has_limit(self) -> bool:
@@ -193,6 +200,7 @@ class SharedAccount(Account):
         if most < self._share:
             self._exhausted_until = -math.inf  # what is given back can be claimed again
         self._share, self._sequence = min(self._share, most), self._sequence + 1
+        self._share_in_ledger = math.nan  # unknown until the reply comes
         left = self._span.ends_at - self._now()
         return Claim(
             name=self.name,
@@ -215,7 +223,7 @@ class SharedAccount(Account):
         with self._lock:
             if claim.sequence == self._sequence and claim.period == self._span.name:
                 self._share, self._spent_by_others = share, others
-                self._spent_in_ledger = claim.spent
+                self._share_in_ledger, self._spent_in_ledger = share, claim.spent
                 self._was_refused = share < claim.most and not self._has_share_left()
                 if share < claim.most * ROUNDING:
                     self._exhausted_until = self.clock.now() + _ASK_AGAIN_AFTER
@@ -342,7 +350,9 @@ class SharedAccount(Account):
             yield from self._send_claim(0.0, _LEDGER_TIMEOUT)
 
     def _is_settled(self) -> bool:
-        return self._is_period_over() or self._share == self._spent == self._spent_in_ledger
+        return (
+            self._is_period_over() or self._share_in_ledger == self._spent == self._spent_in_ledger
+        )
 
     def close(self) -> object:
         with self._lock:

@@ -412,6 +412,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
     ) -> Flow[S]:
         """Run a raw call or a listing. Of the stages, it gets only telemetry, logs and retries."""
         request = request.replace(deadline=self._absolute_deadline(deadline))
+        if self._call.tenant_name is not None:
+            request = request.with_call(tenant_name=self._call.tenant_name)
         stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [self.find(Retries)])]
         chain: Callable[..., Flow[Any]] = Inner(stages, self.provider, self._runtime, end)
         return chain(request)

@@ -104,3 +104,9 @@ class Budget(Frozen, fixed="max_cost period price store name"):
         # rejected attempt from waiting for a permit first.
         rejection = error_if_spent([self], request, inner.metadata)
         return inner.with_budget(self, request) if rejection is None else finished(rejection)
+
+
+def continue_budget(new: Budget, old: Budget) -> None:
+    """Give `new` the total and the attempts in flight of `old`, under its own cap."""
+    old._account.change_cap(new.max_cost)
+    new._account = old._account

@@ -12,6 +12,7 @@ from minos_core._flow.faults import NOT_SENT
 from minos_core._flow.request import DecisionRequest
 from minos_core._limiters.adaptive.limiter import Adaptive
 from minos_core._limiters.concurrency import ConcurrencyLimit
+from minos_core._limiters.fair import FairQueue
 from minos_core._limiters.queue import Limiter
 from minos_core._support.settings import Frozen
 from minos_core._telemetry import counts
@@ -19,6 +20,8 @@ from minos_core._telemetry import counts
 
 class RateLimit(Frozen, fixed="limiter"):
     """A stage that makes each attempt wait for a permit from a limiter.
+
+    While several tenants wait, each gets an equal share.
 
     Args:
         limiter: The limiter, such as `TokenBucket(rate=10)`. It may be shared, and this stage
@@ -36,20 +39,23 @@ class RateLimit(Frozen, fixed="limiter"):
         self.limiter = limiter
         self.traits = Traits(scope="attempt", limiter=limiter)
         self._watch = getattr(limiter, "watch", None)
+        self._fair: FairQueue | None = None  # from the first call for a tenant
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        if self._fair is None and request.call.tenant_name is not None:
+            self._fair = FairQueue(self.limiter)
         if request.deadline is not None and request.call.batch and not request.attempt:
             return self._first_attempt_of_row(request.call.batch, request, inner)
         limiter, attempt = self.limiter, self._attempt(request, inner, inner.clock.now())
-        if type(limiter) is ConcurrencyLimit or type(limiter) is Adaptive:
+        if self._fair is None and (type(limiter) is ConcurrencyLimit or type(limiter) is Adaptive):
             return limiter.holding(attempt, inner.clock, request.deadline)
-        return self._with_permit(attempt, request.deadline, inner)
+        return self._with_permit(attempt, request, inner)
 
     def _first_attempt_of_row(
         self, batch: Pacing, request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
         """A row's deadline starts when it can be sent, so this wait is not cut short."""
-        asked_at, waiting = inner.clock.now(), self.limiter.acquire(inner.clock, None)
+        asked_at, waiting = inner.clock.now(), self._acquire(request, inner, None)
         rejection: DecisionError | None = yield from batch.wait_for_permit(waiting, request, inner)
         if rejection is not None:
             return rejection
@@ -59,9 +65,10 @@ class RateLimit(Frozen, fixed="limiter"):
             self.limiter.release()
 
     def _with_permit(
-        self, attempt: Flow[Outcome], deadline: float | None, inner: Inner
+        self, attempt: Flow[Outcome], request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
-        asking = self.limiter.acquire(inner.clock, deadline)
+        deadline = request.deadline
+        asking = self._acquire(request, inner, deadline)
         if deadline is not None:
             asking = within_deadline(asking, deadline, inner.clock)
         rejection = yield from asking
@@ -73,6 +80,13 @@ class RateLimit(Frozen, fixed="limiter"):
             return (yield from attempt)
         finally:
             self.limiter.release()
+
+    def _acquire(
+        self, request: DecisionRequest, inner: Inner, deadline: float | None
+    ) -> Flow[DecisionError | None]:
+        if self._fair is None:
+            return self.limiter.acquire(inner.clock, deadline)
+        return self._fair.acquire(request.call.tenant_name, inner.clock, deadline)
 
     def _attempt(self, request: DecisionRequest, inner: Inner, asked_at: float) -> Flow[Outcome]:
         counts.record_limiter_wait(inner.clock.now() - asked_at, request, inner.metadata)

@@ -15,9 +15,14 @@ class CallAttributes:
     """The sets of attributes that are known before a call starts. They are cached: do not edit."""
 
     def __init__(
-        self, metadata: Metadata, operation: str, model: str | None, is_hit: bool = False
+        self,
+        metadata: Metadata,
+        operation: str,
+        model: str | None,
+        tenant: str | None,
+        is_hit: bool = False,
     ) -> None:
-        self._given = metadata, operation, model
+        self._given = metadata, operation, model, tenant
         name = "list_models" if operation == LISTING else "evaluate"
         self.common: Attributes = {
             "gen_ai.operation.name": name,
@@ -26,6 +31,8 @@ class CallAttributes:
         if operation != LISTING:
             self.common["gen_ai.request.model"] = model or "unknown"
             name = f"{name} {model or 'unknown'}"
+        if tenant is not None:
+            self.common["minos.tenant"] = tenant
         if is_hit:
             self.common["minos.cache.hit"] = True
         self.span_name = name
@@ -43,7 +50,7 @@ class CallAttributes:
         return CallAttributes(*self._given, is_hit=True)
 
 
-call_attributes = lru_cache(maxsize=256)(CallAttributes)
+call_attributes = lru_cache(maxsize=2048)(CallAttributes)
 
 
 def server_attributes(url: str) -> Attributes:

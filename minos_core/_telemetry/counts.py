@@ -4,7 +4,7 @@ from typing import Any
 
 from minos_core._flow.request import AnyRequest
 from minos_core._flow.runtime import Metadata
-from minos_core._telemetry.attributes import Attributes, call_attributes
+from minos_core._telemetry.attributes import Attributes
 from minos_core._telemetry.installed import meter_token, tracer_token
 
 
@@ -19,7 +19,7 @@ def add(
     counter: str, amount: int, request: AnyRequest, asked: Metadata, more: Attributes | None = None
 ) -> None:
     if meter_token() is not None:
-        known = call_attributes(asked, request.operation, request.model)
+        known = _instruments().attributes_for(request, asked)
         add_plain(counter, amount, known.common | (more or {}))
 
 
@@ -30,7 +30,7 @@ def add_plain(counter: str, amount: int, attributes: Attributes) -> None:
 
 def record_limiter_wait(seconds: float, request: AnyRequest, asked: Metadata) -> None:
     if meter_token() is not None:
-        known = call_attributes(asked, request.operation, request.model)
+        known = _instruments().attributes_for(request, asked)
         _instruments().limiter_wait.record(seconds, known.common)
 
 

@@ -47,6 +47,7 @@ def _succeeded(request: AnyRequest, provider: str, outcome: Any, duration_ms: fl
         question_count=request.question_count,
         duration_ms=duration_ms,
         cached=getattr(outcome, "is_cached", False),
+        **_tenant_of(request),
     )
 
 
@@ -60,6 +61,7 @@ def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_m
         "status_code": error.status,
         "duration_ms": duration_ms,
         "error_message": f"{message}{status}.",
+        **_tenant_of(request),
     }
     if request.operation == LISTING:
         emit("ModelsListFailed", provider=provider, **fields)
@@ -82,4 +84,10 @@ def attempt_retrying(request: AnyRequest, asked: Metadata, error: DecisionError)
             error_kind=str(error.kind),
             status_code=error.status,
             retry_after=error.retry_after,
+            **_tenant_of(request),
         )
+
+
+def _tenant_of(request: AnyRequest) -> dict[str, Any]:
+    tenant = request.call.tenant_name
+    return {} if tenant is None else {"minos.tenant": tenant}

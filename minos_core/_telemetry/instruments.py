@@ -6,10 +6,16 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
+from minos_core._flow.request import AnyRequest
 from minos_core._flow.runtime import Metadata
 from minos_core._support.fork import now_and_after_fork
 from minos_core._support.version import __version__
-from minos_core._telemetry.attributes import server_attributes
+from minos_core._telemetry.attributes import (
+    Attributes,
+    CallAttributes,
+    call_attributes,
+    server_attributes,
+)
 from minos_core._telemetry.circuits import CIRCUITS
 from minos_core._telemetry.installed import meter_token, tracer_token
 
@@ -17,7 +23,7 @@ SCOPE = "Minos"
 _SECONDS = [0.01 * 2**step for step in range(14)]
 _TOKENS = [4**step for step in range(14)]
 _CONFIDENCES = [*(step / 10 for step in range(1, 10)), 0.95, 0.99]
-_MAX_QUESTION_NAMES, _MAX_NAME_LENGTH = 100, 64
+_MAX_QUESTION_NAMES, _MAX_MODEL_NAMES, _MAX_TENANTS, _MAX_NAME_LENGTH = 100, 20, 1000, 64
 _STATES = ("closed", "half-open", "open")
 _COUNTERS = {
     "attempts": ("{attempt}", "attempts that reached a provider"),
@@ -69,15 +75,36 @@ class Instruments:
         meter.create_observable_gauge(
             "minos.circuit.state", [_circuit_states], "{state}", "0 closed, 1 half-open, 2 open"
         )
-        self._names: set[str] = set()
+        self.question_name = _Bounded(_MAX_QUESTION_NAMES)
+        self._model_name = _Bounded(_MAX_MODEL_NAMES)
+        self._answering_name, self._tenant_name = _Bounded(_MAX_MODEL_NAMES), _Bounded(_MAX_TENANTS)
 
-    def question_name(self, name: str) -> str:
-        """`name`, or `_OTHER` past the limits: names may come from data, and each is a series."""
-        if name not in self._names and (
-            len(self._names) >= _MAX_QUESTION_NAMES or len(name) > _MAX_NAME_LENGTH
-        ):
-            return "_OTHER"
-        self._names.add(name)
+    def attributes_for(self, request: AnyRequest, asked: Metadata) -> CallAttributes:
+        """A call's attributes for metrics. The provider's own model always keeps its name."""
+        model, tenant = request.model, request.call.tenant_name
+        if model is not None and model != asked.model:
+            model = self._model_name(model)
+        return call_attributes(
+            asked, request.operation, model, tenant and self._tenant_name(tenant)
+        )
+
+    def with_model(self, attributes: Attributes, answered: str | None) -> Attributes:
+        if answered is None:
+            return attributes
+        return {**attributes, "gen_ai.response.model": self._answering_name(answered)}
+
+
+class _Bounded:
+    """Gives a name back, or `_OTHER` past the limits, since each name makes a series."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._names = most, set[str]()
+
+    def __call__(self, name: str) -> str:
+        if name not in self._names:
+            if len(self._names) >= self._most or len(name) > _MAX_NAME_LENGTH:
+                return "_OTHER"
+            self._names.add(name)
         return name
 
 

@@ -67,20 +67,34 @@ def _add_tenants(database: sa.Connection) -> None:
     database.execute(VERSION.update().values(version=FORMAT_VERSION))
 
 
+def _parsed(url: str) -> sa.URL:
+    try:
+        parsed = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):  # their messages quote it
+        parsed = None
+    if parsed is None or "@" in (parsed.host or ""):  # that would be the end of a password
+        raise ValueError(
+            "the URL of the records cannot be read; escape any @, : or / in a password"
+        )
+    return parsed
+
+
 class Database:
     """A SQLite or PostgreSQL database. `encoding` limits the text that it can store."""
 
     def __init__(self, location: str | os.PathLike[str], create: bool) -> None:
         given = os.fspath(location)
         path = Path(given).expanduser().absolute()
-        url = sa.make_url(given) if "://" in given else sa.URL.create("sqlite", database=str(path))
+        url = _parsed(given) if "://" in given else sa.URL.create("sqlite", database=str(path))
+        # A password may be in the query too.
+        self._shown = url.set(query={}).render_as_string(hide_password=True)
         self.encoding = "utf-8"
         self._may_create = create
         self._file: RecordsFile | None = None
         if url.get_backend_name() == "sqlite":
             self._file = RecordsFile(Path(url.database or "").absolute())
             if not create and not self._file.path.exists():
-                raise ValueError(f"{given}: no such file")
+                raise ValueError(f"{self._file.path}: no such file")
             options = {"poolclass": sa.NullPool, "creator": self._file.connect}
             self._engine = sa.create_engine(url, hide_parameters=True, **options)
             # Insert many rows with one statement. sqlite3 releases the GIL for each statement,
@@ -101,7 +115,7 @@ class Database:
             self._prepare()
         except sa.exc.DBAPIError as error:
             cause = " ".join(str(error.orig).split())
-            raise ValueError(f"cannot open the records at {url!r}: {cause}") from None
+            raise ValueError(f"cannot open the records at {self._shown}: {cause}") from None
 
     def _reset(self) -> None:
         self._engine.dispose(close=False)
@@ -113,7 +127,7 @@ class Database:
             if self._file is None:
                 self._read_encoding(database, is_new and self._may_create)
         if is_new and not self._may_create:
-            raise ValueError(f"{self._engine.url!r} holds no records")
+            raise ValueError(f"{self._shown} holds no records")
         with self._transaction(timeout) as database:
             if is_new or is_old:
                 self._lock(database, exclusive=True)

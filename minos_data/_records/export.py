@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from minos_core.authoring import Decision
 from minos_data._tables.table import Table
+
+_MOST_NAMES_IN_FULL = 100
 
 
 class RecordsTable(Table):
@@ -18,26 +21,37 @@ class RecordsTable(Table):
         has_tenants: bool,
     ) -> None:
         super().__init__("the records")
-        self._read, self._names, self._of_shadow = read, list(dict.fromkeys(names)), of_shadow
-        added = [name + end for name in self._names for end in ("", "_certainty", "_label")]
-        first = ["tenant", "id"] if has_tenants else ["id"]
-        self.header = self.keys = [*first, "time", "state", *added, "error"]
-        self.row_count, self._has_tenants = count, has_tenants
-        if twice := [key for key in self.keys if self.keys.count(key) > 1]:
-            raise ValueError(
-                f"two columns would be called {twice[0]!r}; read the records from Python"
-            )
+        self._read, self._of_shadow = read, of_shadow
+        self._first = ["tenant", "id", "time", "state"][0 if has_tenants else 1 :]
+        self._columns = _columns_for(names, {"tenant", *self._first, "error"})
+        self.header = self.keys = [*self._first, *chain(*self._columns.values()), "error"]
+        self.row_count = count
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        # A gateway's callers may each use names of their own. A row then has only its own.
+        blank = dict.fromkeys(self.keys if len(self._columns) <= _MOST_NAMES_IN_FULL else ())
         for number, decision in enumerate(self._read(), 1):
             result = (self._of_shadow and decision.shadow) or decision
             when = datetime.fromtimestamp(decision.time, UTC).isoformat(timespec="milliseconds")
-            cells: list[Any] = [decision.tenant] if self._has_tenants else []
-            cells += decision.id, when, decision.state
-            for name in self._names:
+            first = [decision.tenant, decision.id, when, decision.state][-len(self._first) :]
+            row = blank | dict(zip(self._first, first, strict=True))
+            for name in decision.questions:
                 answer = result.answers.get(name, {})
-                cells += answer.get("value"), answer.get("certainty"), _label(decision, name)
-            yield number, dict(zip(self.keys, [*cells, result.error], strict=True))
+                cells = answer.get("value"), answer.get("certainty"), _label(decision, name)
+                row.update(zip(self._columns[name], cells, strict=True))
+            row["error"] = result.error
+            yield number, row
+
+
+def _columns_for(names: list[str], taken: set[str]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        own = [name + ending for ending in ("", "_certainty", "_label")]
+        while not taken.isdisjoint(own):
+            own = [f"question_{column}" for column in own]
+        columns[name] = own
+        taken.update(own)
+    return columns
 
 
 def _label(decision: Decision, name: str) -> Any:

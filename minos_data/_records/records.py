@@ -7,6 +7,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -30,6 +31,8 @@ from minos_data._records.outcomes import checked, with_outcomes
 from minos_data._tables.writing import write_whole
 
 _PAGE = 500
+_DAY, _EXPIRY_INTERVAL = 86_400, 6 * 3600
+_EVERY_TENANT = "\0"  # in a tombstone
 _WRITE_LOCK_TIMEOUT = 8.0  # short, since `Record` retries and closing must be quick
 _RESULT = ("latency", "answers", "model", "usage", "cost", "is_cached", "error")
 _BY_AGE = "before"
@@ -49,13 +52,39 @@ class Records:
         location: A PostgreSQL URL, or the path of a SQLite file. Only its owner can read a new
             file.
         create: Whether to create the store if it does not exist.
+        keep_days: Erase decisions once they are this many days old, give or take six hours. That is
+            done on opening and while writing.
 
     Raises:
         ValueError: The store cannot be opened, or does not exist and `create` is false.
     """
 
-    def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        create: bool = True,
+        keep_days: float | None = None,
+    ) -> None:
+        if keep_days is not None and (isinstance(keep_days, bool) or not keep_days > 0):
+            raise ValueError(f"keep_days must be a number above 0, not {keep_days!r}")
         self._database = Database(location, create)
+        self._keep_days, self._next_expiry = keep_days, 0.0
+        self.expire()
+
+    def expire(self) -> None:
+        """Erase what is older than `keep_days`. Only an idle program need call this."""
+        if self._keep_days is None or (now := time.time()) < self._next_expiry:
+            return
+        interval = min(_EXPIRY_INTERVAL, self._keep_days * _DAY / 4)
+        self._next_expiry, cutoff = now + interval / 6, now - self._keep_days * _DAY
+        # Erasing rewrites a SQLite file, so wait until the oldest is overdue and take many.
+        overdue = sa.exists().where(DECISIONS.c.time < cutoff - interval)
+        with suppress(sa.exc.OperationalError):  # the store is busy or down, so try again later
+            with self._database.reading(_WRITE_LOCK_TIMEOUT) as database:
+                is_due = database.scalar(sa.select(overdue))
+            if is_due:
+                self.erase(before=cutoff)
 
     def write(self, decisions: Sequence[Decision]) -> None:
         """Store decisions. `Record` calls this.
@@ -79,6 +108,7 @@ class Records:
                     database.execute(
                         DECISIONS.update().where(*conditions).values(shadow=self._json(each.shadow))
                     )
+        self.expire()
 
     def _not_erased(self, database: sa.Connection, decisions: Sequence[Decision]) -> list[Decision]:
         earliest = min((decision.time for decision in decisions), default=math.inf)
@@ -167,6 +197,7 @@ class Records:
         id: object = None,
         before: date | float | str | None = None,
         tenant: str | None = None,
+        all_tenants: bool = False,
     ) -> int:
         """Delete decisions and their outcomes. Give exactly one of `subject`, `id` and `before`.
 
@@ -180,30 +211,34 @@ class Records:
                 time with no zone is UTC.
             tenant: Delete only this tenant's decisions. Without it, `before` covers every tenant.
                 `subject` and `id` then cover only records with no tenant, and warn if a tenant has
-                a match.
+                a match too.
+            all_tenants: Delete the matches of every tenant, and those with none.
 
         Returns:
             How many decisions were deleted.
 
         Raises:
-            ValueError: Not exactly one of the three is given, or `before` is not a valid time.
+            ValueError: Not exactly one of the three is given, `before` is not a valid time, or
+                the only matches belong to tenants that were not named. Nothing is erased then.
         """
         if [subject, id, before].count(None) != 2:
             raise ValueError("give one of subject, id and before")
-        until = time.time()
+        if all_tenants and tenant is not None:
+            raise ValueError("name one tenant or all of them, but not both")
+        until, owner = time.time(), _EVERY_TENANT if all_tenants else tenant
         stray: Any = sa.false()  # outcomes whose decision was never written
         if before is not None:
             mark, until = _age_tombstone(tenant), min(until, math.nextafter(_seconds(before), 0))
             match = DECISIONS.c.time <= until
             stray = (OUTCOMES.c.time <= until) & _has_no_decision()
         elif id is not None:
-            mark = _tombstone("id", id, tenant)
+            mark = _tombstone("id", id, owner)
             match, stray = DECISIONS.c.id == self._name(id), OUTCOMES.c.id == self._name(id)
         else:
-            mark = _tombstone("subject", subject, tenant)
+            mark = _tombstone("subject", subject, owner)
             match = DECISIONS.c.subject == self._name(subject)
         which = match
-        if before is None or tenant is not None:
+        if not all_tenants and (before is None or tenant is not None):
             which &= DECISIONS.c.tenant == self._tenant(tenant)
             stray &= OUTCOMES.c.tenant == self._tenant(tenant)
         with self._database.writing(exclusive=True) as database:
@@ -215,6 +250,11 @@ class Records:
             database.execute(OUTCOMES.delete().where((theirs & ~stays) | stray))
             count = database.execute(DECISIONS.delete().where(which)).rowcount
             others = database.scalars(sa.select(DECISIONS.c.tenant).where(match).distinct()).all()
+            if others and tenant is None and not count:
+                raise ValueError(
+                    f"nothing was erased, since only these tenants have a match: "
+                    f"{', '.join(sorted(others))}. Name one, or give all_tenants=True"
+                )
         self._database.scrub()
         if others and tenant is None:
             problem = "these tenants have a match, which stays unless you name the tenant"
@@ -232,7 +272,7 @@ class Records:
         """Write the latest decision for each id as a table.
 
         The columns are id, time and state, then NAME, NAME_certainty and NAME_label for each
-        question, and error.
+        question, and error. A NAME that would clash gets `question_` in front.
 
         Args:
             path: The file to write, or `-` for standard output.
@@ -245,7 +285,7 @@ class Records:
             How many rows were written.
 
         Raises:
-            ValueError: The format is unknown or cannot hold the rows, or two columns share a name.
+            ValueError: The format is unknown or cannot hold the rows.
             OSError: The file cannot be written.
         """
         later, own = DECISIONS.alias(), DECISIONS.c
@@ -376,7 +416,9 @@ def _age_tombstone(tenant: str | None) -> str:
 def _tombstones(decision: Decision) -> list[str]:
     """The tombstone of each kind of erasure that could cover `decision`."""
     named = (
-        _tombstone(kind, getattr(decision, kind), decision.tenant) for kind in ("id", "subject")
+        _tombstone(kind, getattr(decision, kind), owner)
+        for kind in ("id", "subject")
+        for owner in (decision.tenant, _EVERY_TENANT)
     )
     return [_BY_AGE, _age_tombstone(decision.tenant), *named]
 

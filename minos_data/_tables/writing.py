@@ -168,6 +168,8 @@ def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> Write
 
 
 def _cell(value: object) -> str:
+    if value is None:
+        return ""
     return escape_formula(value) if isinstance(value, str) else as_text(value)
 
 

@@ -52,7 +52,7 @@ def test_no_request_fails_while_the_first_provider_dies_and_revives(hosted, spar
     def load(tenant):
         for number in takewhile(lambda _: not done.is_set(), count()):
             text = {"text": f"{tenant} {number}"}
-            headers = {"x-tenant": f"tenant {tenant}"} if tenant else {}
+            headers = {"x-tenant": f"tenant-{tenant}"} if tenant else {}
             statuses[web.post("/tickets", json=text, headers=headers).status_code] += 1
 
     def first_is(state):
@@ -92,6 +92,8 @@ def test_the_fastapi_app_keeps_its_tenants_records_apart(hosted, spare):
         for tenant in ("acme", "globex"):
             web.post("/tickets", json={"text": "Help!", "id": "T-1"}, headers={"x-tenant": tenant})
         web.post("/tickets/T-1/correction", json={"team": "sales"}, headers={"x-tenant": "acme"})
+        empty = web.post("/tickets", json={"text": "Help!"}, headers={"x-tenant": ""})
+    assert empty.status_code == 422
     records = Records("decisions.db")
     assert records.get("T-1", tenant="acme").labels == {"team": "sales"}
     assert records.get("T-1", tenant="globex").labels == {}

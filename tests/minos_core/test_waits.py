@@ -28,7 +28,7 @@ from minos_core.internal import SharedBucket
 from minos_core.testing import FakeClock
 from tests.support.driving import call, drive, finish, pipeline
 from tests.support.simulation import World
-from tests.support.tickets import BODY, FAKE_ANSWERS, TEXT, Ticket, reply
+from tests.support.tickets import FAKE_ANSWERS, TEXT, Ticket, reply
 
 
 def started(pipe, count, **options):
@@ -172,12 +172,11 @@ def test_answers_to_an_equal_set_are_bound_to_the_callers():
     assert drive(provider.split("request", finished))[0] == "request"
 
 
-def test_a_paid_failure_of_unknown_cost_is_counted_once_a_cost_is_known():
+def test_a_paid_failure_with_no_cost_shows_that_the_provider_reports_none():
     refused = {"answers": {"is_urgent": {"type": "refusal"}}, "usage": {"input_tokens": 9}}
     pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget := Budget(1)])
     assert call(pipe, reply(refused))[0].usage == Usage(9)
-    call(pipe, reply({**BODY, "usage": {"cost": 0.5}}))
-    assert (budget.spent, budget.unpriced) == (1.0, 0)
+    assert (call(pipe)[0].code, budget.unpriced) == ("no_price", 1)
 
 
 def test_an_interrupted_wait_for_a_permit_gives_up_its_place():

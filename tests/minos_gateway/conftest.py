@@ -14,6 +14,11 @@ TENANTS = {name: {"token_env": f"{name.upper()}_TOKEN"} for name in TOKENS}
 ASKED = {"state": "text", "questions": {"q": {"type": "noul", "instructions": "Urgent?"}}}
 
 
+def open_unless_tokens(settings):
+    has_tokens = settings.keys() & {"tenants", "token_env", "token_file"}
+    return settings if has_tokens else {"require_token": False, **settings}
+
+
 def bearer(tenant):
     return {"Authorization": f"Bearer {TOKENS[tenant]}"}
 
@@ -35,7 +40,7 @@ def serve(hosted, tmp_path):
             return False
 
     def start(settings, *more):
-        (tmp_path / "gateway.json").write_text(json.dumps(settings))
+        (tmp_path / "gateway.json").write_text(json.dumps(open_unless_tokens(settings)))
         port, log = free_port(), stack.enter_context((tmp_path / "log").open("w"))
         command = [sys.executable, "-m", "minos_cli", "serve", "--config", "gateway.json"]
         options = {"cwd": tmp_path, "stderr": log, "env": dict(os.environ)}

@@ -1,17 +1,20 @@
 """What the app answers, in this process."""
 
+import asyncio
 import base64
+import gzip
 import json
 import sys
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from starlette.testclient import TestClient
 
 from minos_core import Image, QuestionSet
 from minos_data import Records
 from minos_gateway import create_app
-from tests.minos_gateway.conftest import ASKED, TENANTS, TOKENS, bearer
+from tests.minos_gateway.conftest import ASKED, TENANTS, TOKENS, bearer, open_unless_tokens
 from tests.support.server import hang, http
 from tests.support.tickets import BODY, KEY, PNG, Ticket
 
@@ -28,14 +31,15 @@ ONCE = {"retries": {"max_retries": 0}}
 def gateway(hosted):
     with ExitStack() as stack:
         yield lambda settings=ONCE, **more: stack.enter_context(
-            TestClient(create_app(settings, **more), "http://localhost")
+            TestClient(create_app(open_unless_tokens(settings), **more), "http://localhost")
         )
 
 
 def test_a_reply_is_the_providers_own(gateway, server):
     server.default = http()
     asked = {"state": {"b": [1], "a": None}, "questions": QuestionSet.of(Ticket).to_wire()}
-    assert gateway().post(ROUTE, json=asked).json() == BODY
+    usage = {**BODY["usage"], "cost": pytest.approx(283 * 0.042e-6)}
+    assert gateway().post(ROUTE, json=asked).json() == {**BODY, "usage": usage}
     assert server.requests[0].json == {"model": "jev-latest", **asked}
 
 
@@ -96,14 +100,14 @@ def failure(status, code="x", headers=None):
         (failure(400, "max_tokens_exceeded"), {}, [400]),
         (failure(422), {}, [422]),
         (http({"answers": {"q": {"type": "refusal"}}}), {}, [400]),
-        (failure(401), {}, [502]),
-        (failure(402, "billing_error"), {}, [502]),
-        (failure(400, "api_usage_error"), {}, [502]),
-        (http(b"<html>"), {}, [502]),
+        (failure(401), {}, [424]),
+        (failure(402, "billing_error"), {}, [424]),
+        (failure(400, "api_usage_error"), {}, [424]),
+        (http(b"<html>"), {}, [424]),
         (failure(429, headers={"Retry-After": "7"}), {}, [429]),
         (failure(529, headers={"Retry-After": "7"}), {}, [429]),
-        (failure(500), {"breaker": {"failures": 1}}, [502, 503]),
-        (hang, {"deadline": 0.1}, [504]),
+        (failure(500), {"breaker": {"failures": 1}}, [424, 503]),
+        (hang, {"deadline": 0.1}, [424]),
         (None, {"budget": {"max_cost": 0.0005}}, [200, 402]),
         (None, {"limiter": {"kind": "token-bucket", "rate": 0.01}, "deadline": 5}, [200, 429]),
     ],
@@ -168,7 +172,7 @@ def test_bodies_past_the_limits_or_in_a_wrong_form(gateway):
         (zstd.compress(bytes(40_000_000)), packed, 413),
         (b"", {"Content-Length": "40000000"}, 413),
         (json.dumps({**ASKED, "state": "x" * 3_000_000}), {}, 413),
-        (whole, {"Content-Encoding": "gzip"}, 415),
+        (whole, {"Content-Encoding": "br"}, 415),
         (b"no parts", multipart, 400),
         (b"--x--\r\n", multipart, 400),
     ]
@@ -214,3 +218,62 @@ def test_a_stage_that_raises_gives_a_500_and_no_text_to_the_log(gateway, caplog)
     reply = gateway(first=[broken]).post(ROUTE, json={**ASKED, "state": "my " + "secret"})
     assert (reply.status_code, "KeyError" in caplog.text) == (500, True)
     assert "my secret" not in caplog.text + reply.text
+
+
+def test_models_refuses_any_other_name_before_anything_is_sent(gateway, server):
+    tenants = TENANTS | {"acme": TENANTS["acme"] | {"models": ["big"]}}
+    client = gateway({"tenants": tenants, "models": ["jev-latest"]})
+    statuses = [
+        client.post(ROUTE, json={**ASKED, "model": model}, headers=bearer(tenant)).status_code
+        for tenant in ("acme", "globex")
+        for model in ("big", "jev-latest")
+    ]
+    assert (statuses, len(server.requests)) == ([200, 400, 400, 200], 2)
+    assert client.get("/v1/models", headers=bearer("acme")).json()["models"][0]["name"] == "big"
+
+
+def test_a_402_says_whose_budget_is_spent_and_usage_shows_only_the_callers(gateway):
+    def budget(cap):
+        return {"max_cost": cap, "period": "month", "store": "memory"}
+
+    tenants = TENANTS | {"acme": TENANTS["acme"] | {"budget": budget(0.001)}}
+    client = gateway({"tenants": tenants, "budget": budget(0.002)})
+    for tenant, words in (
+        ("acme", "the budget of acme"),
+        ("globex", "the gateway's overall budget"),
+    ):
+        replies = [client.post(ROUTE, json=ASKED, headers=bearer(tenant)) for _ in range(2)]
+        message = replies[1].json()["detail"]["message"]
+        assert (message.startswith(words), message.endswith("-01T00:00:00Z")) == (True, True)
+    [own] = client.get("/v1/usage", headers=bearer("acme")).json()["budgets"]
+    assert own.items() >= {"name": "tenant:acme", "tenant": "acme", "spent": 0.001}.items()
+    assert client.get("/v1/usage", headers=bearer("globex")).json() == {"budgets": []}
+
+
+def test_gzip_and_the_long_context_header(gateway, server):
+    headers = {"Content-Encoding": "gzip", "TypeSafe-Danger-Zone-Long-Context": "true"}
+    client = gateway()
+    assert client.post(
+        ROUTE, content=gzip.compress(json.dumps(ASKED).encode()), headers=headers
+    ).is_success
+    assert server.requests[0].headers["typesafe-danger-zone-long-context"] == "true"
+    assert client.post(ROUTE, content=b"not gzip", headers=headers).status_code == 400
+
+
+def test_a_subject_that_is_not_utf8_is_refused(gateway, server):
+    async def status(subject):
+        headers = [(b"x-minos-subject", subject)]
+        transport = httpx.ASGITransport(create_app({"require_token": False}))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            return (await client.post(ROUTE, json=ASKED, headers=headers)).status_code
+
+    assert [asyncio.run(status("café-9".encode(each))) for each in ("latin-1", "utf-8")] == [
+        400,
+        200,
+    ]
+
+
+def test_records_without_the_text(gateway):
+    with gateway({"records": {"store": "r.db", "keep_state": False, "keep_days": 30}}) as client:
+        client.post(ROUTE, json=ASKED)
+    assert [(each.state, list(each.answers)) for each in Records("r.db")] == [(None, ["q"])]

@@ -44,7 +44,7 @@ def test_the_official_python_sdk(url, server):
         assert [model.name for model in official.models.list().models] == ["jev-latest"]
     with sdk.TypeSafeClient(api_key=TOKENS["globex"], base_url=url) as official:
         official.system_one("text", questions)
-        with pytest.raises(sdk.TypeSafeError, match="the budget is spent"):
+        with pytest.raises(sdk.TypeSafeError, match="the budget of globex is spent"):
             official.system_one("text", questions)
 
 

@@ -15,15 +15,17 @@ import pytest
 from minos_client import Client
 from minos_core import Budget
 from minos_data import Records
-from minos_gateway._workers import worker_settings
-from tests.minos_gateway.conftest import ASKED, TENANTS, bearer
+from minos_gateway._shares import worker_settings
+from tests.minos_gateway.conftest import ASKED, TENANTS, TOKENS, bearer
 from tests.support.pages import blocks
 from tests.support.programs import ROOT, python
 from tests.support.server import echo, hang, http, once_set, wait_for
 from tests.support.tickets import Ticket
 
 
-def test_the_manuals_settings_work(serve):
+def test_the_manuals_settings_work(serve, tmp_path):
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets" / "acme").write_text(TOKENS["acme"])
     settings = tomllib.loads(blocks(ROOT / "docs" / "gateway.md", "toml")[0])
     url = serve(settings, "--workers", 2).url
     assert httpx.post(f"{url}/v1/systemone", json=ASKED, headers=bearer("acme")).is_success
@@ -93,10 +95,11 @@ def test_sigterm_finishes_calls_writes_records_and_settles_leases(serve, server,
 def test_a_caller_that_leaves_cancels_its_call(serve, server, tmp_path):
     server.default, body = hang, json.dumps(ASKED).encode()
     head = b"POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", serve({}).port)) as caller:
+    with socket.create_connection(("127.0.0.1", serve({"records": "r.db"}).port)) as caller:
         caller.sendall(head % len(body) + body)
         wait_for(lambda: server.requests)
     wait_for(lambda: not server.open)
+    wait_for(lambda: [each.error for each in Records(tmp_path / "r.db")] == ["Cancelled"])
     assert (len(server.requests), "Traceback" in (tmp_path / "log").read_text()) == (1, False)
 
 
@@ -106,13 +109,25 @@ def test_a_caller_that_leaves_cancels_its_call(serve, server, tmp_path):
         ({}, ["--host", "0.0.0.0"], "token_env"),
         ({"budget": {"max_cost": 1}}, ["--workers", 2], "budget has no store"),
         ({"fallback": [{"budget": {"max_cost": 1}}]}, ["--workers", 2], "fallback[0].budget"),
-        ({"tenants": {"a": {"budget": {"max_cost": 1}}}}, ["--workers", 2], "tenants.a.budget"),
+        (
+            {
+                "tenants": {"a": {**TENANTS["acme"], "budget": {"max_cost": 1}}},
+                "require_token": True,
+            },
+            ["--workers", 2],
+            "tenants.a.budget",
+        ),
+        ({"require_token": True}, [], 'token_file = "secrets/gateway"'),
+        ({"require_token": True, "provider": "local", "fallback": {}}, [], "token_file"),
+        ({"tenants": TENANTS}, [], "require_token = false is not for"),
+        ({"tenants": {"a": {"api_key_env": "ACME_TOKEN"}}}, [], "'a' has no token"),
+        ({"token_file": "absent"}, [], "token_file cannot be read"),
         ({"limiter": {"kind": "concurrency", "limit": 1}}, ["--workers", 2], "cannot be divided"),
         ({"tenant": {}}, [], "`tenants`"),
     ],
 )
 def test_it_refuses_to_start(hosted, tmp_path, settings, flags, words):
-    (config := tmp_path / "c.json").write_text(json.dumps(settings))
+    (config := tmp_path / "c.json").write_text(json.dumps({"require_token": False, **settings}))
     done = python("-m", "minos_cli", "serve", "--config", config, "--port", 0, *flags, check=False)
     assert (done.returncode, words in done.stderr) == (2, True)
 

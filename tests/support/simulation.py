@@ -117,7 +117,11 @@ class World(Clock):
             try:
                 result = effect.function(*effect.args)
             except Exception as error:
-                self.later(0, partial(resume, error=error))
+                if effect.on_done is None:
+                    self.later(0, partial(resume, error=error))
+                else:
+                    effect.report(error)
+                    self.later(0, resume)
             else:
                 effect.report(None)
                 self.later(0, partial(resume, result))

@@ -29,7 +29,7 @@ class Result(Struct, frozen=True, kw_only=True):
         cost: US dollars for all the call's attempts. It is 0 for a cache hit, and None if the cost
             of any attempt is unknown.
         is_cached: Whether the answers came from a cache.
-        error: The error's kind, or None if the call succeeded.
+        error: The error's kind, `Cancelled` if its caller left, or None if the call succeeded.
     """
 
     latency: float

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from minos_core._flow.clock import Clock
+from minos_core._flow.effects import Signal
 from minos_core._pipeline.recording.decision import Decision, Sink
 from minos_core._support.fork import now_and_after_fork
 
@@ -31,6 +32,16 @@ class Outbox:
         self._queued = Counter[str | None]()  # by tenant
         self._queue_lock, self._write_lock = threading.RLock(), threading.Lock()
         self._write_requested_at = -math.inf
+        self._full_since: float | None = None
+        self.written = Signal()  # set, and replaced, whenever some have left the queue
+
+    def has_room(self, tenant: str | None) -> bool:
+        return self._queued[tenant] < self._size
+
+    def seconds_full(self, now: float) -> float:
+        """For a caller that has found no room: how long it is since any left the queue."""
+        since = self._full_since = now if self._full_since is None else self._full_since
+        return now - since
 
     def put(self, decision: Decision) -> bool:
         """Queue a decision. Returns False if its tenant has no room left."""
@@ -117,3 +128,5 @@ class Outbox:
         with self._queue_lock:
             self._queued -= Counter(each.tenant for each in queue[start : start + count])
             del queue[start : start + count]
+            written, self.written, self._full_since = self.written, Signal(), None
+        written.set()

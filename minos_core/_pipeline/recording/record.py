@@ -13,8 +13,9 @@ from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
 from minos_core._content.plain import encode, to_plain
+from minos_core._errors import DisposedError
 from minos_core._flow.clock import SYSTEM_CLOCK
-from minos_core._flow.effects import Flow, Invoke
+from minos_core._flow.effects import Flow, Invoke, Wait
 from minos_core._flow.request import DecisionRequest, with_own_state
 from minos_core._pipeline.recording.decision import (
     Decision,
@@ -30,6 +31,7 @@ from minos_core._support.log import emit
 from minos_core._support.settings import Frozen, whole
 from minos_core._telemetry import counts
 
+_PATIENCE, _POLL = 60.0, 1.0  # seconds, for a batch whose records the store does not take
 _LOG_INTERVAL = 60.0  # seconds between log records about the same problem
 
 
@@ -46,8 +48,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
         redact: Takes a copy of the state, and returns the state to record. If it raises, the
             decision is not recorded.
         shadow: A second provider to ask, whose answers are only recorded.
-        queue_limit: The most records of each tenant that may wait to be written. Further ones are
-            dropped.
+        queue_limit: The most records of each tenant that may wait to be written. A batch then waits
+            for the store, and any other call's record is dropped.
+        keep_state: Whether to record the state. Without it, a record has only the answers.
 
     Attributes:
         dropped: How many records were never written.
@@ -66,6 +69,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         shadow: Shadow | None = None,
         *,
         queue_limit: int = 10_000,
+        keep_state: bool = True,
     ) -> None:
         if not callable(getattr(records, "write", None)):
             raise ValueError("records must have a write method, as minos_data.Records(path) does")
@@ -74,6 +78,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self.records, self.redact, self.shadow = records, redact, shadow
         self.routes = () if shadow is None else (shadow.route,)
         self.dropped = 0
+        self._keeps_state = keep_state
         self._outbox = Outbox(
             records, whole("queue_limit", queue_limit), partial(self._drop, "rejected", 1)
         )
@@ -88,7 +93,12 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self._clock = clock = inner.clock
         wall, started = clock.wall(), clock.now()
         attempts: list[Attempt] = []
-        outcome = yield from inner(request.watched_by(attempts.append))
+        try:
+            outcome = yield from inner(request.watched_by(attempts.append))
+        except BaseException as error:
+            if not isinstance(error, Exception) and any(each.was_sent for each in attempts):
+                self._note_cancelled(request, inner, wall, clock.now() - started, attempts)
+            raise
         if self._trials:
             attempts += self._trials.pop(tenant, ())
         if request.call.saver is not None and not attempts and _is_reused(outcome):
@@ -99,6 +109,8 @@ class Record(Frozen, fixed="records redact shadow routes"):
         except Exception as error:
             self._drop("redact", 1, error)
             return outcome
+        if request.call.batch is not None and not self._outbox.has_room(tenant):
+            yield from self._wait_for_room(tenant)
         is_queued = yield from self._enqueue(decision)
         if (
             is_queued
@@ -109,6 +121,31 @@ class Record(Frozen, fixed="records redact shadow routes"):
             yield from self.shadow.start(request, inner, partial(self._enqueue_shadow, decision))
         return outcome
 
+    def _note_cancelled(
+        self,
+        request: DecisionRequest,
+        inner: Inner,
+        wall: float,
+        latency: float,
+        attempts: list[Attempt],
+    ) -> None:
+        """Its text was sent, and may be charged for. It goes with the next write."""
+        try:
+            result = result_of(DisposedError(), latency, attempts) | {"error": "Cancelled"}
+            if not self._outbox.put(self._decision(request, inner, wall, result)):
+                self._drop("queue_full", 1)
+        except Exception as error:
+            self._drop("redact", 1, error)
+
+    def _wait_for_room(self, tenant: str | None) -> Flow[None]:
+        """A batch can afford to wait, unless the store has taken nothing for a long time."""
+        outbox, clock = self._outbox, self._clock
+        while not outbox.has_room(tenant) and outbox.seconds_full(clock.now()) < _PATIENCE:
+            written = outbox.written
+            yield from self._start_writer()
+            if not outbox.has_room(tenant) and (yield Wait(written, _POLL)):
+                return
+
     def _note_trial(self, tenant: str | None, attempt: Attempt) -> None:
         """A trial of packing is no decision, so its cost goes into the tenant's next record."""
         self._trials.setdefault(tenant, []).append(structs.replace(attempt, reply=None))
@@ -117,11 +154,10 @@ class Record(Frozen, fixed="records redact shadow routes"):
         self, request: DecisionRequest, inner: Inner, wall: float, result: dict[str, Any]
     ) -> Decision:
         depth = inner.runtime.limits.max_depth
-        if self.redact is not None:
-            state: object = encode(
-                to_plain(self.redact(with_own_state(request, depth).state), depth)
-            )
-        else:
+        state: object = None
+        if self._keeps_state and self.redact is not None:
+            state = encode(to_plain(self.redact(with_own_state(request, depth).state), depth))
+        elif self._keeps_state:
             state = inner.runtime.state_json(request)
         given_id, subject = request.context.get("id"), request.context.get("subject")
         digest, questions = describe_questions(request.questions)
@@ -140,11 +176,14 @@ class Record(Frozen, fixed="records redact shadow routes"):
     def _enqueue(self, decision: Decision) -> Flow[bool]:
         if not (is_queued := self._outbox.put(decision)):
             self._drop("queue_full", 1)
+        yield from self._start_writer()
+        return is_queued
+
+    def _start_writer(self) -> Flow[None]:
         if self._outbox.needs_writer(self._clock.now()):
             yield Invoke(
                 self._outbox.write, (self._clock,), on_done=self._on_written, at_exit=self.close
             )
-        return is_queued
 
     def _enqueue_shadow(
         self, decision: Decision, outcome: Outcome, latency: float, attempts: list[Attempt]
@@ -152,15 +191,19 @@ class Record(Frozen, fixed="records redact shadow routes"):
         result = Result(**result_of(outcome, latency, attempts))
         yield from self._enqueue(structs.replace(decision, shadow=result))
 
+    def flush(self) -> None:
+        """Write the queued records now. It blocks, and logs a failure without raising it."""
+        try:
+            self._outbox.finish(self._clock)
+        except Exception as error:
+            self._on_written(error)
+
     def close(self) -> None:
         """Write the queued records, and count any that cannot be written as dropped.
 
         The client calls this when it closes. `records` is left open.
         """
-        try:
-            self._outbox.finish(self._clock)
-        except Exception as error:
-            self._on_written(error)
+        self.flush()
         if lost := self._outbox.discard():
             self._drop("unwritten", lost)
 

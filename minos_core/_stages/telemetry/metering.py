@@ -8,7 +8,7 @@ from minos_core._errors import DecisionError
 from minos_core._flow.call import PLAIN_CALL, Call
 from minos_core._flow.request import DecisionRequest
 from minos_core._providers.replies import raw_origin
-from minos_core._telemetry.attributes import CallAttributes, call_attributes, error_type
+from minos_core._telemetry.attributes import CallAttributes, error_type
 from minos_core._telemetry.instruments import Instruments, current_instruments
 from minos_core._usage import NO_USAGE, Usage
 
@@ -26,7 +26,7 @@ def _record_attempt(attempt: Attempt) -> None:
     if (instruments := current_instruments()) is None:  # pragma: no cover (reset mid-call)
         return
     request, result = attempt.request, attempt.outcome
-    known = call_attributes(attempt.metadata, request.operation, request.model)
+    known = instruments.attributes_for(request, attempt.metadata)
     attributes, usage, model = known.with_server, NO_USAGE, None
     if failure := error_type(result):
         attributes = {**attributes, "error.type": failure}
@@ -62,7 +62,7 @@ def record_tokens(
         (instruments.input_tokens, usage.input_tokens),
         (instruments.output_tokens, usage.output_tokens),
     )
-    attributes = known.common if model is None else {**known.common, "gen_ai.response.model": model}
+    attributes = instruments.with_model(known.common, model)
     for (histogram, _), tokens in sides:
         if tokens is not None:
             histogram.record(tokens, attributes)

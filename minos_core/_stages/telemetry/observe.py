@@ -27,7 +27,9 @@ _FAILED = trace.Status(trace.StatusCode.ERROR)
 
 
 def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-    known = call_attributes(inner.metadata, request.operation, request.model)
+    known = call_attributes(
+        inner.metadata, request.operation, request.model, request.call.tenant_name
+    )
     span = _start_span(known, request)
     context = None if span is None else trace.set_span_in_context(span)
     instruments, started = current_instruments(), inner.clock.now()
@@ -44,6 +46,7 @@ def observe(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
     finally:
         seconds = inner.clock.now() - started
         if instruments is not None:
+            known = instruments.attributes_for(request, inner.metadata)
             _record_call(instruments, known, seconds, request, result, context)
         if span is not None:
             _end_span(span, result)
@@ -131,7 +134,7 @@ def _record_call(
         known = known.for_cache_hit
         record_tokens(instruments, origin.usage, origin.model, known, request)
     common, with_operation = known.common, known.with_operation
-    answered = common if origin.model is None else {**common, "gen_ai.response.model": origin.model}
+    answered = instruments.with_model(common, origin.model)
     instruments.duration.record(seconds, answered | known.server, context)
     if not isinstance(result, DecisionResponse):
         for confidence in raw_origin(cast(dict[str, Any], result))[1]:

@@ -172,3 +172,10 @@ def test_a_provider_installed_later_is_followed(monkeypatch):
 def test_a_renamed_private_variable_reads_as_listening(monkeypatch):
     monkeypatch.delattr(trace, "_TRACER_PROVIDER")
     assert installed.is_listening()
+
+
+def test_the_tenant_is_on_spans_logs_and_metrics(otel, events):
+    call(pipeline().with_options(tenant="acme"), reply())
+    points = [*otel.points("minos.usage.cost"), *otel.points("gen_ai.client.operation.duration")]
+    carriers = [each.attributes for each in (*otel.spans(), *points)] + [vars(events(1001)[0])]
+    assert [each["minos.tenant"] for each in carriers] == ["acme"] * 4
