@@ -130,10 +130,10 @@ def zero_shot() -> None:
             QuestionSet.from_wire({"q": described}),
             clinc,
             "domain",
-            [blend, Local()],
+            [blend, Local(blend=False)],
         ),
         ("CLINC150's intents", intents, clinc, "intent", [blend]),  # an hour without the blend
-        ("Reviews", tones, reviews, "sentiment", [blend, Local()]),
+        ("Reviews", tones, reviews, "sentiment", [blend, Local(blend=False)]),
     ):
         shares = [f"{_report(each, questions, rows, label).accuracy:.1%}" for each in providers]
         table.append([name, *shares, "not run"][:3])
@@ -174,7 +174,8 @@ def _by_name(rows: Rows, label: str) -> QuestionSet:
 
 def _report(provider: Provider, questions: QuestionSet, rows: Rows, label: str) -> QuestionReport:
     with Client(provider, timeout=600) as client:
-        found = measure(client, questions, rows, labels={"q": label}, column="text", concurrency=1)
+        options: dict[str, Any] = {"column": "text", "concurrency": 1, "checkpoint": False}
+        found = measure(client, questions, rows, labels={"q": label}, **options)
     return found.questions["q"]
 
 

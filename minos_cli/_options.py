@@ -1,7 +1,7 @@
 """The options that subcommands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import click
 from minos_cli._terminal import notice
 from minos_core import Price, QuestionSet
 from minos_core.internal import PROVIDERS
-from minos_data.internal import Job
+from minos_data.internal import Job, Targets
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = dict[str, Any]
@@ -130,6 +130,24 @@ progress_options = _section(
     ),
     click.option("--no-save", is_flag=True, help="Save no answers, and reuse none."),
     click.option("--fresh", is_flag=True, help="Ask again, and supersede the saved answers."),
+)
+target_options = _section(
+    "Thresholds",
+    click.option(
+        "--target-accuracy",
+        type=SHARE,
+        help="Find the certainty threshold that gives this accuracy, such as 0.95.",
+    ),
+    click.option(
+        "--target-recall",
+        type=SHARE,
+        help="For a yes/no question: find the cut-off that catches this share of the yeses.",
+    ),
+    click.option(
+        "--target-precision",
+        type=SHARE,
+        help="For a yes/no question: find the cut-off above which this share is truly yes.",
+    ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 provider_options = _section(
@@ -291,6 +309,15 @@ def table_arguments(options: Options) -> Options:
         "delimiter": "\t" if options["delimiter"] in ("tab", "\\t") else options["delimiter"],
         "header_rows": 0 if options["no_header"] else options["header_rows"],
     }
+
+
+def targets_from(options: Options, questions: QuestionSet, labelled: Iterable[str]) -> Targets:
+    targets = Targets(*(options[f"target_{kind}"] for kind in Targets._fields))
+    has_noul = any(name in questions and questions[name].kind == "noul" for name in labelled)
+    for kind in ("recall", "precision"):
+        if getattr(targets, kind) is not None and not has_noul:
+            raise ValueError(f"--target-{kind} is for a noul, and none is labelled")
+    return targets
 
 
 def job_from(options: Options, questions: QuestionSet, source: Path) -> Job:

@@ -10,6 +10,7 @@ from minos_core._limiters.shared import SharedBucket
 from minos_core._money.periods import span_at
 from minos_core._pipeline.dry_run import DryRun
 from minos_core._providers.registry import PROVIDERS
+from minos_core._questions.kinds import mistaken_cutoff
 from minos_core._questions.options import key_of
 from minos_core._questions.question_set import unchecked_set
 from minos_core._stages.budget import continue_budget
@@ -30,6 +31,7 @@ __all__ = [
     "encode_state",
     "is_task_worker",
     "key_of",
+    "mistaken_cutoff",
     "needs_extra",
     "now_and_after_fork",
     "packed_tokens",

@@ -113,7 +113,11 @@ def load_blend() -> "Blend":
     except ImportError as error:
         problem = f"the blend needs onnxruntime, which cannot be imported on this Python: {error}"
         raise UnsupportedError(problem, code="model_unavailable") from error
-    return Blend(encoder_for(DEFAULT_ENCODER))
+    try:
+        return Blend(encoder_for(DEFAULT_ENCODER))
+    except UnsupportedError as error:
+        problem = f"{error.message} To answer without it, set blend to false."
+        raise UnsupportedError(problem, code=error.code) from error.__cause__
 
 
 def _reply(status: int, data: object) -> HttpResponse:

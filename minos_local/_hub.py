@@ -42,3 +42,10 @@ def fetch(model: str, name: str) -> Path:
     # A file that is already here needs no network, and so no wait when there is none.
     cached = try_to_load_from_cache(model, name)
     return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))
+
+
+def is_known_to_be_missing(model: str, name: str) -> bool:
+    """Whether the hub has answered 404 for this file before."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return not isinstance(try_to_load_from_cache(model, name), str | None)

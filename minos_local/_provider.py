@@ -1,6 +1,7 @@
 """The provider. It is System One's own encoder and decoder, with `Send` answered in process."""
 
 import os
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minos_core import (
@@ -42,13 +43,15 @@ class Local(Provider):
     Args:
         model: A DeBERTa-v3 entailment (NLI) model: a name on the Hugging Face hub, or a folder.
         blend: Also weigh how similar the text is to each option of a choice, with a small English
-            sentence encoder. That is more accurate, and far quicker with many options. It changes
-            the answers, so measure thresholds again after turning it on.
+            sentence encoder. That is more accurate, and far quicker with many options. It is on by
+            default, except on a Python for which onnxruntime has no build.
     """
 
     capabilities = Capabilities(max_state_tokens=512, packs=False)
 
-    def __init__(self, model: str | os.PathLike[str] | None = None, *, blend: bool = False) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str] | None = None, *, blend: bool | None = None
+    ) -> None:
         with needs_extra("local"):
             import huggingface_hub  # noqa: F401 (so that their absence shows now)
             import tokenizers  # noqa: F401
@@ -58,7 +61,7 @@ class Local(Provider):
         self._wire = SystemOne(base_url="http://localhost", model=name)  # never connected to
         self.metadata = Metadata("local", None, name)
         self._engine = engine_for(name)
-        self._is_blended = blend
+        self._is_blended = find_spec("onnxruntime") is not None if blend is None else blend
         self._blend: Blend | None = None
         # Calls wait their turn here, where the wait does not count against their timeout.
         self._turns = ConcurrencyLimit(1)

@@ -32,7 +32,7 @@ def test_the_examples_run_in_order(page, folder, request, monkeypatch):
         monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
     if "Local(" in program:  # the smaller model, which the other tests have fetched
         program = program.replace("Local(", f"Local({request.getfixturevalue('small_model')!r}, ")
-    if "blend=True" in program or "minos learn" in "".join(blocks(page, "sh")):
+    if "Local(" in program or "minos learn" in "".join(blocks(page, "sh")):
         request.getfixturevalue("encoder")
 
     def run_program():

@@ -8,6 +8,7 @@ import click
 import minos_data
 from minos_cli._help import command
 from minos_cli._options import (
+    column_option,
     json_option,
     label_option,
     label_table_option,
@@ -33,6 +34,7 @@ _ROWS_SHOWN = 10
     help="The column that matches rows of A and B. Default: match by position.",
 )
 @click.option("--prefix", default="", metavar="TEXT", help="The --prefix that run was given.")
+@column_option
 @read_levels_option
 @json_option
 @table_options
@@ -46,7 +48,7 @@ def compare(
         b,
         labels,
         key,
-        **{name: options[name] for name in ("prefix", "label_table", "levels")},
+        **{name: options[name] for name in ("column", "prefix", "label_table", "levels")},
         **table_arguments(options),
     )
     if options["as_json"]:

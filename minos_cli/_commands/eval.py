@@ -16,7 +16,6 @@ from rich.table import Column, Table
 from minos_cli._clients import concurrency_for, make_job_client
 from minos_cli._help import command
 from minos_cli._options import (
-    SHARE,
     check_progress_is_not_cache,
     job_from,
     job_options,
@@ -29,6 +28,8 @@ from minos_cli._options import (
     read_levels_option,
     selection_options,
     table_options,
+    target_options,
+    targets_from,
 )
 from minos_cli._progress import Tally
 from minos_cli._questions import load_questions
@@ -48,7 +49,7 @@ from minos_client import Client
 from minos_core import DecisionError
 from minos_core.internal import needs_extra
 from minos_data import QuestionReport, Report
-from minos_data.internal import assess_answers, measure_answers, plan_job
+from minos_data.internal import Targets, assess_answers, measure_answers, plan_job
 
 _THRESHOLDS_SHOWN = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CLASSES_SHOWN = 15
@@ -64,7 +65,6 @@ _EMPTY_REPORT = Report(
     latency_p95=None,
     cost_per_1000=None,
 )
-Targets = tuple[float | None, float | None]
 
 
 @command("eval ticket.toml labelled.csv --column text --label team=team", "eval")
@@ -80,16 +80,7 @@ Targets = tuple[float | None, float | None]
     "--prefix", default="", metavar="TEXT", help="With --answered: the --prefix that run was given."
 )
 @read_levels_option
-@click.option(
-    "--target-accuracy",
-    type=SHARE,
-    help="Find the certainty threshold that gives this accuracy, such as 0.95.",
-)
-@click.option(
-    "--target-recall",
-    type=SHARE,
-    help="For a yes/no question (noul): find the probability cut-off that gives this recall.",
-)
+@target_options
 @click.option(
     "--fail-under",
     type=click.FloatRange(0, 1),
@@ -116,9 +107,7 @@ def evaluate(questions: str, source: Path, labels: dict[str, str], **options: An
         asked,
         source,
     )
-    targets: Targets = options["target_accuracy"], options["target_recall"]
-    if targets[1] is not None and not any(n in asked and asked[n].kind == "noul" for n in labels):
-        raise ValueError("--target-recall is for a noul, and none is labelled")
+    targets = targets_from(options, asked, labels)
     _check_files(
         options,
         source,
@@ -256,10 +245,23 @@ def _show(report: Report, targets: Targets) -> None:
         )
         if question.answered:
             _show_question(out, question, targets)
-            if targets[0] is not None and (found := question.threshold_for(targets[0])):
-                option = shlex.quote(f"{name}={found.threshold:g}")
-                advice = f"repeat your run command with --threshold {option}"
-                out.print(f"  To mark the other rows, {advice}", soft_wrap=True)
+            _show_options(out, name, question, targets)
+
+
+def _show_options(out: Console, name: str, question: QuestionReport, targets: Targets) -> None:
+    """How to use each recommendation with `run`."""
+    if targets.accuracy is not None and (found := question.threshold_for(targets.accuracy)):
+        option = shlex.quote(f"{name}={found.threshold:g}")
+        advice = f"repeat your run command with --threshold {option}"
+        out.print(f"  To mark the other rows, {advice}", soft_wrap=True)
+    cutoffs = {
+        "recall": targets.recall and question.cutoff_for(targets.recall),
+        "precision": targets.precision and question.cutoff_for_precision(targets.precision),
+    }
+    for kind, cutoff in cutoffs.items():
+        if cutoff:
+            advice = f"run with --probabilities, and keep {name}_p_yes >= {cutoff.probability:g}"
+            out.print(f"  For that {kind} in a table, {advice}", soft_wrap=True)
 
 
 def _show_question(out: Console, question: QuestionReport, targets: Targets) -> None:

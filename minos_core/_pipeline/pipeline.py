@@ -353,6 +353,10 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
         Returns:
             The items, best first, or a `DecisionError` if one could not be scored.
         """
+        if hasattr(items, "columns"):
+            raise TypeError(
+                'items is a frame; pass a column as a list, such as list(frame["text"])'
+            )
         if isinstance(items, str | bytes | Mapping):
             raise TypeError(f"items must be a collection of items, not one {type(items).__name__}")
         depth = 1 if pack is None else whole("pack", pack, most=MAX_DEPTH)

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from minos_core._questions.options import Options, key_of
 from minos_core._support.pydantic import NUMBER, Schema, Serialisable, core_schema, one_of, record
@@ -68,6 +68,35 @@ class _Answer(Serialisable):
         return core_schema(cls, answer_shape(kind, options), partial(read_answer, options))
 
 
+def mistaken_cutoff(threshold: float) -> str | None:
+    """Why a threshold cannot be meant for a noul, or None if it can."""
+    if not 0 < threshold < 0.5:
+        return None
+    return (
+        f"a yes/no answer's certainty is never under 0.5, so the threshold {threshold:g} would do "
+        "nothing. Certainty is how sure an answer is, whether yes or no. If this number is a "
+        "cut-off for recall or precision, compare it with the probability of yes"
+    )
+
+
+def _compares_by_value(cls: type[T]) -> type[T]:
+    """Makes `ticket.team == Team.BILLING` mean what it seems to, in a set or a dict too."""
+
+    def equals(self: Any, other: object) -> bool:
+        if type(other) is type(self):
+            return structs.astuple(self) == structs.astuple(other)  # type: ignore[arg-type]
+        return not isinstance(other, _Answer) and bool(self.value == other)
+
+    methods = {
+        "__eq__": equals,
+        "__ne__": lambda self, other: not equals(self, other),
+        "__hash__": lambda self: hash(self.value),
+    }
+    for name, method in methods.items():
+        setattr(cls, name, method)
+    return cls
+
+
 def _reaches(certainty: float | None, threshold: float) -> bool:
     if not threshold <= 1:
         problem = f"if_sure({threshold!r}) is always None: a certainty is from 0 to 1, such as 0.7"
@@ -75,6 +104,7 @@ def _reaches(certainty: float | None, threshold: float) -> bool:
     return certainty is not None and certainty >= threshold
 
 
+@_compares_by_value
 class Noul(Struct, _Answer, frozen=True, gc=False):
     """The answer to a yes/no question. Its truth value is `value`.
 
@@ -100,6 +130,8 @@ class Noul(Struct, _Answer, frozen=True, gc=False):
 
     def if_sure(self, threshold: float) -> bool | None:
         """The value if `certainty` reaches `threshold`, else None."""
+        if problem := mistaken_cutoff(threshold):
+            warnings.warn(problem, stacklevel=2)
         return self.value if _reaches(self.certainty, threshold) else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,8 +173,9 @@ class _Pick(Struct, _Answer, Generic[T], frozen=True, gc=False):
         return f"{type(self).__name__}(value={_show(self.value)}, {', '.join(rest)})"
 
 
+@_compares_by_value
 class Choice(_Pick[T], frozen=True, gc=False):
-    """The answer to a choice.
+    """The answer to a choice. It is equal to its `value`.
 
     Attributes:
         value: The option that the provider picked.
@@ -151,8 +184,9 @@ class Choice(_Pick[T], frozen=True, gc=False):
     """
 
 
+@_compares_by_value
 class Score(_Pick[T], frozen=True, gc=False):
-    """The answer to a score.
+    """The answer to a score. It is equal to its `value`.
 
     Attributes:
         value: The likeliest level, and the lower one on a tie. If there are no probabilities, the

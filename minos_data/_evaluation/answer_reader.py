@@ -4,9 +4,8 @@ import warnings
 from typing import Any
 
 from minos_core import QuestionSet
-from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._evaluation.labels import Labels, read_cell, read_probability
 from minos_data._jobs.columns import Levels, check_levels
-from minos_data._jobs.selection import is_blank
 from minos_data._tables.cells import as_text
 from minos_data._tables.escapes import unescape_formula
 from minos_data._tables.own_columns import answer_columns
@@ -39,7 +38,7 @@ class AnswerReader:
         answer = read_cell(self._table, line, row, self.keys[0], self._read)
         if answer is None:
             return None
-        return answer, read_cell(self._table, line, row, self.keys[1], _certainty)
+        return answer, read_cell(self._table, line, row, self.keys[1], read_probability)
 
     def read_unchecked(self, row: dict[str, Any]) -> tuple[Any, float] | None:
         """Like `read`, but an unknown answer is kept as text, and the certainty is always 0."""
@@ -49,16 +48,6 @@ class AnswerReader:
         except ValueError:
             answer = normalise_name(unescape_formula(as_text(cell)))
         return None if answer is None else (answer, 0.0)
-
-
-def _certainty(cell: Any) -> float:
-    try:
-        value = -1.0 if is_blank(cell) else float(str(cell).replace(",", "."))
-    except ValueError:
-        value = -1.0
-    if not 0 <= value <= 1:
-        raise ValueError(f"a certainty is a number from 0 to 1, not {cell!r:.60}")
-    return value
 
 
 def added_keys(table: Table, questions: QuestionSet, prefix: str = "") -> set[str]:

@@ -1,6 +1,7 @@
 """Compares two answered tables row by row, such as those of two models or two wordings."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import msgspec
@@ -16,11 +17,15 @@ from minos_data._evaluation.label_tables import (
     key_text,
     open_label_tables,
     picked_column,
+    share_reader,
 )
 from minos_data._evaluation.labelled import check_labels
 from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._evaluation.repeats import draws, likely_text_key
 from minos_data._jobs.columns import Levels
-from minos_data._tables.reading import open_table
+from minos_data._jobs.selection import Column, names_of
+from minos_data._tables.cells import as_text
+from minos_data._tables.reading import open_table, share_options
 from minos_data._tables.table import Layout, Table, TableError, TableOptions
 
 _Row = tuple[int, dict[str, Any]]
@@ -92,6 +97,7 @@ def compare(
     labels: Mapping[str, str] | None = None,
     key: str | None = None,
     *,
+    column: Column = None,
     prefix: str = "",
     label_table: Any = None,
     levels: Levels | None = None,
@@ -107,6 +113,7 @@ def compare(
             Without labels, only agreement is measured.
         key: The column that pairs the rows. Without it they pair by position, and every column that
             the tables share, other than the answers, must be equal.
+        column: As for `assess`. A repeated text counts once as evidence.
         prefix: As for `assess`.
         label_table: As for `measure`. It needs `key` and `labels`.
         levels: As for `assess`.
@@ -120,8 +127,10 @@ def compare(
     """
     asked, labels = QuestionSet.of(questions), labels or {}
     check_labels(asked, labels)
+    own_options = share_options(options, table_a, table_b)
     tables = [
-        open_table(each, Layout(**options), [key] if key else []) for each in (table_a, table_b)
+        open_table(each, Layout(**own), [key] if key else [])
+        for each, own in zip((table_a, table_b), own_options, strict=True)
     ]
     names = [
         name
@@ -140,6 +149,19 @@ def compare(
         parsers = {name: Labels(asked[name]) for name in labels}
         label_tables = LabelTables(open_label_tables(label_table, key), str(key), labels, parsers)
         unmatched = label_tables.unmatched(pairs)
+    not_texts = added_keys(tables[0], asked, prefix)
+    not_texts |= {tables[0].key_for(each) for each in labels.values() if tables[0].has(each)}
+    text_keys = list(map(tables[0].key_for, names_of(column))) or list(
+        filter(None, [likely_text_key(tables[0], not_texts)])
+    )
+    read_share = share_reader(tables[0])
+
+    def describe(key: Any) -> tuple[object, float | None]:
+        line, row = pairs[key][0]
+        text = tuple(as_text(row.get(each)).strip() for each in text_keys)
+        share = label_tables.shares.get(key) if label_tables else read_share(line, row)
+        return text if any(text) else key, share
+
     questions_compared = {}
     for name in names:
         readers = [AnswerReader(table, asked, name, prefix, levels) for table in tables]
@@ -151,7 +173,7 @@ def compare(
             right = {key: found[name] for key, found in fair if name in found}
         elif name in labels:
             right = _own_labels(Labels(asked[name]), labels[name], tables, readers, pairs)
-        questions_compared[name] = _compare(readers, pairs, right)
+        questions_compared[name] = _compare(readers, pairs, right, describe)
     return Comparison(
         questions=questions_compared,
         unmatched_labels=unmatched,
@@ -213,8 +235,12 @@ def _own_labels(
 
 
 def _compare(
-    readers: list[AnswerReader], pairs: _Pairs, labels: Mapping[Any, Any] | None
+    readers: list[AnswerReader],
+    pairs: _Pairs,
+    labels: Mapping[Any, Any] | None,
+    describe: Callable[[Any], tuple[object, float | None]],
 ) -> QuestionComparison:
+    """`describe` gives a pair's text, and its `picked_share`."""
     rows = agreed = 0
     failed = [0, 0]
     rightness: dict[Any, tuple[bool, bool]] = {}
@@ -246,16 +272,21 @@ def _compare(
         )
     fixed = [key for key, right in rightness.items() if right == (False, True)]
     broken = [key for key, right in rightness.items() if right == (True, False)]
-    count, p_value = len(rightness), statistics.mcnemar(len(fixed), len(broken))
-    interval = statistics.paired_interval(len(fixed), len(broken), count)
-    difference = (len(fixed) - len(broken)) / count
+    texts, shares = zip(*map(describe, rightness), strict=True)
+    weighted = Counter[tuple[bool, bool]]()
+    for right, times in zip(rightness.values(), draws(shares), strict=True):
+        weighted[right] += times
+    distinct = Counter(dict(zip(texts, rightness.values(), strict=True)).values())
+    difference, interval, p_value = _evidence(weighted, distinct)
+    if repeats := len(rightness) - distinct.total():
+        caveat += f" {repeats:,} rows repeat another's text, and are no further evidence."
     return QuestionComparison(
         rows=rows,
         agreement=agreement,
         verdict=_verdict(difference, interval, p_value) + caveat,
-        labelled=count,
-        accuracy_a=sum(a for a, _ in rightness.values()) / count,
-        accuracy_b=sum(b for _, b in rightness.values()) / count,
+        labelled=len(rightness),
+        accuracy_a=sum(n for (a, _), n in weighted.items() if a) / weighted.total(),
+        accuracy_b=sum(n for (_, b), n in weighted.items() if b) / weighted.total(),
         difference=difference,
         interval=interval,
         p_value=p_value,
@@ -263,6 +294,23 @@ def _compare(
         broken=broken,
         **failures,
     )
+
+
+def _evidence(
+    rows: Counter[tuple[bool, bool]], texts: Counter[tuple[bool, bool]]
+) -> tuple[float, tuple[float, float], float]:
+    """The difference on the rows, with the interval and p-value that the distinct texts support.
+
+    Each counter is by whether A and B were right.
+    """
+    count, gain, loss = texts.total(), (False, True), (True, False)
+    as_rows = [round(rows[each] * count / rows.total()) for each in (gain, loss)]
+    as_rows[1] = min(as_rows[1], count - as_rows[0])
+    views = (texts[gain], texts[loss]), (as_rows[0], as_rows[1])
+    lows, highs = zip(*(statistics.paired_interval(*view, count) for view in views), strict=True)
+    is_consistent = len({fixed > broken for fixed, broken in views}) == 1
+    p_value = max(statistics.mcnemar(*view) for view in views) if is_consistent else 1.0
+    return (rows[gain] - rows[loss]) / rows.total(), (min(lows), max(highs)), p_value
 
 
 def _verdict(difference: float, interval: tuple[float, float], p_value: float) -> str:

@@ -8,6 +8,7 @@ others, 2021).
 import math
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -21,17 +22,25 @@ _FIRST_ROWS, _FIRST_ERRORS = 200, 10
 _ONE_SIDED_Z = 1.645
 
 
+class Targets(NamedTuple):
+    accuracy: float | None = None
+    recall: float | None = None
+    precision: float | None = None
+
+
 class Cutoff(Struct, frozen=True, omit_defaults=True):
     """The recall and precision of treating this probability of yes, or more, as a yes.
 
     If some rows repeat a text, `distinct` holds the number of distinct texts that are labelled yes,
-    and the recall on those.
+    and the recall on those. `flagged` is how many distinct texts count as yes, with the lower of
+    the precision on those and on all the rows.
     """
 
     probability: float
     recall: float
     precision: float
     distinct: tuple[int, float] | None = None
+    flagged: tuple[int, float] = (0, 0.0)
 
 
 def check_target(name: str, target: float) -> None:
@@ -81,4 +90,11 @@ def guaranteed_cutoff(curve: Sequence[Cutoff], positives: int, target: float) ->
         return _passes(count, min(recall, cutoff.recall), target)
 
     passed = list(takewhile(passes, curve))
+    return passed[-1] if passed else None
+
+
+def guaranteed_precision(curve: Sequence[Cutoff], target: float) -> Cutoff | None:
+    """The lowest cut-off that passes the test. `curve` runs from the lowest probability up."""
+    candidates = [each for each in reversed(curve) if each.flagged[0] >= min_rows_to_pass(target)]
+    passed = list(takewhile(lambda each: _passes(*each.flagged, target), candidates))
     return passed[-1] if passed else None

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._evaluation.labels import Labels, read_cell, read_probability
+from minos_data._jobs.selection import is_blank
 from minos_data._tables.cells import as_text
 from minos_data._tables.escapes import unescape_formula
-from minos_data._tables.own_columns import PICKED
+from minos_data._tables.own_columns import PICKED, PICKED_SHARE
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, Table, TableError, normalise_name
 
@@ -33,6 +34,18 @@ def picked_column(table: Table) -> str | None:
 
 def is_picked_as_unsure(row: Mapping[str, Any], column: str | None) -> bool:
     return column is not None and normalise_name(as_text(row.get(column))) == "unsure"
+
+
+def share_reader(table: Table) -> Callable[[int, dict[str, Any]], float | None]:
+    """Reads the share of the file that has a row's text, where `suggest` noted it."""
+    if not table.has(PICKED_SHARE):
+        return lambda line, row: None
+    key = table.key_for(PICKED_SHARE)
+    return lambda line, row: read_cell(table, line, row, key, _share)
+
+
+def _share(cell: object) -> float | None:
+    return None if is_blank(cell) else read_probability(cell, "a share") or None
 
 
 def as_tables(given: Any) -> list[Any]:
@@ -62,6 +75,7 @@ class LabelTables:
         self.key = key
         self.labels: dict[str, dict[str, Any]] = {}  # by key, and then by question
         self.unsure: set[str] = set()  # keys labelled only because a model was unsure of them
+        self.shares: dict[str, float] = {}  # of the keys that `suggest` picked at random
         self._not_unsure: set[str] = set()
         self._without_key = 0
         for column in columns.values():
@@ -76,8 +90,11 @@ class LabelTables:
 
     def _read(self, table: Table, columns: dict[str, str], readers: Mapping[str, Labels]) -> None:
         key_column, picked = table.key_for(self.key), picked_column(table)
+        read_share = share_reader(table)
         for line, row in table.rows():
             key = key_text(row.get(key_column))
+            if share := read_share(line, row):
+                self.shares[key] = share
             read = {n: read_cell(table, line, row, c, readers[n].read) for n, c in columns.items()}
             found = {name: label for name, label in read.items() if label is not None}
             if not found or not key:
@@ -89,6 +106,17 @@ class LabelTables:
                     problem = f"the key {key!r:.80} has two labels for {name}"
                     raise table.error_at(line, f"{problem}: {known[name]!r} and {label!r}")
             (self.unsure if is_picked_as_unsure(row, picked) else self._not_unsure).add(key)
+
+    def check_keys_are_unique(self, table: Table, text_of: Callable[[dict[str, Any]], Any]) -> None:
+        """Raise if a labelled key belongs to two texts, since one would get the other's label."""
+        column, first = table.key_for(self.key), dict[str, tuple[int, int]]()
+        for line, row in table.rows():
+            if (key := key_text(row.get(column))) in self.labels:
+                text = hash(as_text(text_of(row)).strip())
+                earlier, earlier_text = first.setdefault(key, (line, text))
+                if earlier_text != text:
+                    problem = f"the key {key!r:.80} is on line {earlier} too, with another text"
+                    raise table.error_at(line, f"{problem}; name a key that tells the rows apart")
 
     def unmatched(self, cells: Iterable[object]) -> int:
         """Count the labels whose key is blank or not among `cells`. Raises if no key matches."""

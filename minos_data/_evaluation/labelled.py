@@ -1,21 +1,24 @@
 """A table's rows with their right answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
 
 from minos_core import DecisionError, Questions, QuestionSet
+from minos_data._evaluation.answer_reader import added_keys
 from minos_data._evaluation.label_tables import (
     LabelTables,
     is_picked_as_unsure,
     key_text,
     open_label_tables,
     picked_column,
+    share_reader,
 )
 from minos_data._evaluation.labels import Labels, read_cell
+from minos_data._evaluation.repeats import likely_text_key
 from minos_data._jobs.job import Job
 from minos_data._jobs.running import Rows
 from minos_data._jobs.selection import Column, Selection, names_of
-from minos_data._tables.own_columns import answer_columns
+from minos_data._tables.own_columns import PICKED_SHARE, answer_columns
 from minos_data._tables.reading import open_table
 from minos_data._tables.table import Layout, Table, TableError, TableOptions, normalise_name
 
@@ -24,13 +27,15 @@ class LabelledRow(NamedTuple):
     """A row and its labels.
 
     `is_unsure` means that `suggest` picked it because the model was unsure. Such rows are harder
-    than average, so they are left out of measurements.
+    than average, so they are left out of measurements. `share` is the share of the file that
+    has this row's text, if `suggest` picked it at random from a file with repeats.
     """
 
     line: int
     cells: dict[str, Any]
     labels: dict[str, Any]
     is_unsure: bool = False
+    share: float | None = None
 
 
 def check_labels(questions: QuestionSet, labels: Mapping[str, str]) -> None:
@@ -53,7 +58,9 @@ class LabelledTable:
     labels or answers, which are left out when a whole row is sent.
     """
 
-    def __init__(self, job: Job, keeps_version_1_sample: bool = False) -> None:
+    def __init__(
+        self, job: Job, keeps_version_1_sample: bool = False, *, is_answered: bool = False
+    ) -> None:
         questions, labels, label_table, key = job.questions, job.labels, job.label_table, job.key
         check_labels(questions, labels or {})
         self.questions = questions
@@ -77,11 +84,16 @@ class LabelledTable:
         self._key = table.key_for(self._label_tables.key) if self._label_tables else ""
         self._picked = picked_column(table)
         self.hidden = self._hidden(labels)
+        column = job.column
+        if is_answered:
+            self.hidden |= added_keys(table, questions, job.prefix)
+            column = column or likely_text_key(table, self.hidden)
         self.selection = Selection(
-            table, job.column, job.limit, job.sample, self.hidden, keeps_version_1_sample
+            table, column, job.limit, job.sample, self.hidden, keeps_version_1_sample
         )
         self.unmatched = 0
         if self._label_tables:
+            self._label_tables.check_keys_are_unique(table, self.selection.sent)
             self.unmatched = self._label_tables.unmatched(
                 row.get(self._key) for _, row in table.rows()
             )
@@ -94,13 +106,16 @@ class LabelledTable:
         if self._label_tables:
             hidden |= {key for key in keys if normalise_name(key) in names}
         if self._picked:
-            hidden |= {self._picked, *(f"{name}_label" for name in self.questions)}
+            hidden |= {self._picked, PICKED_SHARE, *(f"{name}_label" for name in self.questions)}
         return hidden
 
     def _count(self, labels: Mapping[str, str]) -> None:
         self.labelled = dict.fromkeys(labels, 0)
         self.count = self.unsure = 0
+        self.offered: list[tuple[float, Collection[str]]] = []  # shares, with what has a label
         for row in self.all_rows():
+            if row.share:
+                self.offered.append((row.share, row.labels.keys()))
             if row.labels and row.is_unsure:
                 self.unsure += 1
             elif row.labels:
@@ -122,15 +137,16 @@ class LabelledTable:
 
     def all_rows(self) -> Iterator[LabelledRow]:
         """Every selected row, including those with no label."""
+        read_share, weighed = share_reader(self.table), set[str]()
         for line, row in self.selection.rows():
-            if self._label_tables:
+            if given := self._label_tables:
                 key = key_text(row.get(self._key))
-                yield LabelledRow(
-                    line,
-                    row,
-                    self._label_tables.labels.get(key, {}),
-                    key in self._label_tables.unsure,
-                )
+                if key in weighed:  # the share of its first row covers this one
+                    yield LabelledRow(line, row, {})
+                    continue
+                if share := given.shares.get(key):
+                    weighed.add(key)
+                yield LabelledRow(line, row, given.labels.get(key, {}), key in given.unsure, share)
                 continue
             found = {
                 name: label
@@ -138,7 +154,8 @@ class LabelledTable:
                 if (label := read_cell(self.table, line, row, key, self._readers[name].read))
                 is not None
             }
-            yield LabelledRow(line, row, found, is_picked_as_unsure(row, self._picked))
+            is_unsure = is_picked_as_unsure(row, self._picked)
+            yield LabelledRow(line, row, found, is_unsure, read_share(line, row))
 
     def to_ask(self) -> Rows[LabelledRow]:
         return Rows(self.count, self.__iter__, lambda row: self.selection.state(row.cells))

@@ -10,7 +10,7 @@ from minos_data._evaluation.label_tables import as_tables, picked_column
 from minos_data._evaluation.labelled import LabelledTable
 from minos_data._jobs.job import Job
 from minos_data._jobs.selection import Column
-from minos_data._tables.own_columns import PICKED
+from minos_data._tables.own_columns import PICKED, PICKED_SHARE
 from minos_data._tables.table import TableError, TableOptions
 from minos_data._tables.writing import check_fits, check_output, write_table
 
@@ -25,6 +25,7 @@ class LabellingTable:
         questions: The names of the questions that can be labelled, which is all but boxes.
         columns: The columns that a row's state is made of.
         notes: Messages for the user about how the table was read.
+        shares: By row number, the share of the file that `suggest` noted for a random row.
 
     Raises:
         ValueError: A table cannot be read, a label is wrong, or every question is a box.
@@ -50,6 +51,8 @@ class LabellingTable:
         self._sources = [table, *(() if label_table is None else as_tables(label_table))]
         self.columns = self._rows.selection.sent_keys
         self.notes = list(self._table.notes)
+        rows = enumerate(self._rows.all_rows()) if self._rows.offered else ()
+        self.shares = {number: row.share for number, row in rows if row.share}
         if self._rows.unmatched:
             self.notes.append(f"{self._rows.unmatched:,} labels have a key that matches no row.")
 
@@ -81,12 +84,19 @@ class LabellingTable:
         if self._table.has(PICKED) and picked_column(self._table) is None:
             raise TableError(f"{self._table.name} already has a column {PICKED!r}; rename it")
 
-    def write_to_label(self, output: str | os.PathLike[str], picked: Mapping[int, str]) -> None:
+    def write_to_label(
+        self,
+        output: str | os.PathLike[str],
+        picked: Mapping[int, str],
+        shares: Mapping[int, float] | None = None,
+    ) -> None:
         """Write some rows for labelling, adding the columns NAME_label and `picked` if missing.
 
         Args:
             output: The table to write. Its extension gives the format.
             picked: "random" or "unsure" by row number, in the order to write the rows.
+            shares: By row number, the share of the table that has a random row's text. Give it if
+                texts repeat. It is written as `picked_share`.
 
         Raises:
             ValueError: As for `check_output`, or the format cannot hold the rows.
@@ -94,13 +104,16 @@ class LabellingTable:
         """
         self.check_output(output)
         table, path = self._table, Path(output)
-        wanted = [*(f"{name}_label" for name in self.questions), PICKED]
-        added = dict.fromkeys((name for name in wanted if not table.has(name)), str)
+        wanted: dict[str, type] = {f"{name}_label": str for name in self.questions}
+        wanted |= {PICKED: str, PICKED_SHARE: float} if shares else {PICKED: str}
+        added = {name: kind for name, kind in wanted.items() if not table.has(name)}
         rows = {number: row for number, row in enumerate(table.rows()) if number in picked}
         check_fits(table, rows.values(), len(rows), added, check_output(path))
         with write_table(path, table, added) as write:
             for number, reason in picked.items():
-                cells = rows[number][1]
-                if PICKED not in added:
-                    cells[table.key_for(PICKED)] = reason
-                write(cells, [reason if name == PICKED else None for name in added])
+                cells, own = (
+                    rows[number][1],
+                    {PICKED: reason, PICKED_SHARE: (shares or {}).get(number)},
+                )
+                cells.update({table.key_for(name): own[name] for name in own if table.has(name)})
+                write(cells, [own.get(name) for name in added])

@@ -111,6 +111,16 @@ class Labels:
         return None
 
 
+def read_probability(cell: object, what: str = "a certainty") -> float:
+    try:
+        value = -1.0 if is_blank(cell) else float(str(cell).replace(",", "."))
+    except ValueError:
+        value = -1.0
+    if not 0 <= value <= 1:
+        raise ValueError(f"{what} is a number from 0 to 1, not {cell!r:.60}")
+    return value
+
+
 def read_cell(
     table: Table, line: int, row: dict[str, Any], key: str, read: Callable[[Any], Any]
 ) -> Any:

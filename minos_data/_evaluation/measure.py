@@ -20,11 +20,12 @@ from minos_core import (
 )
 from minos_core.authoring import Attempt
 from minos_core.internal import key_of
-from minos_data._evaluation.answer_reader import AnswerReader, added_keys
+from minos_data._evaluation.answer_reader import AnswerReader
 from minos_data._evaluation.labelled import LabelledRow, LabelledTable
-from minos_data._evaluation.question_report import Example, summarise
+from minos_data._evaluation.question_report import Example
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
+from minos_data._evaluation.summarising import summarise
 from minos_data._jobs.columns import Levels
 from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
@@ -137,7 +138,8 @@ class _Measurement:
         for name, label in row.labels.items():
             if (answer := given.get(name)) is not None:
                 answered = key_of(answer.value), answer.certainty
-                self._examples.append(Example(row.line, name, label, *answered, state, row.cells))
+                example = Example(row.line, name, label, *answered, state, row.cells, row.share)
+                self._examples.append(example)
         if isinstance(outcome, DecisionError):
             self._errors[str(outcome.kind)] += 1
             return
@@ -190,6 +192,7 @@ def assess(
     Args:
         table: A file, a data frame or a dict for each row.
         column: The text that was sent. It is shown beside mistakes, and used to find repeated rows.
+            By default it is the column with the most words.
         prefix: The prefix that the answer columns were written with.
         levels: How scores were written. Needed only if the cells could be either indexes or texts.
 
@@ -204,19 +207,18 @@ def assess(
 
 def assess_answers(job: Job) -> Report:
     """Score the answers that a job's table has already. See `assess`."""
-    asked, prefix, rows = job.questions, job.prefix, LabelledTable(job)
+    asked, prefix, rows = job.questions, job.prefix, LabelledTable(job, is_answered=True)
     rows.check_can_be_measured()
     labelled = [name for name, count in rows.labelled.items() if count]
     readers = {name: AnswerReader(rows.table, asked, name, prefix, job.levels) for name in labelled}
     for name, reader in readers.items():
         reader.check_is_not_label_column(rows.keys.get(name))
-    rows.hidden |= added_keys(rows.table, asked, prefix)
     examples, errors = list[Example](), Counter[str]()
-    for line, cells, right, _ in rows:
+    for line, cells, right, _, share in rows:
         state = rows.selection.sent(cells)
         for name, label in right.items():
             if answered := readers[name].read(line, cells):
-                examples.append(Example(line, name, label, *answered, state, cells))
+                examples.append(Example(line, name, label, *answered, state, cells, share))
         if error := cells.get(f"{prefix}error"):
             errors[str(error).partition(":")[0]] += 1
     unknown = dict.fromkeys(("latency_p50", "latency_p95", "cost_per_1000"))
@@ -242,6 +244,7 @@ def _report(
             rows.selection.count,
             ([rows.warnings[name]] if name in rows.warnings else []) + left_out,
             is_state_the_text,
+            [share for share, names in rows.offered if name not in names],
         )
         for name, labelled in rows.labelled.items()
     }

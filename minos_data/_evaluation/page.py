@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.util import find_spec
 
+from minos_data._evaluation.guarantees import Targets
 from minos_data._evaluation.question_report import Example, QuestionReport, class_name
 from minos_data._tables.cells import as_text
 
@@ -38,8 +39,7 @@ def sections(
     questions: Mapping[str, QuestionReport],
     mistakes: Sequence[Example],
     models: Sequence[str],
-    target_accuracy: float | None,
-    target_recall: float | None,
+    targets: Targets,
 ) -> str:
     parts = [_STYLE, '<div class="minos tex2jax_ignore mathjax_ignore">', _tag("h1", "Evaluation")]
     if models:
@@ -47,11 +47,9 @@ def sections(
     for name, question in questions.items():
         parts += [_tag("h2", name), *(_tag("p", text, "warning") for text in question.warnings)]
         parts.append(_tag("p", _headline(question)))
-        parts += [
-            _tag("p", text, "advice") for text in question.advice(target_accuracy, target_recall)
-        ]
+        parts += [_tag("p", text, "advice") for text in question.advice(*targets)]
         if question.answered:
-            parts += [_picture(name, question, target_accuracy), _classes(question)]
+            parts += [_picture(name, question, targets.accuracy), _classes(question)]
             parts.append(_mistakes([each for each in mistakes if each.question == name]))
     return "\n".join([*parts, "</div>"]).encode(errors="backslashreplace").decode()
 

@@ -1,26 +1,14 @@
 """What a labelled run found about one question."""
 
 import math
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from minos_core import Question
-from minos_core.internal import key_of
-from minos_data._evaluation import guarantees, statistics
+from minos_data._evaluation import guarantees
 from minos_data._evaluation.guarantees import Cutoff
 from minos_data._evaluation.statistics import Bin, Threshold
-from minos_data._jobs.selection import is_blank
-from minos_data._tables.cells import as_text
-
-_CONFUSIONS_KEPT = 5
-_STEPS = 1000  # cut-offs are multiples of 1 / _STEPS
-_MIN_SUPPORT_TO_WARN, _MISSED_SHOWN = 5, 3
 
 
 class Confusion(Struct, frozen=True):
@@ -33,7 +21,7 @@ class Example(Struct, frozen=True):
     """One answer and its label.
 
     `line` is the row's line in a text file or a sheet, or else its number from 1. `cells` is the
-    whole row, by column.
+    whole row, by column. `share` is its `picked_share`, if `suggest` wrote one.
     """
 
     line: int
@@ -43,6 +31,7 @@ class Example(Struct, frozen=True):
     certainty: float
     state: Any
     cells: dict[str, Any] = {}
+    share: float | None = None
 
 
 class ClassReport(Struct, frozen=True):
@@ -134,27 +123,49 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
         positives = self.classes["yes"].support if self.precision_recall else 0
         return guarantees.guaranteed_cutoff(self.precision_recall, positives, target_recall)
 
-    def advice(
-        self, target_accuracy: float | None, target_recall: float | None = None
-    ) -> list[str]:
-        """Say in words what `threshold_for` and `cutoff_for` find.
+    def cutoff_for_precision(self, target_precision: float) -> Cutoff | None:
+        """For a noul, find the lowest probability cut-off that reaches `target_precision`.
+
+        Of the rows at or above it, that share is truly yes, with 95% confidence.
 
         Returns:
-            A sentence for each target that is not None and applies to this question.
+            The cut-off, or None if the rows support none or the question is not a noul.
+
+        Raises:
+            ValueError: The target is not above 0 and at most 1.
         """
-        sentences = []
-        if target_accuracy is not None and self.answered:
-            advice = self._accuracy_advice(target_accuracy)
-            sentences.append(f"For {100 * target_accuracy:g}% accuracy, {advice}.")
-        if target_recall is not None and self.brier is not None:
-            sentences.append(
-                f"For {100 * target_recall:g}% recall, {self._recall_advice(target_recall)}."
-            )
-        return sentences
+        guarantees.check_target("target_precision", target_precision)
+        return guarantees.guaranteed_precision(self.precision_recall, target_precision)
+
+    def advice(
+        self,
+        target_accuracy: float | None,
+        target_recall: float | None = None,
+        target_precision: float | None = None,
+    ) -> list[str]:
+        """Say in words what `threshold_for` and the two cut-offs find, and how to use each.
+
+        Returns:
+            A sentence or two for each target that is not None and applies to this question.
+        """
+        is_noul = self.brier is not None
+        kinds = (
+            ("accuracy", target_accuracy, self._accuracy_advice, self.answered),
+            ("recall", target_recall, self._recall_advice, is_noul),
+            ("precision", target_precision, self._precision_advice, is_noul),
+        )
+        return [
+            f"For {100 * target:g}% {kind}, {advise(target)}."
+            for kind, target, advise, applies in kinds
+            if target is not None and applies
+        ]
 
     def _accuracy_advice(self, target: float) -> str:
         if found := self.threshold_for(target):
-            return f"use the threshold {found.threshold:g}, which covers {found.coverage:.1%}"
+            return (
+                f"use the threshold {found.threshold:g}, which covers {found.coverage:.1%}. "
+                f"In code: answer.if_sure({found.threshold:g})"
+            )
         more = guarantees.labels_needed(self.thresholds, target)
         least = guarantees.min_rows_to_pass(target)
         if more:
@@ -167,10 +178,7 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
 
     def _recall_advice(self, target: float) -> str:
         if found := self.cutoff_for(target):
-            return (
-                f"act at a probability of yes of {found.probability:g} or more; here that finds "
-                f"{found.recall:.1%}, with a precision of {found.precision:.1%}"
-            )
+            return _use_cutoff(found)
         least = guarantees.min_rows_to_pass(target)
         need = (
             f"it takes at least {least:,} rows labelled yes"
@@ -179,154 +187,33 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
         )
         return f"the data cannot support a cut-off; {need}"
 
+    def _precision_advice(self, target: float) -> str:
+        if found := self.cutoff_for_precision(target):
+            return _use_cutoff(found)
+        least = guarantees.min_rows_to_pass(target)
+        yeses = max((round(math.prod(each.flagged)) for each in self.precision_recall), default=0)
+        if target == 1:
+            need = "no sample can prove 100%"
+        elif yeses >= least:
+            need = f"of the {least:,} or more rows that are likeliest to be yes, too many are no"
+        else:
+            need = f"it takes at least {least:,} rows labelled yes, and there are {yeses:,}"
+            if yeses:
+                need += f", so about {math.ceil(self.answered * least / yeses):,} labels in all"
+        return f"the data cannot support a cut-off; {need}"
+
     def __repr__(self) -> str:
         accuracy = "None" if self.accuracy is None else f"{self.accuracy:.3f}"
         return f"QuestionReport(answered={self.answered}, accuracy={accuracy})"
 
 
+def _use_cutoff(found: Cutoff) -> str:
+    return (
+        f"act at a probability of yes of {found.probability:g} or more; here that finds "
+        f"{found.recall:.1%}, with a precision of {found.precision:.1%}. "
+        f"In code: answer.probability >= {found.probability:g}"
+    )
+
+
 def class_name(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
-
-
-def summarise(
-    question: Question[Any],
-    examples: Sequence[Example],
-    labelled: int,
-    rows: int,
-    warnings: Sequence[str] = (),
-    is_state_the_text: bool = True,
-) -> QuestionReport:
-    """Work out one question's figures. `examples` has one for each answered, labelled row.
-
-    Rows with the same state count as repeats. If `is_state_the_text` is false, the state may not be
-    what was sent, so repeats must also have the same answer and certainty.
-    """
-    count = len(examples)
-    report = QuestionReport(
-        labelled=labelled,
-        unlabelled=rows - labelled,
-        answered=count,
-        failed=labelled - count,
-        coverage=count / labelled if labelled else 0.0,
-        warnings=warnings,
-    )
-    if not examples:
-        return report
-    values = [key_of(option) for option in question.options] or [True, False]
-    observations = [(each.certainty, each.label == each.answer) for each in examples]
-    right = sum(is_right for _, is_right in observations)
-    pairs = Counter((each.label, each.answer) for each in examples)
-    wrong = [(pair, n) for pair, n in pairs.most_common() if pair[0] != pair[1]]
-    bins = statistics.calibration_bins(observations)
-    seen = [value for value in values if any(value in pair for pair in pairs)]
-    confusion = {class_name(a): {class_name(b): pairs[a, b] for b in seen} for a in seen}
-    classes = {name: _class_report(name, confusion) for name in confusion}
-    report = msgspec.structs.replace(
-        report,
-        accuracy=right / count,
-        interval=statistics.wilson_interval(right, count),
-        majority_baseline=max(each.support for each in classes.values()) / count,
-        ece=statistics.calibration_error(bins),
-        confusions=[Confusion(*pair, n) for pair, n in wrong[:_CONFUSIONS_KEPT]],
-        bins=bins,
-        thresholds=statistics.coverage_curve(observations, labelled),
-        classes=classes,
-        confusion=confusion,
-        macro_precision=fmean(each.precision for each in classes.values()),
-        macro_recall=fmean(each.recall for each in classes.values()),
-        macro_f1=fmean(each.f1 for each in classes.values()),
-        **(_noul_figures(examples) if question.kind == "noul" else {}),
-        **({"mean_distance": _distance(pairs, values)} if question.kind == "score" else {}),
-    )
-    if len(distinct := _distinct(examples, is_state_the_text)) < count:
-        report = _adjust_for_repeats(report, distinct)
-    return msgspec.structs.replace(report, warnings=[*report.warnings, *_warnings(report)])
-
-
-def _distinct(examples: Sequence[Example], is_state_the_text: bool) -> list[Example]:
-    """The first example of each text."""
-    firsts: dict[object, Example] = {}
-    for place, each in enumerate(examples):
-        text = as_text(each.state).strip() if not is_blank(each.state) else place
-        firsts.setdefault(text if is_state_the_text else (text, each.answer, each.certainty), each)
-    return list(firsts.values())
-
-
-def _adjust_for_repeats(report: QuestionReport, distinct: Sequence[Example]) -> QuestionReport:
-    observations = [(each.certainty, each.label == each.answer) for each in distinct]
-    thresholds = statistics.adjust_for_repeats(report.thresholds, observations)
-    yeses = sorted(_step(each) for each in distinct if each.label is True)
-    cutoffs = []
-    for cutoff in report.precision_recall if yeses else ():
-        missed = bisect_left(yeses, round(cutoff.probability * _STEPS))
-        cutoffs.append(
-            msgspec.structs.replace(cutoff, distinct=(len(yeses), 1 - missed / len(yeses)))
-        )
-    warning = (
-        f"{report.answered - len(distinct):,} rows repeat another's text. Intervals and thresholds "
-        f"rest on the {len(distinct):,} distinct texts."
-    )
-    return msgspec.structs.replace(
-        report,
-        interval=thresholds[0].interval,
-        thresholds=thresholds,
-        precision_recall=cutoffs,
-        warnings=[*report.warnings, warning],
-    )
-
-
-def _class_report(name: str, confusion: dict[str, dict[str, int]]) -> ClassReport:
-    found, support = confusion[name][name], sum(confusion[name].values())
-    given = sum(answers[name] for answers in confusion.values())
-    return ClassReport(
-        found / (given or 1), found / (support or 1), 2 * found / (given + support), support
-    )
-
-
-def _distance(pairs: Counter[tuple[Any, Any]], values: list[Any]) -> float:
-    total = sum(n * abs(values.index(a) - values.index(b)) for (a, b), n in pairs.items())
-    return total / pairs.total()
-
-
-def _probability_of_yes(example: Example) -> float:
-    return example.certainty if example.answer else 1 - example.certainty
-
-
-def _step(example: Example) -> int:
-    """The probability of yes in whole steps. Rounding down errs on the side of recall."""
-    return math.floor(round(_probability_of_yes(example) * _STEPS, 6))
-
-
-def _noul_figures(examples: Sequence[Example]) -> dict[str, Any]:
-    chances = [(_probability_of_yes(each), each.label) for each in examples]
-    steps = Counter((_step(each), each.label) for each in examples)
-    positives, curve, found, flagged = sum(label for _, label in chances), [], 0, 0
-    for step in sorted({step for step, _ in steps}, reverse=True):
-        found += steps[step, True]
-        flagged += steps[step, True] + steps[step, False]
-        if positives:
-            curve.append(Cutoff(step / _STEPS, found / positives, found / flagged))
-    brier = fmean((chance - label) ** 2 for chance, label in chances)
-    return {"brier": brier, "precision_recall": curve[::-1]}
-
-
-def _warnings(report: QuestionReport) -> list[str]:
-    sentences, baseline = [], report.majority_baseline or 0.0
-    if report.interval is not None and report.interval[0] <= baseline:
-        commonest = max(report.classes, key=lambda name: report.classes[name].support)
-        how = "no better" if (report.accuracy or 0.0) <= baseline else "not clearly better"
-        sentences.append(
-            f"It is {how} than the majority: always answering {commonest!r} is right "
-            f"{baseline:.1%} of the time."
-        )
-    missed = [
-        (n, c)
-        for n, c in report.classes.items()
-        if c.support >= _MIN_SUPPORT_TO_WARN and c.recall < 0.5
-    ]
-    for name, each in sorted(missed, key=lambda pair: pair[1].recall)[:_MISSED_SHOWN]:
-        found = round(each.recall * each.support)
-        sentences.append(f"It misses most of {name!r}: it finds {found} of {each.support}.")
-    if len(missed) > _MISSED_SHOWN:
-        sentences.append(f"It misses most of {len(missed) - _MISSED_SHOWN} more classes too.")
-    return sentences

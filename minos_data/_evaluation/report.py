@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from minos_data._evaluation.guarantees import Targets
 from minos_data._evaluation.page import page, sections
 from minos_data._evaluation.question_report import Example, QuestionReport
 from minos_data._tables.memory import DictsTable
@@ -72,26 +73,35 @@ class Report(Struct, frozen=True, kw_only=True):
         write_whole(Path(path), DictsTable(rows, header))
 
     def to_dict(
-        self, target_accuracy: float | None = None, target_recall: float | None = None
+        self,
+        target_accuracy: float | None = None,
+        target_recall: float | None = None,
+        target_precision: float | None = None,
     ) -> dict[str, Any]:
         """Return the report as plain JSON data, without `examples`.
 
         Args:
             target_accuracy: Adds `recommended` to each question, from `threshold_for`.
             target_recall: Adds `cutoff` to each question, from `cutoff_for`.
+            target_precision: Adds `precision_cutoff`, from `cutoff_for_precision`.
         """
         data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, examples=()))
         del data["examples"]
-        targets = {"target_accuracy": target_accuracy, "target_recall": target_recall}
-        data |= {name: target for name, target in targets.items() if target is not None}
-        for name, question in self.questions.items():
-            figures = data["questions"][name]
-            if target_accuracy is not None:
-                figures["recommended"] = msgspec.to_builtins(
-                    question.threshold_for(target_accuracy)
-                )
-            if target_recall is not None:
-                figures["cutoff"] = msgspec.to_builtins(question.cutoff_for(target_recall))
+        findings = (
+            ("target_accuracy", target_accuracy, "recommended", QuestionReport.threshold_for),
+            ("target_recall", target_recall, "cutoff", QuestionReport.cutoff_for),
+            (
+                "target_precision",
+                target_precision,
+                "precision_cutoff",
+                QuestionReport.cutoff_for_precision,
+            ),
+        )
+        for target_name, target, key, find in findings:
+            if target is not None:
+                data[target_name] = target
+                for name, question in self.questions.items():
+                    data["questions"][name][key] = msgspec.to_builtins(find(question, target))
         return data
 
     def plot(self, path: str | os.PathLike[str], target_accuracy: float | None = None) -> None:
@@ -114,31 +124,33 @@ class Report(Struct, frozen=True, kw_only=True):
             save_plot(self.questions, file, target_accuracy, target.suffix[1:].lower())
 
     def to_html(
-        self, target_accuracy: float | None = None, target_recall: float | None = None
+        self,
+        target_accuracy: float | None = None,
+        target_recall: float | None = None,
+        target_precision: float | None = None,
     ) -> str:
         """Return the report as a self-contained HTML page, with advice for each target given.
 
         The page includes the text of the wrong rows. It has plots if the `plot` extra is installed.
         """
-        return page(self._sections(target_accuracy, target_recall))
+        return page(self._sections(Targets(target_accuracy, target_recall, target_precision)))
 
     def write_html(
         self,
         path: str | os.PathLike[str],
         target_accuracy: float | None = None,
         target_recall: float | None = None,
+        target_precision: float | None = None,
     ) -> None:
         """Save `to_html()` in `path`. Raises `OSError` if it cannot be written."""
         with opened_to_write(Path(path)) as file:
-            file.write(self.to_html(target_accuracy, target_recall).encode())
+            file.write(self.to_html(target_accuracy, target_recall, target_precision).encode())
 
-    def _sections(self, target_accuracy: float | None, target_recall: float | None) -> str:
-        return sections(
-            self.questions, self.mistakes(), self.models, target_accuracy, target_recall
-        )
+    def _sections(self, targets: Targets) -> str:
+        return sections(self.questions, self.mistakes(), self.models, targets)
 
     def _repr_html_(self) -> str:
-        return self._sections(None, None)
+        return self._sections(Targets())
 
     def __repr__(self) -> str:
         return f"Report(rows={self.rows}, questions={self.questions!r})"

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from minos_core import Box, DecisionResponse, Noul, Outcome, Question, QuestionSet, Score
 from minos_core.authoring import as_text
-from minos_core.internal import key_of
+from minos_core.internal import key_of, mistaken_cutoff
 
 Levels: TypeAlias = Literal["index", "text"]
 
@@ -133,6 +133,8 @@ def _checked(threshold: Mapping[str, float] | None, questions: QuestionSet) -> d
             )
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
             raise ValueError(f"the threshold of {name!r} must be from 0 to 1, not {value!r}")
+        if questions[name].kind == "noul" and (problem := mistaken_cutoff(value)):
+            raise ValueError(f"{name}: {problem}: give probabilities=True, and read {name}_p_yes")
     return dict(threshold or {})
 
 

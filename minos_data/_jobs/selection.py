@@ -41,6 +41,7 @@ class Selection:
         self._named = list(dict.fromkeys(table.key_for(n) for n in names_of(column) if table.keys))
         self._hidden = hidden
         table.check_readable(self._named or table.keys)
+        table.check_usable(self.sent_keys)
         self._limit = limit
         self.count = table.row_count if limit is None else min(limit, table.row_count)
         self._places: set[int] | None = None

@@ -16,11 +16,20 @@ from minos_data._tables.table import FileTable, Layout, TableError, normalise_na
 
 with needs_extra("excel"):
     import python_calamine as calamine
+    from xlsxwriter.utility import xl_col_to_name
 
 MAX_UNPACKED_BYTES = 512 * 1024 * 1024
 _SAMPLE = 50
 _ERRORS = {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"}
 _ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c\s(?:[^>]*\s)?t=)["']e["']""")
+# A formula's cell, with the result that was saved for it.
+_FORMULA_CELL = re.compile(
+    rb"(<((?:\w+:)?)c\s[^>]*(?<!/))>\s*<\2f(?:\s[^>]*)?(?:/>|(?<!/)>[^<]*</\2f>)\s*"
+    rb"(?:<\2v\s*/>|<\2v>([^<]*)</\2v>)?\s*</\2c>"
+)
+_CELL_TYPE = re.compile(rb"""\st=["'](\w+)["']""")
+_NEVER_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+_UNCALCULATED = "\ue000 uncalculated"  # stands in for such a result while the sheet is read
 # zipfile raises RuntimeError for an encrypted part, or an unknown compression.
 _UNREADABLE = (
     calamine.CalamineError,
@@ -36,6 +45,7 @@ class ExcelTable(FileTable):
     def __init__(self, source: Source, layout: Layout, wanted: Sequence[str]) -> None:
         super().__init__(source, layout)
         self._sheet_name, self._other_sheets = "", list[str]()
+        self._merged: list[tuple[tuple[int, int], tuple[int, int]]] = []
         records = [
             (line, [_plain(cell) for cell in cells])
             for line, cells in enumerate(self._load(), 1)
@@ -48,6 +58,7 @@ class ExcelTable(FileTable):
             records = [record for record in records if record[0] >= line][layout.header_rows :]
         else:
             names = [""] * len(records[0][1])
+        self._fill_merged_cells(dict(records))
         used = [
             index
             for index, name in enumerate(names)
@@ -56,11 +67,29 @@ class ExcelTable(FileTable):
         self.header = [names[i] if layout.header_rows else str(n) for n, i in enumerate(used, 1)]
         self.keys, self.row_count = unique(self.header), len(records)
         self._rows = [(line, [cells[index] for index in used]) for line, cells in records]
+        self._blank_uncalculated_cells(used)
         if wrong := [(line, c) for line, cells in self._rows for c in cells if c in _ERRORS]:
             self.notes.append(
                 f"Cells that hold an error are read as its text: {len(wrong):,} of them, "
                 f"the first {wrong[0][1]} on line {wrong[0][0]}."
             )
+
+    def _fill_merged_cells(self, rows: dict[int, list[Any]]) -> None:
+        """Give a merged cell's value to every row that it spans."""
+        for (top, column), (bottom, _) in self._merged:
+            if column < len(first := rows.get(top + 1, ())):
+                for line in rows.keys() & range(top + 2, min(bottom + 1, next(reversed(rows))) + 1):
+                    rows[line][column] = first[column]
+
+    def _blank_uncalculated_cells(self, columns: list[int]) -> None:
+        for line, cells in self._rows:
+            for place in (place for place, cell in enumerate(cells) if cell == _UNCALCULATED):
+                cells[place] = None
+                if (key := self.keys[place]) not in self.unusable:
+                    cell = f"{xl_col_to_name(columns[place])}{line}"
+                    problem = f"the cell {cell} has a formula with no saved result"
+                    self.unusable[key] = f"{problem}; open the file in a spreadsheet, and save it"
+                    self.notes.append(f"In {key!r}, {problem}. Such cells are copied as empty.")
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         return ((line, dict(zip(self.keys, cells, strict=True))) for line, cells in self._rows)
@@ -71,10 +100,12 @@ class ExcelTable(FileTable):
                 if sum(part.file_size for part in given.infolist()) > MAX_UNPACKED_BYTES:
                     most = f"{MAX_UNPACKED_BYTES // 2**20} MiB"
                     raise self.error_at(None, f"a workbook may be {most} unpacked; save it as CSV")
-                _copy_with_errors_as_text(given, copy)
+                _copy_with_hidden_cells_as_text(given, copy)
                 book = calamine.load_workbook(copy)
                 self._choose_sheet(book.sheets_metadata)
-                return book.get_sheet_by_name(self._sheet_name).to_python(False)
+                sheet = book.get_sheet_by_name(self._sheet_name)
+                self._merged = sheet.merged_cell_ranges or []
+                return sheet.to_python(False)
         except _UNREADABLE as error:
             problem = f"cannot be read as an Excel workbook ({error})"
             raise self.error_at(None, f"{problem}; open it and save it again as .xlsx") from None
@@ -118,7 +149,10 @@ class ExcelTable(FileTable):
     def _find_header(
         self, records: list[tuple[int, list[Any]]], wanted: Sequence[str]
     ) -> tuple[int, list[str]]:
-        texts = {line: [as_text(cell) for cell in cells] for line, cells in records}
+        texts = {
+            line: [as_text(cell).replace(_UNCALCULATED, "") for cell in cells]
+            for line, cells in records
+        }
         try:
             line = find_header({"": list(texts.items())}, wanted).line
         except Ambiguous as error:
@@ -136,14 +170,28 @@ def _plain(cell: object) -> object:
     return None if cell == "" else cell
 
 
-def _copy_with_errors_as_text(given: zipfile.ZipFile, copy: IO[bytes]) -> None:
-    """Copy the workbook with its error cells marked as text, since calamine would blank them.
+def _copy_with_hidden_cells_as_text(given: zipfile.ZipFile, copy: IO[bytes]) -> None:
+    """Copy the workbook, marking the errors and uncalculated formulas that calamine would hide.
 
     Copying also tidies archives that Excel accepts and calamine rejects.
     """
+    names = list(dict.fromkeys(given.namelist()))
+    books = (given.read(name) for name in names if name.endswith("workbook.xml"))
+    # A library that cannot calculate writes 0, and asks the spreadsheet to do it on opening.
+    placeholder = b"0" if any(map(_NEVER_CALCULATED.search, books)) else None
+
+    def mark(cell: re.Match[bytes]) -> bytes:
+        start, prefix, result = cell.groups()
+        is_text = _CELL_TYPE.findall(start) == [b"str"]  # which may rightly be empty
+        if is_text or (result and result != placeholder):
+            return cell[0]
+        value = b"<%sv>%s</%sv>" % (prefix, _UNCALCULATED.encode(), prefix)
+        return _CELL_TYPE.sub(b"", start) + b' t="str">%s</%sc>' % (value, prefix)
+
     with zipfile.ZipFile(copy, "w") as archive:
-        for name in dict.fromkeys(given.namelist()):
+        for name in names:
             data = given.read(name)
-            has_errors = b't="e"' in data or b"t='e'" in data
-            archive.writestr(name, _ERROR_CELL.sub(rb'\1"str"', data) if has_errors else data)
+            if b't="e"' in data or b"t='e'" in data:
+                data = _ERROR_CELL.sub(rb'\1"str"', data)
+            archive.writestr(name, _FORMULA_CELL.sub(mark, data) if b"f>" in data else data)
     copy.seek(0)

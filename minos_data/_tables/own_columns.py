@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-PICKED = "picked"
+PICKED, PICKED_SHARE = "picked", "picked_share"
 MISTAKE_COLUMNS = ("line", "question", "label", "answer", "certainty", "state")
 _ENDINGS = ("", "_certainty", "_source", "_model", "_expected")
 

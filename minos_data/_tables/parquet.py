@@ -1,7 +1,8 @@
 """Reads Parquet, a batch of rows at a time."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from minos_core.internal import needs_extra
@@ -26,9 +27,11 @@ class ParquetTable(FileTable):
     def __init__(self, source: Source, layout: Layout) -> None:
         super().__init__(source, layout)
         self._int96_unit = "ns"  # for INT96, the timestamps of Spark, Hive and Impala
+        self._index: tuple[str, range] | None = None
         self._choose_int96_unit()
         with self._opened() as file:
             self.schema, self.row_count = file.schema_arrow, file.metadata.num_rows
+        self._add_range_index()
         self.header = self.schema.names
         self.keys = unique(self.header)
         typed = zip(self.keys, self.schema.types, strict=True)
@@ -50,7 +53,31 @@ class ParquetTable(FileTable):
 
     def batches(self, int96_unit: str | None = None) -> Iterator[Any]:
         with self._opened(int96_unit) as file:
-            yield from file.iter_batches(BATCH_ROWS, use_threads=False)
+            start = 0
+            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+                if self._index is None:
+                    yield batch
+                    continue
+                ids, start = self._index[1][start : start + len(batch)], start + len(batch)
+                columns = [pa.array(ids, pa.int64()), *batch.columns]
+                yield pa.RecordBatch.from_arrays(columns, [self._index[0], *batch.schema.names])
+
+    def _add_range_index(self) -> None:
+        """pandas keeps an index of consecutive numbers only in the file's metadata."""
+        with suppress(
+            ValueError, LookupError, TypeError
+        ):  # there is none, or it is of another kind
+            [index] = (about := self.schema.pandas_metadata)["index_columns"]
+            name, ids = index["name"], range(index["start"], index["stop"], index["step"])
+            if (
+                name is not None
+                and str(name) not in self.schema.names
+                and len(ids) == self.row_count
+            ):
+                self._index = str(name), ids
+                schema = self.schema.insert(0, pa.field(str(name), pa.int64()))
+                pandas = json.dumps(about | {"index_columns": []})
+                self.schema = schema.with_metadata({**self.schema.metadata, b"pandas": pandas})
 
     def _choose_int96_unit(self) -> None:
         """Use microseconds if any time is outside 1677 to 2262, where nanoseconds overflow."""

@@ -98,6 +98,8 @@ class Table(ABC):
         self.notes: list[str] = []
         #: Why a column's cells have no Python value, by its key. Its cells are None in each row.
         self.unreadable: dict[str, str] = {}
+        #: Why a column may be copied but not used, by its key.
+        self.unusable: dict[str, str] = {}
 
     @abstractmethod
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -117,7 +119,13 @@ class Table(ABC):
         if not found:
             raise self._no_column(f"no column {name!r}; it has {listed(self.header)}")
         self.check_readable(found)
+        self.check_usable(found)
         return found[0]
+
+    def check_usable(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key in self.unusable:
+                raise self.error_at(None, self.unusable[key])
 
     def check_readable(self, keys: Iterable[str]) -> None:
         """Raises unless each of these columns can be sent, or written in another format."""
@@ -183,7 +191,8 @@ class FileTable(Table):
         with self._text("replace") as file, suppress(UnicodeError):
             line = next((n for n, text in enumerate(file, 1) if "\ufffd" in text), 1)
         problem = f"not {self._layout.encoding.removesuffix('-sig')} text; {_NAME_THE_ENCODING}"
-        return self.error_at(line, problem, "encoding", "cp1252")
+        hint = '(utf-16 for Excel\'s "Unicode text")'
+        return self.error_at(line, f"{problem} {hint}", "encoding", "cp1252")
 
 
 _NAME_THE_ENCODING = "save it as UTF-8, or name its encoding"

@@ -27,7 +27,8 @@ class Example:
     """One text, and all the rows that repeat it, whatever their case and spacing.
 
     `row` is the number of the first. `labels` has those of each labelled row. It `is_random`
-    unless every one of those was labelled only because a model was unsure of it.
+    unless every one of those was labelled only because a model was unsure of it. `share` is its
+    share of the file, if `suggest` noted one.
     """
 
     text: str
@@ -35,6 +36,7 @@ class Example:
     row_count: int = 0
     labels: list[dict[str, Any]] = field(default_factory=list)
     is_random: bool = False
+    share: float | None = None
 
 
 class Examples:
@@ -51,6 +53,7 @@ class Examples:
                 if labels:
                     example.labels.append(labels)
                     example.is_random |= not is_unsure
+                    example.share = example.share or table.shares.get(row)
                 if isinstance(state, dict):
                     self._shapes[tuple(state)] = None
         self.all = list(by_text.values())

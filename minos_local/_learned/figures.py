@@ -42,7 +42,7 @@ def figures(
         )
         return found | {"advice": advice}
     found |= {
-        "measured": report.answered,
+        "measured": report.thresholds[0].evidence[0],
         "method": "cross-validation" if threshold is None else "held out",
         "accuracy": report.accuracy,
         "interval": report.interval,

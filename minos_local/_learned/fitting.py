@@ -14,6 +14,7 @@ import numpy as np
 
 from minos_core import QuestionSet
 from minos_data import QuestionReport, assess
+from minos_data.internal import draws
 from minos_local._deberta import Array
 from minos_local._learned.classifier import Classifier
 from minos_local._learned.examples import Examples
@@ -49,7 +50,7 @@ def fit(
     for name in names:
         about.heads[name] = Head(questions.to_wire()[name], list(questions[name].criteria))
         classifier = Classifier(name, questions[name], examples, encoder)
-        fitter = _QuestionFitter(name, model, classifier, examples.vectors, measurable)
+        fitter = _QuestionFitter(name, model, classifier, examples, measurable)
         reports[name] = fitter.with_threshold(held, target_accuracy) or fitter.on_all_labels()
     return model, reports
 
@@ -81,10 +82,21 @@ def _least_likeness(known: Array) -> float:
 
 class _QuestionFitter:
     def __init__(
-        self, name: str, model: Model, classifier: Classifier, vectors: Array, measurable: list[int]
+        self,
+        name: str,
+        model: Model,
+        classifier: Classifier,
+        examples: Examples,
+        measurable: list[int],
     ) -> None:
-        self._name, self._model, self._classifier, self._vectors = name, model, classifier, vectors
+        self._name, self._model, self._classifier = name, model, classifier
+        self._vectors = examples.vectors
         self._measurable = [place for place in measurable if place in classifier.labelled]
+        shares = [examples.usable[place].share for place in self._measurable]
+        self._rows = {  # how many of the file's rows each text stands for
+            place: drawn if share else len(classifier.labelled[place])
+            for place, share, drawn in zip(self._measurable, shares, draws(shares), strict=True)
+        }
 
     def with_threshold(self, held: list[int], target_accuracy: float) -> QuestionReport | None:
         """Fit without the `held` rows. None if they then support no threshold."""
@@ -142,11 +154,11 @@ class _QuestionFitter:
         # As a plain choice, since a level's index could be mistaken for another level's text.
         plain = QuestionSet.from_wire({name: {"type": "choice", "criteria": options}}, warn=False)
         label = f"{name}_label"
-        table = [
-            {name: options[row.argmax()], f"{name}_certainty": row.max(), label: options[right]}
-            for right, row in zip(self._classes(places), probabilities, strict=True)
-        ]
-        return assess(plain, table, {name: label}).questions[name]
+        table = []
+        for place, right, row in zip(places, self._classes(places), probabilities, strict=True):
+            answer = {name: options[row.argmax()], f"{name}_certainty": row.max()}
+            table += [answer | {label: options[right], f"{name}_text": place}] * self._rows[place]
+        return assess(plain, table, {name: label}, column=f"{name}_text").questions[name]
 
 
 def _inverse_temperature(logits: Array, classes: list[int]) -> float:

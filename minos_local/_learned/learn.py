@@ -54,6 +54,7 @@ def learn(
     """
     with needs_extra("learn"):
         from minos_data import LabellingTable
+        from minos_data.internal import share_options
         from minos_local._learned.examples import Examples, open_encoder
         from minos_local._learned.figures import figures
         from minos_local._learned.fitting import fit
@@ -64,12 +65,13 @@ def learn(
         raise ValueError(f"target_accuracy must be above 0 and at most 1, not {target_accuracy}")
     check_is_free(Path(folder))
     asked = QuestionSet.of(questions)
+    own = share_options(options, table, table if unlabelled is None else unlabelled)
     given = LabellingTable(
-        asked, table, labels, column=column, label_table=label_table, key=key, **options
+        asked, table, labels, column=column, label_table=label_table, key=key, **own[0]
     )
     tables = [given]
     if unlabelled is not None:
-        tables.append(LabellingTable(asked, unlabelled, {}, column=given.columns, **options))
+        tables.append(LabellingTable(asked, unlabelled, {}, column=given.columns, **own[1]))
     examples, loaded = Examples(tables), open_encoder(encoder)
     with open_vectors(vectors_path(table, Path(folder)), loaded, create=False) as saved:
         examples.encode(loaded, saved, progress)

@@ -15,14 +15,17 @@ from minos_local._similarity.encoder import Encoder
 
 _RANDOM_SHARE = 1 / 3
 _CANDIDATES_PER_PICK = 10
+_COMMON_SHARE = 0.005
 
 
 def pick(
     questions: QuestionSet, names: Sequence[str], examples: Examples, encoder: Encoder, count: int
 ) -> dict[int, str]:
     """Why each was picked, by row number. They are shuffled, so that a part is a fair mix too."""
-    draw, order = random.Random(0), examples.all.copy()
-    draw.shuffle(order)  # labelled rows too, so that each round goes on where the last one stopped
+    draw = random.Random(0)
+    # The order in which texts come up if rows are drawn at random. It has the labelled ones too, so
+    # that each round goes on where the last one stopped.
+    order = sorted(examples.all, key=lambda example: draw.expovariate(example.row_count))
     unlabelled = [example for example in order if not example.labels]
     if len(unlabelled) <= count:  # all of them together are as fair as a random sample
         return {example.row: "random" for example in unlabelled}
@@ -42,7 +45,13 @@ def _unsure(
     classifiers: list[Classifier], examples: Examples, taken: dict[int, str], count: int
 ) -> list[Example]:
     """The least sure rows resemble each other, so one is taken from each cluster of them."""
-    free = [p for p, e in enumerate(examples.usable) if not e.labels and e.row not in taken]
+    # A common text is left to be drawn at random, since no figure would be true without it.
+    most_rows = max(1, _COMMON_SHARE * sum(example.row_count for example in examples.all))
+    free = [
+        place
+        for place, each in enumerate(examples.usable)
+        if not each.labels and each.row not in taken and each.row_count <= most_rows
+    ]
     if not count or len(free) <= count:
         return [examples.usable[place] for place in free[:count]]
     margins = [_margins(classifier, examples.vectors)[free] for classifier in classifiers]
@@ -64,3 +73,11 @@ def _margins(classifier: Classifier, vectors: Array) -> Array:
     parts = np.array_split(vectors, len(vectors) // 4096 + 1)
     top_two = [np.partition(part @ weights.T + bias, -2, axis=1)[:, -2:].copy() for part in parts]
     return np.diff(np.concatenate(top_two), axis=1).ravel()
+
+
+def shares_of(picked: dict[int, str], examples: Examples) -> dict[int, float] | None:
+    """The share of the file that has each random row's text, or None if no text repeats."""
+    rows = sum(example.row_count for example in examples.all)
+    if rows == len(examples.all):
+        return None
+    return {e.row: e.row_count / rows for e in examples.all if picked.get(e.row) == "random"}

@@ -37,8 +37,8 @@ class Learned(Provider):
 
     `thresholds` has, for each question that got one, the certainty to give `Escalate`. Any other
     question, or one that was changed, is `Unsupported`. A text that is longer than the encoder
-    reads is a `ValidationError`, and one in a script that it cannot read never reaches the
-    threshold. Raises `ValueError` if the folder holds no model, or files from two.
+    reads is a `ValidationError`, and so is one in a script that it cannot read.
+    Raises `ValueError` if the folder holds no model, or files from two.
     """
 
     capabilities = Capabilities(max_state_tokens=512, packs=False)
@@ -140,10 +140,10 @@ class Learned(Provider):
                 f"the text is longer than the {encoder.max_tokens} tokens that the encoder reads"
             )
             raise ValidationError(problem, code="max_tokens_exceeded")
+        if not encoder.can_read(text):
+            raise ValidationError("the encoder cannot read the text's script", code="unreadable")
         vector = encoder.embed([ids])
-        # A model of format 1 may have been fitted on such texts, and keeps its answers.
-        is_unreadable = model.about.version > 1 and not encoder.can_read(text)
-        must_be_unsure = model.is_unfamiliar(vector) | is_unreadable
+        must_be_unsure = model.is_unfamiliar(vector)
         return {
             name: dict(
                 zip(

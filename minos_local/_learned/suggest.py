@@ -32,7 +32,8 @@ def suggest(
 
     `output` gets their columns, an empty NAME_label for each question, and `picked`. That says
     `random` for a third of them, which can measure a model fairly, and `unsure` for the rest. A
-    text that has a label already is never offered. The other arguments are those of `learn`.
+    text that has a label already is never offered. If texts repeat, `picked_share` says how
+    much of the table each random one stands for. The other arguments are those of `learn`.
 
     The texts' vectors are saved beside `output`, in a file that ends in `.minos-vectors`, so that
     the next round does not encode them again.
@@ -49,7 +50,7 @@ def suggest(
     with needs_extra("learn"):
         from minos_data import LabellingTable
         from minos_local._learned.examples import Examples, open_encoder
-        from minos_local._learned.picking import pick
+        from minos_local._learned.picking import pick, shares_of
         from minos_local._learned.saved_vectors import open_vectors, vectors_path
 
     if type(n) is not int or n < 1:
@@ -66,7 +67,7 @@ def suggest(
     with open_vectors(vectors_path(table, Path(output)), loaded, create=True) as saved:
         examples.encode(loaded, saved, progress)
     picked = pick(asked, list(labels or given.questions), examples, loaded, n)
-    given.write_to_label(output, picked)
+    given.write_to_label(output, picked, shares_of(picked, examples))
     reasons = Counter(picked.values())
     return {
         "notes": given.notes,

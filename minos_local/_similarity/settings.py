@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from minos_local._hub import fetch
+from minos_local._hub import fetch, is_known_to_be_missing
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 512
@@ -76,10 +76,14 @@ def _pooling_mode(pooling: dict[str, Any]) -> Literal["mean", "cls"]:
 
 
 def _read(source: str, file: str) -> Any:
-    """None if the encoder has no such file."""
-    from huggingface_hub.errors import EntryNotFoundError
+    """None if the encoder has no such file. A hub that fails has not said so."""
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     try:
         return msgspec.json.decode(fetch(source, file).read_bytes())
+    except LocalEntryNotFoundError:
+        if is_known_to_be_missing(source, file):
+            return None
+        raise
     except (FileNotFoundError, EntryNotFoundError):
         return None

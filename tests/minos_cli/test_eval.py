@@ -62,7 +62,12 @@ def test_a_finished_run_is_scored_gated_and_compared(minos, server, tmp_path):
     assert "row 24" in (tmp_path / "report.html").read_text()
     done = minos(*scored, "--fail-under", 0.8, "--json", "--target-recall", 0.9, status=3)
     figures = json.loads(done.stdout)["questions"]["is_urgent"]
-    assert figures["cutoff"] == {"probability": 0.9, "recall": 1, "precision": 1}
+    assert figures["cutoff"] == {
+        "probability": 0.9,
+        "recall": 1,
+        "precision": 1,
+        "flagged": [100, 1],
+    }
     assert (figures["classes"]["yes"]["support"], "team is 75.0%" in done.stderr) == (100, True)
     both = "compare", QUESTIONS, "a.xlsx", "b.csv", *labels
     assert "is_urgent: A is better than B, by 100.0 points." in minos(*both).stdout

@@ -7,7 +7,9 @@ from huggingface_hub import hf_hub_download
 
 from minos_client import Client
 from minos_core import QuestionSet, UnsupportedError, choice
-from minos_local import Learned, learn
+from minos_local import Learned, Local, learn
+from tests.support.programs import python
+from tests.support.server import http
 
 if sys.version_info >= (3, 15):
     pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
@@ -98,3 +100,19 @@ def test_its_prefix_is_used(encoder, folder_with, files, original):
 def test_one_that_would_be_run_wrongly_is_refused(folder_with, files, cause):
     with pytest.raises(UnsupportedError, match=cause):
         Encoder(folder_with(files))
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_only_a_404_means_that_a_settings_file_is_missing(server, tmp_path, status):
+    server.default = http(b"", status, {"X-Error-Code": "EntryNotFound"} if status == 404 else {})
+    program = """
+import time; time.sleep = lambda seconds: None  # between the hub's retries
+from minos_local._similarity.settings import _read
+print(_read("some/encoder", "sentence_bert_config.json"))
+"""
+    hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+    assert python("-c", program, env=hub, check=False).stdout == ("None\n" if status == 404 else "")
+
+
+def test_the_local_model_blends_unless_it_is_told_not_to():
+    assert Local().identity == Local(blend=True).identity != Local(blend=False).identity

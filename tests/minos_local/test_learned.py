@@ -8,7 +8,8 @@ import pytest
 import typesafe_sdk
 
 from minos_client import Client
-from minos_core import Image, QuestionSet, SystemOne, noul
+from minos_core import Escalate, Image, QuestionSet, SystemOne, noul
+from minos_core.testing import FakeProvider
 from minos_local import Learned, learn
 from tests.support.programs import Program, free_port, public_data, python
 from tests.support.server import Server, echo, http
@@ -168,7 +169,7 @@ def test_it_can_be_served(taught):
         assert client.evaluate(QUESTIONS, TRIP) == Client(Learned(taught[0])).evaluate(
             QUESTIONS, TRIP
         )
-        assert client.try_evaluate(QuestionSet({"new": noul("?")}), TRIP).status == 422
+        assert client.try_evaluate(QuestionSet({"new": noul("?")}), TRIP).status == 400
         with typesafe_sdk.TypeSafeClient(
             api_key="unused", base_url=client.provider.base_url
         ) as sdk:
@@ -222,11 +223,13 @@ def test_a_runs_answers_are_not_learned_from_and_another_shape_is_refused(encode
 
 
 @pytest.mark.parametrize("text", ["ฉันต้องการคืนเงิน", "Где мой заказ?", "환불해 주세요", "🙂🙂"])
-def test_a_script_that_the_encoder_cannot_read_is_never_sure(taught, encoder, text):
+def test_a_script_that_the_encoder_cannot_read_fails_or_is_escalated(taught, encoder, text):
     learned = Learned(taught[0])
-    answers = Client(learned).evaluate(QUESTIONS, text)
+    assert Client(learned).try_evaluate(QUESTIONS, text).code == "unreadable"
+    fake = FakeProvider(domain="travel")
+    rest = Escalate(fake, learned.thresholds, send_on_rest=True)
+    assert Client(learned, stages=[rest]).evaluate(DOMAIN, text)["domain"] == "travel"
     assert (taught[1]["unreadable"], encoder.can_read(text)) == (len(THAI), False)
-    assert all(answers[name].certainty < least for name, least in learned.thresholds.items())
     assert encoder.can_read("Book a café in Zürich \N{EM DASH} thanks 🙂")
 
 

@@ -104,7 +104,11 @@ def test_labels_in_the_input_and_repeats_of_their_texts_are_not_offered(banking,
     found = suggest(questions, table, tmp_path / "next.csv", column="text")
     rows = read(tmp_path / "next.csv")
     assert sorted(row["id"] for row in rows) == ["5", "6", "7", "x"]
-    assert (list(rows[0]), rows[0]["picked"], found["unreadable"]) == (list(table[0]), "random", 1)
+    assert (list(rows[0]), rows[0]["picked"], found["unreadable"]) == (
+        [*table[0], "picked_share"],
+        "random",
+        1,
+    )
 
 
 def test_what_it_refuses(banking, tmp_path):

@@ -20,6 +20,7 @@ from minos_core._pipeline.pipeline import Pipeline
 from minos_core._pipeline.routing.route import Route
 from minos_core._providers.base import Provider
 from minos_core._providers.failures import is_too_large
+from minos_core._questions.kinds import mistaken_cutoff
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet, unchecked_set
 from minos_core._support.log import emit
@@ -66,12 +67,17 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
                 raise ValueError(f"a threshold must be a number from 0 to 1, not {value!r}")
         self.threshold = MappingProxyType(each) if isinstance(threshold, Mapping) else threshold
+        problems = {name: mistaken_cutoff(value) for name, value in each.items() if name}
+        self._mistaken_for_nouls = {name: text for name, text in problems.items() if text}
         self._route = Route(provider)
         self.routes = (self._route,)
         flags = (b" rest" if send_on_rest else b"") + (b" sure" if require_sure else b"")
         self.identity = self._route.identity + encode(sorted(each.items())) + flags
 
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+        for name, problem in self._mistaken_for_nouls.items():
+            if name in request.questions and request.questions[name].kind == "noul":
+                raise ValueError(f"Escalate: {name}: {problem}")
         ask_first = self._ask_what_fits if self.send_on_rest else self._ask_all
         first = yield from ask_first(request, inner)
         if isinstance(first, DecisionError):
@@ -138,7 +144,8 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
             outcome = yield from inner(_with_questions(fitting, request))
             if not isinstance(outcome, DecisionError):
                 return outcome
-            if not isinstance(outcome, UnsupportedError) and not is_too_large(outcome):
+            is_beyond_it = is_too_large(outcome) or outcome.code == "unreadable"
+            if not isinstance(outcome, UnsupportedError) and not is_beyond_it:
                 return outcome
             if outcome.code in MODEL_CODES:  # a wrong model name must not go unnoticed
                 return outcome

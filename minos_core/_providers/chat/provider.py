@@ -22,6 +22,7 @@ from minos_core._providers.chat import prompt
 from minos_core._providers.chat.dialect import LIMIT_FIELDS, Dialect
 from minos_core._providers.chat.reading import Completion, NoAnswer, from_logprobs, from_verbalized
 from minos_core._providers.chat.steps import ADAPTED, Ask, ask_each
+from minos_core._providers.chat.truncation import error_if_cut
 from minos_core._providers.failures import is_too_large, request_id
 from minos_core._providers.http import HttpProvider, Profile
 from minos_core._providers.replies import decode_or_none, json_body
@@ -132,6 +133,8 @@ class Chat(HttpProvider, fixed="mode"):
         if completion is None:
             return self._failure(reply, runtime)
         usage = with_proxy_cost(read_usage(completion.usage), reply)
+        if cut := error_if_cut(text, usage):
+            return cut
         if completion.ran_out_while_thinking and not completion.is_refusal:
             return self._after_running_out(request, dialect, limit, usage)
         has_no_answer = completion.is_refusal or (was_accepted and not completion.text)

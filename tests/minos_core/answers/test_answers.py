@@ -14,8 +14,8 @@ from minos_core import (
     choice,
     score,
 )
-from tests.support.driving import read
-from tests.support.tickets import BODY, FAKE_ANSWERS, KEY, Mood, Team, Ticket, body_with
+from tests.support.driving import call, pipeline, read
+from tests.support.tickets import BODY, FAKE_ANSWERS, KEY, Mood, Team, Ticket, body_with, reply
 
 
 @pytest.mark.parametrize(
@@ -123,3 +123,10 @@ def test_the_constructor_checks_its_answers():
 def test_a_shorthand_of_the_wrong_type_is_an_invalid_response(given):
     with pytest.raises(InvalidResponseError):
         DecisionResponse(QuestionSet({"q": choice("?", ["a", "b"])}), {"q": given})
+
+
+def test_an_answer_is_equal_to_its_value():
+    ticket = call(pipeline(), reply())[0]
+    assert (ticket.team == Team.BILLING, ticket.team != Team.BILLING) == (True, False)
+    assert ticket.team not in (Team.SALES, ticket.mood)
+    assert ({Team.BILLING: 1}[ticket.team], {True: 1}[ticket.is_urgent]) == (1, 1)

@@ -1,10 +1,12 @@
 """`rank`, in simulated time."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.servers import Verdict
+from minos_client import Client
 from minos_core import (
     Cache,
     CircuitBreaker,
@@ -20,6 +22,7 @@ from minos_core import (
     noul,
 )
 from minos_core.authoring import finished
+from minos_core.testing import FakeProvider
 from tests.support.packs import PackingWorld, number_in, rows_in
 from tests.support.tickets import KEY
 
@@ -229,3 +232,8 @@ def test_an_item_that_reaches_the_packer_after_the_call_has_ended_is_not_sent():
     task = world.start(late[0]())
     world.run()
     assert (task.result().kind, world.sent) == ("Disposed", [])
+
+
+def test_a_frame_is_not_ranked_by_its_column_names():
+    with pytest.raises(TypeError, match="pass a column"):
+        Client(FakeProvider()).rank("query", SimpleNamespace(columns=["id", "text"]))

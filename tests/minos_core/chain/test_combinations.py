@@ -70,7 +70,8 @@ def check_money(job):
         assert budget.spent == pytest.approx(job.bill)
         assert not budget.is_estimated
     else:  # a request that got no reply may have been charged, or not
-        assert budget.spent + budget.unpriced * COST >= job.bill - 1e-9
+        guessed = [each.cost or 0 for each in job.attempts if each.was_sent and each.reply is None]
+        assert budget.spent + sum(max(0, COST - each) for each in guessed) >= job.bill - 1e-9
     assert job.bill <= budget.max_cost + COST * (1 + budget.unpriced) + 1e-9
 
 

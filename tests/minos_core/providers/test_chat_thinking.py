@@ -138,3 +138,31 @@ def test_the_reason_inside_openrouters_error_is_used(server, raw):
 def test_azures_content_filter_is_a_refusal(server):
     error = {"message": "The response was filtered", "type": None, "code": "content_filter"}
     assert ask(server, http({"error": error}, 400)).kind == "Refused"
+
+
+def test_the_limit_is_raised_after_a_400_that_says_it_was_reached(server):
+    message = "Could not finish the message because max_tokens or model output limit was reached."
+    server.default = lambda r: chat(r) if r.json["max_tokens"] > 2000 else complaint(message)
+    with Client(Chat(base_url=server.url, model="m")) as client:
+        assert client.evaluate(URGENT, "text")["q"].probability == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "is_cut"),
+    [
+        ("some words " * 9000, 4096, True),
+        ("some words " * 9000, 4000, True),
+        ("some words " * 2100, 4096, True),
+        ("東京都" * 9000, 4000, True),
+        ("some words " * 9000, 18_100, False),
+        ("some words " * 9000, 30, False),  # the rest was cached
+        ("=" * 90_000, 1500, False),
+    ],
+    ids=range(7),
+)
+def test_a_prompt_that_the_server_cut_gives_no_answer(server, text, tokens, is_cut):
+    message = {"message": {"content": '{"A": 0.9, "B": 0.1}'}}
+    server.default = http({"choices": [message], "usage": {"prompt_tokens": tokens}})
+    with Client(Chat(base_url=server.url, model="m", mode="verbalized")) as client:
+        outcome = client.try_evaluate(URGENT, text)
+    assert ("the text was cut" in str(outcome), outcome.usage.input_tokens) == (is_cut, tokens)

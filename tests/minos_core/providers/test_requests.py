@@ -3,6 +3,7 @@ import base64
 import pytest
 
 from minos_core import (
+    Cloudflare,
     Criterion,
     Image,
     OpenAI,
@@ -121,3 +122,9 @@ def test_no_listing_is_unsupported_and_sends_nothing():
     for provider in (OpenAI(api_key=KEY), TypeSafe(api_key=KEY, capabilities={"listing": False})):
         error, effects = drive(pipeline(provider).list_models())
         assert (error.kind, effects) == ("Unsupported", [])
+
+
+def test_cloudflare_gets_the_key_instructions_in_every_question():
+    pipe = pipeline(Cloudflare(api_key="key", account_id="a" * 32))
+    send = next(pipe.evaluate(QuestionSet({"q": choice(None, ["a", "b"])}), "text"))
+    assert b'"instructions":null' in send.body

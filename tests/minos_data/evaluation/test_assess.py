@@ -138,7 +138,7 @@ def test_it_reads_back_the_answers_that_it_escaped(tmp_path):
     (tmp_path / "in.csv").write_text("text,want\na,+\nb,-\n")
     evaluate_file(Client(FakeProvider(q="+")), signs, "in.csv", "out.csv", column="text")
     report = assess(signs, tmp_path / "out.csv", WANT)
-    assert [(each.label, each.state) for each in report.mistakes()] == [("-", {"text": "b"})]
+    assert [(each.label, each.state) for each in report.mistakes()] == [("-", "b")]
 
 
 def test_the_page_keeps_text_as_text():

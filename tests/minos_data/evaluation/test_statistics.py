@@ -8,7 +8,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, confusion_matrix
 
 from minos_core import choice
-from minos_data._evaluation import question_report
+from minos_data._evaluation import question_report, summarising
 from minos_data._evaluation.statistics import quantile
 
 
@@ -19,7 +19,7 @@ def wilson(is_right):
 def summarise(answers, labelled, rows):
     question = choice("?", sorted({str(value) for each in answers for value in each[:2]} | {"-"}))
     examples = [question_report.Example(0, "q", str(a), str(b), c, None) for a, b, c in answers]
-    return question_report.summarise(question, examples, labelled, rows)
+    return summarising.summarise(question, examples, labelled, rows)
 
 
 @pytest.mark.parametrize("seed", range(12))
