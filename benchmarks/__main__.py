@@ -23,7 +23,11 @@ PARTS = (
     "memory",
     "files",
     "records",
+    "file_to_file",
+    "front_ends",
     "learning",
+    "calibration",
+    "shares",
 )
 _PACKAGES = ("typesafe-sdk", "httpx", "aiohttp", "requests", "anyio", "h11", "httptools", "msgspec")
 

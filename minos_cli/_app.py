@@ -1,7 +1,6 @@
 """The top-level command. It turns every failure into one line of text and an exit status."""
 
 import io
-import shlex
 import sys
 import warnings
 from typing import Any
@@ -9,24 +8,28 @@ from typing import Any
 import click
 
 from minos_cli._commands.ask import ask
+from minos_cli._commands.calibrate import calibrate
 from minos_cli._commands.compare import compare
 from minos_cli._commands.eval import evaluate
+from minos_cli._commands.grep import grep
 from minos_cli._commands.learn import learn
+from minos_cli._commands.mcp import mcp
 from minos_cli._commands.models import models
 from minos_cli._commands.records import records
 from minos_cli._commands.run import run
 from minos_cli._commands.serve import serve
+from minos_cli._commands.shares import shares
 from minos_cli._commands.spend import spend
 from minos_cli._commands.suggest import suggest
+from minos_cli._failures import EXPECTED_ERRORS, describe_failure
 from minos_cli._interrupts import INTERRUPTED
-from minos_cli._terminal import CALL_FAILED, WRONG_INPUT, Stop, notice
-from minos_core import DecisionError, InvalidQuestionsError, __version__
-from minos_data import TableError
+from minos_cli._terminal import WRONG_INPUT, notice
+from minos_core import __version__
 
 _BY_PURPOSE = {
-    "Get answers": ("ask", "run"),
-    "Find out how far to trust them": ("eval", "compare", "records"),
-    "Models and servers": ("models", "suggest", "learn", "serve", "spend"),
+    "Get answers": ("ask", "run", "grep"),
+    "Find out how far to trust them": ("eval", "calibrate", "shares", "compare", "records"),
+    "Models and servers": ("models", "suggest", "learn", "serve", "spend", "mcp"),
 }
 
 
@@ -35,7 +38,7 @@ class _App(click.Group):
         for purpose, names in _BY_PURPOSE.items():
             with formatter.section(purpose):
                 formatter.write_dl(
-                    [(f"{n:8}", self.commands[n].get_short_help_str(70)) for n in names]
+                    [(f"{n:9}", self.commands[n].get_short_help_str(70)) for n in names]
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -46,27 +49,32 @@ class _App(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt:
-            message, status = "interrupted", INTERRUPTED
-        except Stop as stop:
-            message, status = stop.args
-        except TableError as error:
-            flag = f"--{error.setting}".replace("_", "-").replace("--checkpoint", "--progress")
-            example = shlex.quote(str(error.example))
-            advice = f", with {flag}" if error.example is None else f", such as {flag} {example}"
-            message, status = error.problem + (advice if error.setting else ""), WRONG_INPUT
-        except (ValueError, ModuleNotFoundError, InvalidQuestionsError) as error:
-            message, status = str(error), WRONG_INPUT
-        except DecisionError as error:
-            reference = f" [request {error.request_id}]" if error.request_id else ""
-            message, status = f"{error.kind}: {error}{reference}", CALL_FAILED
+        except (KeyboardInterrupt, *EXPECTED_ERRORS) as error:
+            message, status = describe_failure(error)
+        if ctx.invoked_subcommand == "grep" and status != INTERRUPTED:
+            status = WRONG_INPUT  # for grep, 1 means that no line matched
         notice(f"minos: {message}")
         sys.exit(status)
 
 
 @click.group(
     cls=_App,
-    commands=[ask, run, evaluate, compare, suggest, learn, records, serve, spend, models],
+    commands=[
+        ask,
+        run,
+        grep,
+        mcp,
+        evaluate,
+        calibrate,
+        shares,
+        compare,
+        suggest,
+        learn,
+        records,
+        serve,
+        spend,
+        models,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="minos")

@@ -18,7 +18,8 @@ from minos_core.internal import PROVIDERS
 from minos_local import Learned, Local
 
 C = TypeVar("C", Client, AsyncClient)
-_WEEK = 7 * 24 * 3600.0
+SERVERS_CAP = 1.0  # dollars
+_HOUR, _WEEK = 3600.0, 7 * 24 * 3600.0
 _CONNECTION_SETTINGS = (
     "provider",
     "base_url",
@@ -44,15 +45,19 @@ class JobClient(Generic[C]):
     budget: Budget  # counts the cost of every request of the job
 
 
-def make_job_client(kind: type[C], options: Options, questions: QuestionSet) -> JobClient[C]:
+def make_job_client(kind: type[C], options: Options, questions: QuestionSet | None) -> JobClient[C]:
     """Build a client for a whole file, with a budget that counts the job's cost."""
     settings = _settings(options)
-    cache = {"store": options["cache"], "ttl": options["cache_ttl"]}
-    if options["cache"] or "cache" in settings:  # saved answers do the work of one in memory
+    cache = {"store": options.get("cache"), "ttl": options.get("cache_ttl")}
+    if options.get("is_server"):  # an agent may ask the same again, and for ever
+        settings.setdefault("cache", {"ttl": _HOUR})
+        if options["max_cost"] is None and "max_cost" not in (settings.get("budget") or ()):
+            options = options | {"max_cost": SERVERS_CAP}
+    elif cache["store"] or "cache" in settings:  # saved answers do the work of one in memory
         _merge(settings, "cache", {"ttl": _WEEK, "max_entries": 0}, cache)
     is_cap_replaced = _apply_budget_flags(settings, options)
-    _merge(settings, "limits", {}, {"max_connections": options["concurrency"]})
-    if rate := options["rate"]:
+    _merge(settings, "limits", {}, {"max_connections": options.get("concurrency")})
+    if rate := options.get("rate"):
         # Timers are coarse, so allow a burst of a tenth of a second's requests.
         burst = max(1, math.floor(min(rate, 1e9) / 10))
         settings["limiter"] = {"kind": "token-bucket", "rate": rate, "burst": burst}
@@ -83,7 +88,7 @@ def _apply_budget_flags(settings: Options, options: Options) -> bool:
 
 
 def concurrency_for(client: Client | AsyncClient, options: Options) -> int | None:
-    return options["concurrency"] or (1 if isinstance(client.provider, Local) else None)
+    return options.get("concurrency") or (1 if isinstance(client.provider, Local) else None)
 
 
 def _settings(options: Options) -> Options:
@@ -94,8 +99,14 @@ def _settings(options: Options) -> Options:
         settings = {
             name: value for name, value in settings.items() if name not in _CONNECTION_SETTINGS
         }
-    flags = ("provider", "base_url", "model", "timeout")
-    return settings | {name: options[name] for name in flags if options[name] is not None}
+    if options["part_words"] and not options["split_long"]:
+        raise ValueError("--part-words needs --split-long")
+    if options["split_long"]:
+        settings["split_long"] = {"mode": options["split_long"], "words": options["part_words"]}
+    if options.get("is_calibrating"):  # the file may be the one that is about to be made
+        settings.pop("calibration", None)
+    flags = ("provider", "base_url", "model", "timeout", "calibration")
+    return settings | {name: options[name] for name in flags if options.get(name) is not None}
 
 
 def read_settings(path: Path) -> Options:

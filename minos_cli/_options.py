@@ -1,7 +1,7 @@
 """The options that subcommands share."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ Options = dict[str, Any]
 _FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx", "txt")
 _MAX_CONCURRENCY = 10_000
 _MAX_DEPTH = 1000
+HOW_TO_SPLIT = "give --split-long any"
 POSITIVE = click.FloatRange(0, min_open=True)
 SHARE = click.FloatRange(0, 1, min_open=True)
 
@@ -180,8 +181,28 @@ provider_options = _section(
         metavar="FOLDER",
         help="Ask this model from learn first, and the provider only where it is unsure.",
     ),
+    click.option(
+        "--split-long",
+        type=click.Choice(["any", "mean"]),
+        help="Ask about a long text in parts, and take the strongest part's answer or their mean.",
+    ),
+    click.option(
+        "--part-words",
+        type=click.IntRange(1),
+        metavar="N",
+        help="With --split-long: the most words in a part. Default: as many as fit.",
+    ),
     click.option("--config", metavar="FILE", help="A client's settings, in TOML or JSON."),
 )
+calibration_option = click.option(
+    "--calibration", metavar="FILE", help="Correct the answers with this file from calibrate."
+)
+by_option = click.option(
+    "--by", metavar="COLUMN", help="Give figures for each value of this column."
+)
+FILE = click.Path(path_type=Path, dir_okay=False)
+html_option = click.option("--html", type=FILE, help="Save the report as an HTML page.")
+plot_option = click.option("--plot", type=FILE, help="Save its charts, such as report.png.")
 column_option = click.option(
     "--column",
     metavar="NAME",
@@ -247,6 +268,25 @@ table_options = _section(
         help="The file has no header. Its columns are called 1, 2 and so on.",
     ),
 )
+max_cost_option = click.option(
+    "--max-cost",
+    type=POSITIVE,
+    metavar="USD",
+    help="Stop once this run has spent this much. Each run starts from 0.",
+)
+price_option = click.option(
+    "--price",
+    callback=_price,
+    metavar="IN[,OUT]",
+    help="Dollars per million input and output tokens, for a provider that reports no cost.",
+)
+pack_option = click.option(
+    "--pack",
+    metavar="N|auto",
+    callback=_pack_depth,
+    help="Send up to N rows in each request. This can change answers, so auto tests a sample "
+    "first and chooses N.",
+)
 job_options = _section(
     "Cost and pace",
     click.option(
@@ -254,31 +294,15 @@ job_options = _section(
         is_flag=True,
         help="Show what would be sent and its estimated cost. Nothing is sent.",
     ),
-    click.option(
-        "--max-cost",
-        type=POSITIVE,
-        metavar="USD",
-        help="Stop once this run has spent this much. Each run starts from 0.",
-    ),
-    click.option(
-        "--price",
-        callback=_price,
-        metavar="IN[,OUT]",
-        help="Dollars per million input and output tokens, for a provider that reports no cost.",
-    ),
+    max_cost_option,
+    price_option,
     click.option(
         "--concurrency",
         type=click.IntRange(1, _MAX_CONCURRENCY),
         metavar="N",
         help="Keep at most N requests in flight. Default: adaptive, up to 100; 1 for local.",
     ),
-    click.option(
-        "--pack",
-        metavar="N|auto",
-        callback=_pack_depth,
-        help="Send up to N rows in each request. This can change answers, so auto tests a sample "
-        "first and chooses N.",
-    ),
+    pack_option,
     click.option(
         "--rate",
         type=POSITIVE,
@@ -311,9 +335,12 @@ def table_arguments(options: Options) -> Options:
     }
 
 
-def targets_from(options: Options, questions: QuestionSet, labelled: Iterable[str]) -> Targets:
+def targets_from(
+    options: Options, questions: QuestionSet, labelled: Iterable[str], kinds: Container[str]
+) -> Targets:
+    """`kinds` are those of question that a recall or a precision can be asked of."""
     targets = Targets(*(options[f"target_{kind}"] for kind in Targets._fields))
-    has_noul = any(name in questions and questions[name].kind == "noul" for name in labelled)
+    has_noul = any(name in questions and questions[name].kind in kinds for name in labelled)
     for kind in ("recall", "precision"):
         if getattr(targets, kind) is not None and not has_noul:
             raise ValueError(f"--target-{kind} is for a noul, and none is labelled")
@@ -323,13 +350,14 @@ def targets_from(options: Options, questions: QuestionSet, labelled: Iterable[st
 def job_from(options: Options, questions: QuestionSet, source: Path) -> Job:
     """The job that the flags describe. Each sets the job's field of the same name."""
     given = {"questions": questions, "table": source, "options": table_arguments(options)}
+    given["calibration"] = None  # the flag names a file, and the job finds the stage in its client
     if options.get("no_save"):
         if options["checkpoint"] is not None or options.get("offline"):
             raise ValueError(
                 "--no-save uses no saved answers, so it has no --progress or --offline"
             )
         given["checkpoint"] = False
-    return Job.of(options, **given, stop_on_outage=True)
+    return Job.of(options, **given, stop_on_outage=True, how_to_split=HOW_TO_SPLIT)
 
 
 def check_progress_is_not_cache(options: Options) -> None:

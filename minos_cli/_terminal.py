@@ -10,6 +10,7 @@ from rich.console import Console
 from minos_core import Question
 from minos_core.authoring import as_text
 from minos_core.internal import key_of
+from minos_data.internal import class_name
 
 CALL_FAILED, WRONG_INPUT, STOPPED = 1, 2, 3  # exit statuses
 MAX_BARS = 10
@@ -50,16 +51,13 @@ def bar(share: float, width: int = 20) -> str:
     return full * filled + empty * (width - filled)
 
 
-def shown(value: object) -> str:
-    """A plain value as text, with booleans as yes and no."""
-    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
-
-
 def label(question: Question[Any], value: Any) -> str:
     """An answer's value as text. A score's level is shown by its description, not its index."""
     if question.kind == "score" and type(value) is int:
         return as_text(question.criteria[str(value)]).partition("\n")[0]
-    return shown(key_of(value))
+    if isinstance(value, tuple):
+        return class_name(tuple(map(key_of, value))) if question.options else str(value)
+    return class_name(key_of(value))
 
 
 def counted(count: int, noun: str) -> str:
@@ -82,7 +80,7 @@ def show_plan(found: Any) -> None:
         soft_wrap=True,
     )
     if found.too_long:
-        problem = "too long for the provider, by an estimate of their tokens, and would fail"
+        problem = "probably too long for the provider, and would fail without --split-long"
         out.print(f"{counted(found.too_long, 'row')} more: {problem}.", soft_wrap=True)
     for state in found.states:
         out.print(f"  {state!r:.200}", soft_wrap=True)

@@ -59,15 +59,17 @@ from minos_core._providers.openai import OpenAI
 from minos_core._providers.system_one import OpenRouter, SystemOne, TypeSafe, VllmSemanticRouter
 from minos_core._providers.vercel import Vercel
 from minos_core._questions.content import Criterion
-from minos_core._questions.kinds import Box, Choice, Noul, Score
-from minos_core._questions.question import Question, box, choice, noul, score
+from minos_core._questions.kinds import Box, Choice, Noul, Score, Tags
+from minos_core._questions.question import Question, box, choice, noul, score, tags
 from minos_core._questions.question_set import QuestionSet, QuestionWarning
 from minos_core._stages.breaker import CircuitBreaker
 from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
 from minos_core._stages.cache.store import Store
+from minos_core._stages.calibration.stage import Calibration
 from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
+from minos_core._stages.long_texts.stage import SplitLong
 from minos_core._stages.rate_limit import RateLimit
 from minos_core._stages.retries import Retries
 from minos_core._stages.rounds import Rounds
@@ -82,6 +84,7 @@ __all__ = [
     "Box",
     "Budget",
     "Cache",
+    "Calibration",
     "Capabilities",
     "Chat",
     "Choice",
@@ -147,9 +150,11 @@ __all__ = [
     "SlidingWindow",
     "Source",
     "Spawn",
+    "SplitLong",
     "Stage",
     "Store",
     "SystemOne",
+    "Tags",
     "Task",
     "Telemetry",
     "TokenBucket",
@@ -169,4 +174,5 @@ __all__ = [
     "noul",
     "score",
     "standard_stages",
+    "tags",
 ]

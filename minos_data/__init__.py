@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 from minos_core.internal import needs_extra
+from minos_data._calibration.calibrate import calibrate
+from minos_data._duckdb import register_duckdb
 from minos_data._evaluation.compare import Comparison, compare
 from minos_data._evaluation.labelled import read_labelled
 from minos_data._evaluation.labelling_table import LabellingTable
@@ -13,6 +15,8 @@ from minos_data._jobs.files import evaluate_file
 from minos_data._jobs.frames import evaluate_frame
 from minos_data._jobs.progress import Progress
 from minos_data._plan import plan
+from minos_data._question_files import load_questions
+from minos_data._shares.shares import shares
 from minos_data._tables.table import TableError, TableOptions
 
 if TYPE_CHECKING:
@@ -37,10 +41,14 @@ __all__ = [
     "TableError",
     "TableOptions",
     "assess",
+    "calibrate",
     "compare",
     "evaluate_file",
     "evaluate_frame",
+    "load_questions",
     "measure",
     "plan",
     "read_labelled",
+    "register_duckdb",
+    "shares",
 ]

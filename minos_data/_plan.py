@@ -15,7 +15,7 @@ from minos_core import (
     QuestionSet,
 )
 from minos_core.authoring import PackCheck
-from minos_core.internal import DryRun
+from minos_core.internal import DryRun, max_depth_of
 from minos_data._evaluation.labelled import LabelledTable
 from minos_data._evaluation.measure import measuring_stages
 from minos_data._jobs.columns import Levels
@@ -100,6 +100,7 @@ def plan(
 
 def plan_job(client: Any, job: Job) -> Plan:
     """Do a dry run of a job. See `plan`."""
+    job = job.with_stages_of(client)
     files = None if job.output is None else JobFiles(job)
     notes = [] if files is None else files.added.notes
     with open_saving(client, job, is_dry_run=True) as saving:
@@ -140,7 +141,13 @@ def _dry_run(
         found.notes.append(f"The job would stop, because {problem}.")
     pack = _likely_depth(client, job, rows, saving, found.notes) if job.pack == "auto" else job.pack
     trial = structs.replace(
-        job, concurrency=1, pack=pack, progress=Progress(), details=True, checks_alias=False
+        job,
+        concurrency=1,
+        pack=pack,
+        progress=Progress(),
+        details=True,
+        checks_alias=False,
+        models={},
     )
     view = client.with_options(stages=dry_run.stages)
     run_rows(view, trial, rows, take, saving, measuring_stages(job))
@@ -152,7 +159,8 @@ def _dry_run(
 def _likely_depth(client: Any, job: Job, rows: Rows[Any], saving: Saving, notes: list[str]) -> int:
     checks = saving.checks(client).values()
     depth = min(checks)[0] if checks else PackCheck().max_depth
-    if len(checks) == len(job.questions) or depth == 1:
+    depth = min(depth, max_depth_of(client.stages) or depth)
+    if len(checks) == len(job.sent_questions) or depth == 1:
         return depth
     if not has_enough_to_check(rows, saving):
         return 1

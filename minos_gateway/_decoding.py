@@ -84,6 +84,9 @@ _cached_set = lru_cache(_CACHED_SETS)(_parse_set)  # most programs repeat their 
 
 
 def _checked(wire: dict[str, Any]) -> QuestionSet:
+    for name, question in wire.items():
+        if isinstance(question, dict) and question.get("type") == "tags":
+            raise InvalidFields((("questions", name), "the API has no tags; send a noul for each"))
     try:
         return QuestionSet.from_wire(wire, warn=False)
     except InvalidQuestionsError as error:

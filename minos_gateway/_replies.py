@@ -110,6 +110,8 @@ def http_error_for(
         if error.code == "no_price":
             return HttpError(402, "the budget has no price for this model", "billing_error")
         return HttpError(503, "the budget's ledger cannot be used", "system_overloaded")
+    if error.code == "calibration_outdated":
+        return HttpError(_PROVIDER_FAILED, error.message, error.code)
     if error.code == "circuit_open" or fault.blame == "closed":
         return HttpError(503, "the provider is down", "system_overloaded", _retry_after(error))
     if fault.blame == "rate_limit" or (fault.should_slow_down and error.retry_after is not None):

@@ -61,7 +61,7 @@ class Site:
         earlier: "Site | None" = None,
         access: Access | None = None,
     ) -> None:
-        self.parts: Parts = Parts(earlier.parts if earlier else None)
+        self.parts: Parts = Parts(earlier.parts if earlier else None, is_gateway=True)
         self.client = AsyncClient.from_config(settings, **overrides, parts=self.parts)
         given = overrides.get("provider")
         is_free = overrides.get("fake") is not None or (

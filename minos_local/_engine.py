@@ -62,7 +62,9 @@ class Engine:
             questions = QuestionSet.from_wire(request.questions, warn=False)
         except (msgspec.DecodeError, InvalidQuestionsError) as error:
             return _error_reply(422, "invalid_request", str(error))
-        if request.assets or any(question.kind == "box" for question in questions.values()):
+        if request.assets or any(
+            question.kind in ("box", "tags") for question in questions.values()
+        ):
             return _error_reply(400, "unsupported", "the local model takes no images and no boxes")
         statements = [hypotheses(question) for question in questions.values()]
         if sum(map(len, statements)) > _MAX_HYPOTHESES:

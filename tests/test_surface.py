@@ -24,6 +24,7 @@ EXPORTS = {
         ValidationError VllmSemanticRouter Wait __version__ box choice is_transient noul score
         standard_stages Spawn Task gather
         Adaptive Budget CircuitBreaker Hedge Price Chat Record Shadow Ranked Rounds
+        Calibration SplitLong Tags tags
     """,
     "minos_core.authoring": """
         Route ServiceRequest ViewOptions as_text
@@ -41,6 +42,7 @@ EXPORTS = {
     "minos_data": """
         Comparison Progress QuestionReport Report TableError TableOptions assess compare
         evaluate_file evaluate_frame measure plan Records read_labelled LabellingTable
+        calibrate load_questions register_duckdb shares
     """,
     "minos_client.testing": "RecordingTransport ReplayTransport",
     "minos_httpx": "AsyncClient Client",

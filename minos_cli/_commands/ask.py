@@ -11,11 +11,11 @@ from rich.text import Text
 
 from minos_cli._clients import make_client
 from minos_cli._help import command
-from minos_cli._options import json_option, provider_options
-from minos_cli._questions import load_questions
+from minos_cli._options import calibration_option, json_option, provider_options
 from minos_cli._terminal import MAX_BARS, bar, console, label, notice, print_json
 from minos_client import Client
-from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
+from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet, Tags
+from minos_data import load_questions
 
 
 @command('ask ticket.toml "Our site is down!"')
@@ -28,6 +28,7 @@ from minos_core import Box, DecisionResponse, Image, Noul, QuestionSet
     type=click.Path(exists=True, dir_okay=False),
     help="An image to send with the text. May be repeated.",
 )
+@calibration_option
 @json_option
 @provider_options
 def ask(
@@ -73,6 +74,7 @@ def _show(questions: QuestionSet, response: DecisionResponse) -> None:
             shares = sorted(shares, key=lambda share: -share[1])[:MAX_BARS]
         table = Table.grid(padding=(0, 2))
         for value, share in shares:
-            style = "cyan" if value == answer.value else "dim"
+            is_given = value in answer if isinstance(answer, Tags) else value == answer.value
+            style = "cyan" if is_given else "dim"
             table.add_row(f"  {bar(share)}", f"{share:4.0%}", label(question, value), style=style)
         out.print(table)

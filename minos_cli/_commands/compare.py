@@ -16,8 +16,8 @@ from minos_cli._options import (
     table_arguments,
     table_options,
 )
-from minos_cli._questions import load_questions
 from minos_cli._terminal import console, counted, print_json
+from minos_data import load_questions
 
 _ROWS_SHOWN = 10
 

@@ -17,8 +17,8 @@ from minos_cli._options import (
     label_table_option,
     table_options,
 )
-from minos_cli._questions import load_questions
 from minos_cli._terminal import console, counted, print_json
+from minos_data import load_questions
 
 _CLASSES_SHOWN = 12
 

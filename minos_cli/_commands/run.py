@@ -19,6 +19,7 @@ from minos_cli._help import command
 from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import (
     Options,
+    calibration_option,
     check_progress_is_not_cache,
     job_from,
     job_options,
@@ -30,7 +31,6 @@ from minos_cli._options import (
 )
 from minos_cli._packing import suggest_packing
 from minos_cli._progress import Tally
-from minos_cli._questions import load_questions
 from minos_cli._terminal import (
     CALL_FAILED,
     MAX_BARS,
@@ -43,8 +43,8 @@ from minos_cli._terminal import (
     show_plan,
 )
 from minos_client import AsyncClient
-from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet
-from minos_data import TableError
+from minos_core import Budget, DecisionError, DecisionResponse, Outcome, QuestionSet, Tags
+from minos_data import TableError, load_questions
 from minos_data.internal import Job, plan_job, write_answers
 
 # At its default threshold, the garbage collector would scan the rows in flight every few rows.
@@ -77,6 +77,7 @@ _RESUME_ADVICE = (
 )
 @click.option("--details", is_flag=True, help="Add columns for each answer's source and model.")
 @threshold_option
+@calibration_option
 @click.option(
     "--levels",
     type=click.Choice(["index", "text"]),
@@ -132,7 +133,7 @@ def _write_from_last_job(job: Job, output: Path, options: Options) -> bool:
 
     Returns False if that job cannot be identified. The caller must then build the real client.
     """
-    if options["config"] or options["local_first"]:
+    if any(options[name] for name in ("config", "local_first", "calibration", "split_long")):
         return False
     wanted = {name: options[name] for name in ("provider", "model", "base_url")}
     tally = _RunTally(job.questions, Budget(math.inf), is_local_first=False)
@@ -188,7 +189,10 @@ class _RunTally(Tally):
                 self._local += is_local
                 self._paid += not is_local and not outcome.is_cached
             for name, counts in self._values.items():
-                counts[outcome[name].value] += 1
+                if type(answer := outcome[name]) is Tags:
+                    counts.update(answer.value)
+                else:
+                    counts[answer.value] += 1
 
     @property
     def advice(self) -> str:
@@ -218,16 +222,20 @@ class _RunTally(Tally):
             out.print(self.packing, soft_wrap=True)
         if self._is_local_first:
             out.print(self._savings(), soft_wrap=True)
+        answered = self.rows - self.errors.total()
         for name, counts in self._values.items():
             if counts:
                 out.print(f"\n{name}", style="bold")
                 grid = Grid.grid(padding=(0, 2))
                 for value, count in counts.most_common(MAX_BARS):
-                    share, text = count / counts.total(), label(self._questions[name], value)
+                    share, text = count / answered, label(self._questions[name], value)
                     grid.add_row(f"  {bar(share)}", f"{share:4.0%}", f"{count:,}", text)
                 if len(counts) > MAX_BARS:
                     grid.add_row("", "", "", f"and {len(counts) - MAX_BARS} more")
                 out.print(grid)
+        if any(self._values.values()):
+            advice = "For true shares, label some random rows and use minos shares."
+            out.print(f"\nThese counts are the model's. {advice}", soft_wrap=True)
 
     def stop_if_incomplete(self) -> None:
         if self.out_of_budget is not None:

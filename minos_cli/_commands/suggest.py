@@ -15,8 +15,8 @@ from minos_cli._options import (
     label_table_option,
     table_options,
 )
-from minos_cli._questions import load_questions
 from minos_cli._terminal import console, counted
+from minos_data import load_questions
 
 
 @command("suggest ticket.toml tickets.csv --column text -n 50 -o round1.csv")

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 import minos_core as core
 from minos_client._clients import schema
 from minos_client._clients.parts import MadeBudget, Parts
-from minos_client._clients.settings_file import load_settings
+from minos_client._clients.settings_file import load_calibration, load_settings
 from minos_core.authoring import Decision, Ledger, TenantOptions
-from minos_core.internal import PROVIDERS
+from minos_core.internal import PROVIDERS, for_any_questions
 
 _PLUG_INS, _SINKS = "minos.providers", "minos.sinks"
-_STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record")
+_STAGE_KEYS = ("retries", "cache", "limiter", "breaker", "hedge", "budget", "record", "calibration")
 _PIPELINE_KEYS = ("timeout", "limits", *_STAGE_KEYS)
 _PROVIDER_KEYS = (
     "account_id",
@@ -53,10 +53,13 @@ def read_settings(
         options.setdefault("deadline", config.deadline)
     if config.tenants and "tenants" not in overrides:
         options["tenants"] = {n: builder.tenant(n, each) for n, each in config.tenants.items()}
-    routing = [*options.pop("routing", ()), *builder.routing(config, options, bool(config.rounds))]
+    routing = [
+        *options.pop("routing", ()),
+        *builder.routing(config, options, _Splitting.of(config)),
+    ]
     if config.records is not None and "record" not in overrides:
         options["record"] = builder.record(config.records, options)
-    if routing or options.keys() & {"breaker", "hedge", "budget", "record"}:
+    if routing or options.keys() & {"breaker", "hedge", "budget", "record", "calibration"}:
         if "stages" in overrides:
             raise ValueError("stages= replaces the stages that the settings ask for; give only one")
         options["stages"] = _stages(options, routing)
@@ -70,6 +73,24 @@ def _stages(options: dict[str, Any], routing: list[core.Stage]) -> list[core.Sta
     """Build the standard stages, and remove their keywords from `options`."""
     given = {name: options.pop(name) for name in _STAGE_KEYS if name in options}
     return core.standard_stages(routing=routing, **given)
+
+
+class _Splitting(NamedTuple):
+    """The stages that make several requests of a call. A route has its client's, by default."""
+
+    rounds: bool
+    long: schema.SplitLong | None
+
+    @classmethod
+    def of(cls, config: schema.Routed, outer: "_Splitting | None" = None) -> "_Splitting":
+        rounds, long = outer or (False, None)
+        given = config.split_long
+        long = schema.SplitLong(mode=given) if isinstance(given, str) else given or long
+        return cls(rounds if config.rounds is None else config.rounds, long)
+
+    def stages(self) -> list[core.Stage]:
+        long: list[core.Stage] = [core.SplitLong(**self.long.given())] if self.long else []
+        return [*long, core.Rounds()] if self.rounds else long
 
 
 class _Builder:
@@ -95,18 +116,19 @@ class _Builder:
             "cache": partial(keep, make=self._cache),
             "limiter": partial(keep, make=self._limiter),
             "budget": partial(self.budget, name=route or "default"),
+            "calibration": self._calibration,
         }
         options |= {name: makers[name](options[name]) for name in options.keys() & makers.keys()}
         self.owned += options.get("limiter"), getattr(options.get("cache"), "store", None)
         return options | overrides
 
     def routing(
-        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool, within: str = ""
+        self, config: schema.Routed, client: dict[str, Any], splitting: _Splitting, within: str = ""
     ) -> list[core.Stage]:
         stages: list[core.Stage] = []
 
         def route(section: schema.Routed, name: str) -> core.Provider | core.Pipeline:
-            return self._route(section, client, has_rounds, within + name)
+            return self._route(section, client, splitting, within + name)
 
         if isinstance(config, schema.Routing) and (section := config.escalate) is not None:
             flags = {"send_on_rest": section.send_on_rest, "require_sure": section.require_sure}
@@ -116,21 +138,25 @@ class _Builder:
             seconds = config.fallback_cooldown
             cooldown: Any = {} if seconds is None else {"cooldown": seconds or None}
             stages.append(core.Fallback(*map(route, sections, fallback_names()), **cooldown))
-        # Last, and again in each route, so that each provider gets groups of its own size.
-        return [*stages, core.Rounds()] if has_rounds else stages
+        # Last, and again in each route, so that each provider gets parts of its own size.
+        return [*stages, *splitting.stages()]
 
     def _route(
-        self, config: schema.Routed, client: dict[str, Any], has_rounds: bool, name: str
+        self, config: schema.Routed, client: dict[str, Any], splitting: _Splitting, name: str
     ) -> core.Provider | core.Pipeline:
         options = self.pipeline_options(config, {}, name)
-        has_rounds = has_rounds if config.rounds is None else config.rounds
+        splitting = _Splitting.of(config, splitting)
         inherited = {k: client[k] for k in ("timeout", "limits") if k in client}
-        routing = self.routing(config, inherited | options, has_rounds, f"{name}.")
+        routing = self.routing(config, inherited | options, splitting, f"{name}.")
         if not options and not routing:
             return self.provider(config)
         options = inherited | options
         stages = _stages(options, routing)
         return core.Pipeline(self.provider(config), stages=stages, **options)
+
+    def _calibration(self, path: str) -> core.Calibration:
+        found = load_calibration(path)
+        return for_any_questions(found) if self._parts.is_gateway else found
 
     def provider(self, config: schema.Routed) -> core.Provider:
         load = _loader(config.provider)
@@ -184,7 +210,7 @@ class _Builder:
         if self.fake is None and (location := stored.location()):
             options["store"] = _open_ledger(location)
             self.owned.append(options["store"])
-        return core.Shadow(self._route(config, client, bool(config.rounds), "shadow"), **options)
+        return core.Shadow(self._route(config, client, _Splitting.of(config), "shadow"), **options)
 
     def budget(self, config: schema.Budget, name: str, tenant: str | None = None) -> core.Budget:
         budget = self._budget(config, name)

@@ -21,10 +21,18 @@ class Parts:
     Args:
         earlier: Those of the client that is being replaced.
         opens_ledgers: Whether budgets get their real stores even if the providers are fakes.
+        is_gateway: Whether the questions are other people's, so that a calibration skips any that
+            it does not know.
     """
 
-    def __init__(self, earlier: "Parts | None" = None, *, opens_ledgers: bool = False) -> None:
-        self.opens_ledgers = opens_ledgers
+    def __init__(
+        self,
+        earlier: "Parts | None" = None,
+        *,
+        opens_ledgers: bool = False,
+        is_gateway: bool = False,
+    ) -> None:
+        self.opens_ledgers, self.is_gateway = opens_ledgers, is_gateway
         self.budgets: list[MadeBudget] = []
         self._earlier = earlier
         self._kept: dict[object, Any] = {}

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -110,6 +110,11 @@ class Budget(Stored, kw_only=True):
     name: str | None = None
 
 
+class SplitLong(Section):
+    mode: Literal["any", "mean"]
+    words: int | None = None
+
+
 class Routed(Section):
     """A provider and its own stages."""
 
@@ -134,6 +139,8 @@ class Routed(Section):
     hedge: Hedge | None = None
     budget: Budget | None = None
     rounds: bool | None = None
+    split_long: Literal["any", "mean"] | SplitLong | None = None
+    calibration: str | None = None
 
 
 class Routing(Routed):

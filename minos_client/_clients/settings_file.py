@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from minos_core import Calibration
+
 _NOT_SETTINGS = ("headers", "extra_body", "capabilities", "price", "threshold")
 _SQLITE_URL = "sqlite:///"
 
@@ -61,3 +63,15 @@ def _from_folder(folder: Path, location: str, is_lasting: bool) -> str:
             f"{given.absolute()} does. Move that file, or give its full path in the settings"
         )
     return f"{prefix}{place}"
+
+
+def load_calibration(path: str | os.PathLike[str]) -> Calibration:
+    """Raises `ValueError`, which names the file."""
+    try:
+        return Calibration.from_dict(json.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ValueError(f"{path}: the calibration is damaged: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None

@@ -1,7 +1,7 @@
 """Checks an answer against its question. Every source of answers comes through here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from minos_core._answers.confidence import choice_confidence, expected_level, score_confidence
-from minos_core._questions.kinds import Answer, Box, Choice, Noul, Probabilities, Score
+from minos_core._questions.kinds import Answer, Box, Choice, Noul, Probabilities, Score, Tags
 from minos_core._questions.options import Options, key_of
 from minos_core._questions.question import Question
 
@@ -121,11 +121,31 @@ def _fill_missing(options: Options, sent: dict[str, float]) -> tuple[float, ...]
 
 def check_given(question: Question[Any], given: object) -> Answer:
     """Check an answer that a stage or a test wrote: an answer object, or a shorthand for one."""
+    if question._kind == "tags":
+        chances = (probability_of_tag(question, tag, given) for tag in question.options)
+        checked = tuple(_as_probability(chance) for chance in chances)
+        return Tags[Any](Probabilities(question._options, checked))
     try:
         wire = msgspec.convert(_to_wire(question, given), WireAnswer)
         return check_answer(question, wire, allow_unlikely_choice=True)
     except (msgspec.ValidationError, TypeError) as error:
         raise BadAnswer(str(error)) from None
+
+
+def probability_of_tag(question: Question[Any], tag: object, given: object) -> object:
+    """From a `Tags`, a mapping from tag to probability, or a collection of the tags that apply."""
+    given = given.probabilities if isinstance(given, Tags) else given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise BadAnswer("expected a list of tags, or a mapping from tag to probability")
+    chances = given if isinstance(given, Mapping) else dict.fromkeys(given, 1.0)
+    by_key = {_wire_key(question._options, each): chance for each, chance in chances.items()}
+    return by_key.get(key_of(tag), 0.0)
+
+
+def _as_probability(given: object) -> float:
+    if not isinstance(given, int | float) or not 0 <= given <= 1 + _ROUNDING:
+        raise BadAnswer("a tag's probability must be a number from 0 to 1")
+    return float(given)
 
 
 def _to_wire(question: Question[Any], given: Any) -> dict[str, Any]:

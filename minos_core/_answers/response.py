@@ -5,11 +5,12 @@ from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 from msgspec import Struct, structs
 
-from minos_core._answers.checking import BadAnswer, check_given
+from minos_core._answers.checking import BadAnswer, check_given, probability_of_tag
 from minos_core._errors import DecisionError, Failure, InvalidResponseError
 from minos_core._questions.kinds import KINDS, Answer, answer_shape
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionsClass, QuestionSet
+from minos_core._questions.tag_nouls import TagNoul
 from minos_core._support.pydantic import Schema, Serialisable, core_schema
 from minos_core._usage import NO_USAGE, Usage
 
@@ -28,6 +29,7 @@ class Source(Struct, frozen=True, gc=False):
         cause: The kind of the failure behind `reason`, if there was one.
         method: How a chat model's probabilities were read: `logprobs` or `verbalized`.
         depth: The `pack` of the job, if the answer shared its request with other rows. Otherwise 1.
+        part: If the text was split, where the part that decided starts and ends, in characters.
     """
 
     provider: str
@@ -36,6 +38,7 @@ class Source(Struct, frozen=True, gc=False):
     cause: str | None = None
     method: str | None = None
     depth: int = 1
+    part: tuple[int, int] | None = None
 
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in _source_fields(self).items())
@@ -65,7 +68,7 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
         questions: A `QuestionSet` or a `Questions` class.
         answers: For each question's name, an answer object or a shorthand. A noul takes a
             probability or a bool. A choice or a score takes an option, or a mapping from option to
-            probability.
+            probability. Tags take such a mapping too, or a list of those that apply.
 
     Raises:
         InvalidResponseError: An answer is missing, or does not fit its question.
@@ -93,9 +96,13 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
         checked, failures = [], []
         for name, question in self._questions.items():
             try:
-                if name not in answers:
+                if name in answers:
+                    given = answers[name]
+                elif isinstance(question, TagNoul) and question.owner in answers:
+                    given = probability_of_tag(question.tags, question.tag, answers[question.owner])
+                else:
                     raise BadAnswer("the answer is missing")
-                checked.append(check_given(question, answers[name]))
+                checked.append(check_given(question, given))
             except BadAnswer as fault:
                 failures.append(Failure("invalid_answer", name, str(fault)))
         if failures:
@@ -231,7 +238,7 @@ def depth_of(origin: Origin) -> int:
 
 
 def _source_fields(source: Source) -> dict[str, Any]:
-    defaults = {"method": None, "depth": 1}
+    defaults = {"method": None, "depth": 1, "part": None}
     return {
         k: v for k, v in structs.asdict(source).items() if k not in defaults or v != defaults[k]
     }

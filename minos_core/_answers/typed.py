@@ -1,9 +1,12 @@
 """Question sets declared as classes."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from minos_core._answers.response import DecisionResponse
+from msgspec import convert, structs
+
+from minos_core._answers.response import DecisionResponse, Origin, assemble
+from minos_core._answers.tags import gather_tags
 from minos_core._errors import DecisionError, Failure, InvalidResponseError
 from minos_core._questions.kinds import answer_shape, read_answer
 from minos_core._questions.question import Question
@@ -64,6 +67,36 @@ class Questions(Serialisable):
         """Plain JSON data, as `response.to_dict()` gives it."""
         return self._response.to_dict()
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The instance whose `to_dict()` gave `data`, for a result that has travelled as JSON.
+
+        Raises:
+            ValueError: `data` is not such a dict, or does not answer this class's questions.
+        """
+        try:
+            answers = cls._from_answers(data["answers"]).response._answers
+            about = {name: data[name] for name in Origin.__struct_fields__ if name in data}
+            sources = [data["sources"][name] for name in QuestionSet.of(cls) if "sources" in data]
+            provider = sources[0]["provider"] if sources else "unknown"
+            about |= {"provider": provider, "sources": sources}
+            fields = structs.fields(Origin)
+            origin = Origin(
+                **{f.name: convert(about[f.name], f.type) for f in fields if f.name in about}
+            )
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"this is not the to_dict() of a {cls.__name__}: {error!r}") from None
+        return cls(assemble(QuestionSet.of(cls), answers, origin))
+
+    @classmethod
+    def _from_answers(cls, data: Mapping[str, Any]) -> Self:
+        asked = QuestionSet.of(cls)
+        answers = {name: read_answer(asked[name].options, data[name]) for name in asked}
+        try:
+            return cls(DecisionResponse(asked, answers))
+        except InvalidResponseError as error:
+            raise ValueError(error.message) from None
+
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         return iter(self._response.items())
 
@@ -75,15 +108,8 @@ class Questions(Serialisable):
             return schema
         asked = cls.__question_set__
 
-        def read(data: Mapping[str, Any]) -> "Questions":
-            answers = {name: read_answer(asked[name].options, data[name]) for name in asked}
-            try:
-                return cls(DecisionResponse(asked, answers))
-            except InvalidResponseError as error:
-                raise ValueError(error.message) from None
-
         shapes = {name: answer_shape(each.kind, each.options) for name, each in asked.items()}
-        return core_schema(cls, record(shapes), read)
+        return core_schema(cls, record(shapes), cls._from_answers)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable")
@@ -104,10 +130,12 @@ class Questions(Serialisable):
         return f"{type(self).__name__}({', '.join(answers)})"
 
 
-def as_result(questions: object, outcome: object) -> Any:
+def as_result(questions: Any, outcome: object) -> Any:
     """What the caller gets: an instance of its `Questions` class, a response, or an error."""
-    if isinstance(outcome, DecisionResponse):
-        return questions(outcome) if isinstance(questions, type) else outcome
-    if not isinstance(outcome, DecisionError):
+    if not isinstance(outcome, DecisionResponse) and not isinstance(outcome, DecisionError):
         raise TypeError(f"a stage must return an outcome, not {type(outcome).__name__}")
-    return outcome
+    asked: Any = getattr(questions, "__question_set__", questions)
+    if asked is not None and asked._as_sent is not None:
+        outcome = gather_tags(asked, outcome)
+    is_typed = isinstance(questions, type) and isinstance(outcome, DecisionResponse)
+    return questions(outcome) if is_typed else outcome

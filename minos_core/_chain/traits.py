@@ -1,6 +1,6 @@
 """What a stage may declare about itself, and how a wrapper passes that on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -22,6 +22,7 @@ class Traits(Struct, frozen=True, kw_only=True):
             hands rows to it early in an outage, and does not wait for the provider.
         splits: Whether it may make several requests for one call. Near a budget's cap, a batch
             then finishes the rows that it has begun before it begins more.
+        max_depth: The most rows that `pack="auto"` may put in a request.
         is_observer: Whether it only observes. An observer inside a routing stage also observes
             that stage's routes.
         limiter: The limiter that it makes attempts wait for. A view's `limiter` replaces the
@@ -33,6 +34,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     scope: Literal["call", "request", "attempt"] | None = None
     falls_back: bool = True
     splits: bool = False
+    max_depth: int | None = None
     is_observer: bool = False
     limiter: Any = None
     budget: Any = None
@@ -98,6 +100,20 @@ def unwrapped(stage: object) -> object:
     while isinstance(stage, _Wrapper):
         stage = stage.__wrapped__
     return stage
+
+
+def all_stages(stages: Sequence[object]) -> Iterator[object]:
+    """`stages`, and those of all their routes."""
+    for stage in stages:
+        yield stage
+        for route in routes_of(stage):
+            yield from all_stages(route.stages)
+
+
+def max_depth_of(stages: Sequence[object]) -> int | None:
+    return min(
+        filter(None, (traits_of(each).max_depth for each in all_stages(stages))), default=None
+    )
 
 
 def budgets_of(stages: Sequence[object]) -> tuple[Any, ...]:

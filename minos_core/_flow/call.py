@@ -76,6 +76,7 @@ class Call(Struct, frozen=True, kw_only=True):
         packer: What gathers rows into packs, if `depth` is above 1.
         saver: In a job, a stage that saves answers and reuses them. It runs for each provider,
             inside the stages about the call, so it sees each row as it would be sent.
+        has_tags: Whether it has tags, so that its questions may be spread over several requests.
         is_trial: Whether it repeats a row only to test packing, so that it is not recorded.
         is_background: Whether no caller waits for it. It may not use the last tenth of a budget.
     """
@@ -94,6 +95,7 @@ class Call(Struct, frozen=True, kw_only=True):
     min_depth: int = 1
     packer: Packing | None = None
     saver: Step | None = None
+    has_tags: bool = False
     is_trial: bool = False
     is_background: bool = False
 

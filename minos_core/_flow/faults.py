@@ -14,6 +14,7 @@ NO_PRICE = "no_price"
 NO_STORE = "no_store"  # a budget with no store was copied into another process
 LEDGER_DAMAGED = "ledger_damaged"
 LEDGER_UNREACHABLE = "ledger_unreachable"
+CALIBRATION_OUTDATED = "calibration_outdated"
 CIRCUIT_OPEN = "circuit_open"
 CONNECT_FAILED = "connect_failed"  # so the request cannot have reached the provider
 MODERATED = "moderated"
@@ -21,7 +22,7 @@ NOT_PACKED = "not_packed"  # a trial of packing that was not sent, because it ca
 NOT_SENT = "not_sent"  # a timeout that the provider had no part in
 PROVIDER_DOWN = "provider_down"
 # Providers' codes for a wrong setup. Waiting does not help, and every state would fail.
-MODEL_CODES = ("model_not_found", "model_required", "model_unavailable")
+MODEL_CODES = ("model_not_found", "model_required", "model_unavailable", CALIBRATION_OUTDATED)
 _SETUP_CODES = (*MODEL_CODES, "insufficient_quota", "billing_error")
 _SETUP_STATUSES = (301, 302, 307, 308, 402, 404, 405)
 

@@ -12,7 +12,7 @@ from minos_core._batch.depth import Pack, PackCheck, Trial, choose_depth
 from minos_core._batch.loop import Loop, Settings
 from minos_core._batch.pacer import Pacer
 from minos_core._batch.packing.fit import MAX_DEPTH, can_pack
-from minos_core._chain.traits import routes_of, traits_of
+from minos_core._chain.traits import max_depth_of, routes_of, traits_of
 from minos_core._content.image import Image
 from minos_core._errors import DecisionError
 from minos_core._flow.effects import Flow, Signal
@@ -94,6 +94,9 @@ class Batch:
         has_box = any(each.kind == "box" for each in QuestionSet.of(questions).values())
         if isinstance(depth, PackCheck) and (has_box or options[1]):
             depth.sample = {}  # such rows are never packed, so there is nothing to check
+        if isinstance(depth, PackCheck):
+            depth.max_depth = min(depth.max_depth, max_depth_of(pipeline.stages) or MAX_DEPTH)
+            depth.sample = {} if depth.max_depth == 1 else depth.sample
         self._main = Loop(self._settings, None if states is None else iter(states), stop_on_outage)
         self._checking: Generator[Signal, None, None] | None = None
         self._trial: Loop | None = None

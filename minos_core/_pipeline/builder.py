@@ -23,9 +23,15 @@ from minos_core._chain.inner import (
 from minos_core._chain.meter import error_if_spent
 from minos_core._chain.traits import budgets_of, routes_of, traits_of
 from minos_core._flow.effects import Flow, finished
+from minos_core._flow.merging import merge_outcomes
+from minos_core._flow.probe import ask_parts
 from minos_core._flow.request import DecisionRequest
 from minos_core._flow.runtime import Runtime
 from minos_core._providers.base import Provider
+from minos_core._providers.capabilities import capabilities_of
+from minos_core._questions.question_set import unchecked_set
+
+_AT_ONCE = 8  # requests of one call
 
 
 def build_chain(stages: Sequence[Stage], provider: Provider, runtime: Runtime) -> Inner:
@@ -96,8 +102,24 @@ def _limit(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
 
 
 def _pack(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    if request.call.has_tags and (limits := capabilities_of(inner.provider)):
+        most = limits.max_questions
+        if most is not None and len(request.questions) > most:
+            return _in_groups(request, inner, most)
     packer = request.call.packer
     return inner(request) if packer is None else packer.ask(request, inner)
+
+
+def _in_groups(request: DecisionRequest, inner: Inner, most: int) -> Flow[Outcome]:
+    """Ask about more tags than fit in one request. Each of its requests is too full to pack."""
+    questions, memo_key = request.questions, f"groups of {most}"
+    if memo_key not in questions._memo:
+        pairs, starts = questions._pairs, range(0, len(questions), most)
+        questions._memo[memo_key] = [unchecked_set(dict(pairs[at : at + most])) for at in starts]
+    parts = yield from ask_parts(
+        lambda group: inner(request.replace(questions=group)), questions._memo[memo_key], _AT_ONCE
+    )
+    return merge_outcomes(questions, parts)
 
 
 def _save(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:

@@ -27,6 +27,7 @@ from minos_core._questions.kinds import Box, Choice, Score
 from minos_core._questions.question import Question
 from minos_core._stages.cache.key import cache_key
 from minos_core._stages.cache.stage import Cache
+from minos_core._stages.long_texts.stage import SplitLong
 from minos_core._stages.rounds import Rounds
 from minos_core._usage import Usage
 
@@ -83,7 +84,7 @@ class DryRun:
             if isinstance(stage, Escalate):
                 options = {"send_on_rest": stage.send_on_rest, "require_sure": stage.require_sure}
                 copies.append(Escalate(pipeline(stage.routes[0]), stage.threshold, **options))
-            elif isinstance(stage, Rounds):
+            elif isinstance(stage, Rounds | SplitLong):
                 copies.append(stage)
             elif isinstance(stage, Fallback):
                 spares = map(pipeline, stage.routes)

@@ -314,6 +314,8 @@ class Pipeline(Frozen, fixed="provider stages timeout limits clock metadata dead
             return finished(error)
         context = NO_CONTEXT if context is None else Context(context)
         call = self._call if call is None else call
+        if asked._as_sent is not None:
+            asked, call = asked._as_sent, structs.replace(call, has_tags=True)
         request = DecisionRequest(asked, state, model, (), 0, deadline, context, call)
         if type(state) is not str:
             request = with_snapshot(request, self.limits.max_depth)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct, structs
 
@@ -248,13 +248,64 @@ class Box(Struct, _Answer, frozen=True, gc=False):
         return {"type": "box", "value": sides, "certainty": confidence, "confidence": confidence}
 
 
-Answer: TypeAlias = Noul | Choice[Any] | Score[Any] | Box
-KINDS: dict[str, type] = {"noul": Noul, "choice": Choice, "score": Score, "box": Box}
+@_compares_by_value
+class Tags(Struct, _Answer, Generic[T], frozen=True, gc=False):
+    """The answer to a tags question. It can be used as a collection of the tags that apply.
+
+    Attributes:
+        probabilities: Each tag's probability of applying, in declared order.
+    """
+
+    probabilities: Mapping[T, float]
+
+    @property
+    def value(self) -> tuple[T, ...]:
+        """The tags whose probability is at least 0.5, in declared order."""
+        return tuple(tag for tag, probability in self.probabilities.items() if probability >= 0.5)
+
+    @property
+    def certainty(self) -> float:
+        """That of the least sure tag, from 0.5 to 1."""
+        return min(Noul(probability).certainty for probability in self.probabilities.values())
+
+    def if_sure(self, threshold: float) -> tuple[T, ...] | None:
+        """The value if `certainty` reaches `threshold`, else None."""
+        return self.value if _reaches(self.certainty, threshold) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data: `type`, `value`, `certainty` and `probabilities`."""
+        return {
+            "type": "tags",
+            "value": list(map(key_of, self.value)),
+            "certainty": self.certainty,
+            "probabilities": {key_of(tag): p for tag, p in self.probabilities.items()},
+        }
+
+    def __contains__(self, tag: T) -> bool:
+        return self.probabilities[tag] >= 0.5  # so that a misspelt tag raises
+
+    def __iter__(self) -> Iterator[T]:  # type: ignore[override]
+        return iter(self.value)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    if not TYPE_CHECKING:  # for `dict(answer)`, which is how FastAPI encodes an unknown object
+
+        def keys(self):
+            return self.to_dict().keys()
+
+        def __getitem__(self, key):
+            return self.to_dict()[key]
+
+
+Answer: TypeAlias = Noul | Choice[Any] | Score[Any] | Box | Tags[Any]
+KINDS: dict[str, type] = {"noul": Noul, "choice": Choice, "score": Score, "box": Box, "tags": Tags}
 
 
 def answer_shape(kind: str, options: Sequence[Any] = ()) -> Schema:
     """What `to_dict` gives for an answer of `kind`, as pydantic describes data."""
-    certainty = NUMBER
+    certainty, value = NUMBER, Schema()
     if kind == "noul":
         value, extra_fields = {"type": "bool"}, {"probability": NUMBER}
     elif kind == "box":
@@ -266,6 +317,9 @@ def answer_shape(kind: str, options: Sequence[Any] = ()) -> Schema:
         value = one_of(*map(key_of, options)) if options else any_option
         probabilities = {"type": "dict", "keys_schema": {"type": "str"}, "values_schema": NUMBER}
         extra_fields = {"confidence": NUMBER, "probabilities": probabilities}
+        if kind == "tags":
+            value = {"type": "list", "items_schema": value}
+            del extra_fields["confidence"]
         if kind == "score":
             extra_fields |= {"expected": NUMBER, "normalized": NUMBER}
     return record({"type": one_of(kind), "value": value, "certainty": certainty, **extra_fields})
@@ -278,6 +332,9 @@ def read_answer(options: Sequence[Any], data: Mapping[str, Any]) -> Answer:
     if data["type"] == "box":
         return Box(**data["value"], confidence=data["confidence"])
     known = {str(key_of(option)): option for option in options}
+
+    if data["type"] == "tags":
+        return Tags({known.get(key, key): share for key, share in data["probabilities"].items()})
 
     def option(key: object) -> Any:
         return known.get(str(key), key) if known else type(data["value"])(key)

@@ -71,6 +71,19 @@ def read_options(declared: object, findings: Findings) -> Options:
     return _options(keys, [value for value, _ in entries], descriptions)
 
 
+def read_tags(declared: object, findings: Findings) -> Options:
+    """Tags share one cell of a table, and are read from it in any letter case."""
+    found: Findings = []
+    tags = read_options(declared, found)
+    findings += [each for each in found if each[0] != "MIN005"]  # there is no most
+    spellings = [" ".join(key.replace("_", " ").casefold().split()) for key in tags.keys]
+    uses = Counter(spellings)
+    for key, spelling in zip(tags.keys, spellings, strict=True):
+        if spelling == "none" or uses[spelling] > 1 or key[:1] == "[" or set(key) & set(";,|"):
+            findings.append(("MIN106", f"the tag {key!r} would be ambiguous in a table's cell"))
+    return tags
+
+
 def read_levels(declared: object, findings: Findings) -> Options:
     if isinstance(declared, Set) and not _keeps_order(declared):
         findings.append(("MIN102", "levels need an order, and a set has none"))

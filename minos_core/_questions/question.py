@@ -1,4 +1,4 @@
-"""The four kinds of question."""
+"""The kinds of question."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -6,17 +6,17 @@ from enum import Enum
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
 
 from minos_core._questions.content import Content, Findings, read_content
-from minos_core._questions.kinds import Box, Choice, Noul, Score
-from minos_core._questions.options import NO_OPTIONS, Options, read_levels, read_options
+from minos_core._questions.kinds import Box, Choice, Noul, Score, Tags
+from minos_core._questions.options import NO_OPTIONS, Options, read_levels, read_options, read_tags
 
-Kind: TypeAlias = Literal["noul", "choice", "score", "box"]
+Kind: TypeAlias = Literal["noul", "choice", "score", "box", "tags"]
 A_co = TypeVar("A_co", covariant=True)
 K = TypeVar("K", bound=str | Enum)
 E = TypeVar("E", bound=Enum)
 
 
 class Question(Generic[A_co]):
-    """One question, typed by its answer. Make it with `noul`, `choice`, `score` or `box`.
+    """One question, typed by its answer. Make it with `noul`, `choice`, `score` or the like.
 
     A faulty question does not raise. Its set does, so that all the faults are reported together.
     """
@@ -44,12 +44,12 @@ class Question(Generic[A_co]):
 
     @property
     def kind(self) -> Kind:
-        """`noul`, `choice`, `score` or `box`."""
+        """`noul`, `choice`, `score`, `tags` or `box`."""
         return self._kind
 
     @property
     def options(self) -> tuple[Any, ...]:
-        """What a choice or a score can answer, in declared order."""
+        """The options, levels or tags, in declared order."""
         return self._options.values
 
     @property
@@ -155,6 +155,25 @@ def score(
     findings: Findings = []
     table = read_levels(levels, findings)
     return Question("score", instructions, list(table.descriptions), table, name, findings)
+
+
+def tags(
+    instructions: Content | None, options: Iterable[K], *, name: str | None = None
+) -> Question[Tags[K]]:
+    """A question to which any number of options may apply. Its answer is a `Tags`.
+
+    Providers and stages see a noul for each tag, named `NAME__KEY`. A faulty question raises
+    `InvalidQuestionsError` when its set is made, not here.
+
+    Args:
+        instructions: What is asked, as text or JSON data, or None.
+        options: As for `choice`. A key may not be `none`, or hold `;`, `,` or `|`.
+        name: Its name in responses. By default, its attribute or key in the set.
+    """
+    findings: Findings = []
+    table = read_tags(options, findings)
+    criteria = dict(zip(table.keys, table.descriptions, strict=True))
+    return Question("tags", instructions, criteria, table, name, findings)
 
 
 def box(instructions: Content | None, *, name: str | None = None) -> Question[Box]:

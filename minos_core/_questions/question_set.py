@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
@@ -9,6 +10,7 @@ from minos_core._errors import Failure, InvalidQuestionsError
 from minos_core._questions.content import Findings
 from minos_core._questions.options import check_key
 from minos_core._questions.question import Question
+from minos_core._questions.tag_nouls import as_nouls, noul_names
 from minos_core._questions.wire import question_from_wire
 
 _WARNING_RULES = ("MIN003", "MIN005")
@@ -37,7 +39,7 @@ class QuestionSet(Mapping[str, Question[Any]]):
         TypeError: `questions` is not a mapping.
     """
 
-    __slots__ = ("_memo", "_names", "_pairs", "_positions", "_questions")
+    __slots__ = ("_as_sent", "_memo", "_names", "_pairs", "_positions", "_questions")
 
     def __init__(self, questions: Mapping[str, Question[Any]]) -> None:
         if not isinstance(questions, Mapping):
@@ -54,6 +56,13 @@ class QuestionSet(Mapping[str, Question[Any]]):
             self._positions.setdefault(question, position)
         # What providers and the cache derive from the set, under keys of their own.
         self._memo: dict[str, Any] = {}
+        self._as_sent: QuestionSet | None = None  # if it has tags, the set with their nouls instead
+        if any(question._kind == "tags" for question in self._questions):
+            sent: dict[str, Question[Any]] = {}
+            for name, question in self._pairs:
+                sent |= as_nouls(name, question) if question._kind == "tags" else {name: question}
+            self._as_sent = QuestionSet._trusted(sent)
+            self._as_sent._memo["declared"] = self
 
     @classmethod
     def _trusted(cls, named: Mapping[str, Question[Any]]) -> Self:
@@ -144,6 +153,17 @@ unchecked_set = QuestionSet._trusted  # for questions that have been checked in 
 _NO_QUESTIONS = Failure("MIN101", None, "a set needs at least one question")
 
 
+def as_sent(questions: QuestionSet) -> QuestionSet:
+    """The set that stages and providers see, which has a noul for each tag."""
+    return questions._as_sent or questions
+
+
+def as_declared(questions: QuestionSet) -> QuestionSet:
+    """The opposite of `as_sent`."""
+    declared: QuestionSet = questions._memo.get("declared", questions)
+    return declared
+
+
 def _same(one: Question[Any], other: Question[Any]) -> bool:
     return (one._wire, one.options, one._name) == (other._wire, other.options, other._name)
 
@@ -159,7 +179,9 @@ def check_questions(
     errors = list(failures)
     for key, question in declared:
         if not isinstance(question, Question):
-            problem = f"expected noul(), choice(), score() or box(), not {type(question).__name__}"
+            problem = (
+                f"expected a question such as noul() or choice(), not {type(question).__name__}"
+            )
             errors.append(Failure("MIN101", str(key), problem))
             continue
         name = key if question._name is None else question._name
@@ -178,6 +200,16 @@ def check_questions(
                 errors.append(failure)
             elif warn:
                 warnings.warn(str(failure), QuestionWarning, stacklevel=3)
+    sent = Counter(
+        each
+        for name, question in named.items()
+        for each in (noul_names(name, question) if question._kind == "tags" else [name])
+    )
+    errors += [
+        Failure("MIN106", name, "a tag is sent under this name, and so is another question")
+        for name, uses in (sent.items() if len(sent) < sent.total() else ())
+        if uses > 1
+    ]
     if errors or not named:
         raise InvalidQuestionsError(failures=errors or [_NO_QUESTIONS])
     return named

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minos_core._questions.options import NO_OPTIONS
-from minos_core._questions.question import Question, box, choice, noul, score
+from minos_core._questions.question import Question, box, choice, noul, score, tags
 
 _FIELDS = ("type", "instructions", "criteria")
 
@@ -26,6 +26,8 @@ def question_from_wire(wire: object) -> Question[Any]:
 def _by_kind(kind: object, instructions: Any, criteria: Any) -> Question[Any]:
     if kind == "choice":
         return choice(instructions, () if criteria is None else criteria)
+    if kind == "tags":
+        return tags(instructions, () if criteria is None else criteria)
     if kind == "score":
         if isinstance(criteria, Mapping):
             return _invalid_question("a score's criteria are a list, lowest first")
@@ -33,7 +35,7 @@ def _by_kind(kind: object, instructions: Any, criteria: Any) -> Question[Any]:
     if kind == "box":
         return _invalid_question("a box takes no criteria") if criteria else box(instructions)
     if kind != "noul":
-        return _invalid_question(f"type must be noul, choice, score or box, not {kind!r}")
+        return _invalid_question(f"type must be noul, choice, score, tags or box, not {kind!r}")
     sides = {} if criteria is None else criteria
     if not isinstance(sides, Mapping) or not sides.keys() <= {"true", "false"}:
         return _invalid_question('the criteria of a noul are an object with "true" and "false"')

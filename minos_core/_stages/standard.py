@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 
 from minos_core._chain.inner import Stage
+from minos_core._chain.traits import routes_of, traits_of
 from minos_core._limiters.queue import Limiter
 from minos_core._stages.breaker import CircuitBreaker
 from minos_core._stages.budget import Budget
 from minos_core._stages.cache.stage import Cache
+from minos_core._stages.calibration.stage import Calibration
 from minos_core._stages.hedge import Hedge
 from minos_core._stages.logging import Logging
 from minos_core._stages.rate_limit import RateLimit
@@ -26,6 +28,7 @@ def standard_stages(
     hedge: Hedge | None = None,
     budget: Budget | None = None,
     record: Stage | None = None,
+    calibration: Calibration | None = None,
 ) -> list[Stage]:
     """Build the list of stages in their usual order, outermost first.
 
@@ -37,15 +40,25 @@ def standard_stages(
         retries: The retry settings. The default is `Retries()`.
         cache: A `Cache`.
         limiter: A limiter, which is wrapped in a `RateLimit` stage.
-        routing: Stages such as `Fallback`, `Escalate` and `Rounds`, outermost first.
+        routing: Stages such as `Fallback`, `Escalate`, `SplitLong` and `Rounds`, outermost first.
         breaker: A `CircuitBreaker`.
         hedge: A `Hedge`.
         budget: A `Budget`.
         record: A stage that records decisions, such as `Record`.
+        calibration: A `Calibration`. It goes just inside any `Escalate`, which then sees corrected
+            answers, and outside the rest of `routing`.
 
     Raises:
         ValueError: An argument has the wrong type.
     """
+    routing = list(routing)
+    if calibration is not None:
+        if not isinstance(calibration, Calibration):
+            raise ValueError("calibration must be a Calibration; read one with its from_dict")
+        escalating = (
+            n for n, s in enumerate(routing, 1) if routes_of(s) and not traits_of(s).falls_back
+        )
+        routing.insert(max(escalating, default=0), calibration)
     stages: list[Stage] = [Telemetry(), Logging(), *filter(None, [record]), *routing]
     for name, stage, kind in (
         ("cache", cache, Cache),

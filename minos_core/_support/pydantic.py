@@ -59,5 +59,5 @@ def _serializer() -> Any:
 def _as_json(value: Any) -> Any:
     if not isinstance(value, Serialisable):
         return value  # as a member of a union, this is offered the other members' values too
-    members: Any = value.items() if isinstance(value, Mapping) else value
-    return {name: _as_json(member) for name, member in members}
+    members: Any = value
+    return {name: _as_json(member) for name, member in dict(members).items()}

@@ -78,6 +78,9 @@ class LabelTables:
         self.shares: dict[str, float] = {}  # of the keys that `suggest` picked at random
         self._not_unsure: set[str] = set()
         self._without_key = 0
+        self._first: dict[
+            str, tuple[Table, int, int]
+        ] = {}  # where each key is, and its text's hash
         for column in columns.values():
             if not any(table.has(column) for table in tables):
                 tables[0].key_for(column)  # raises, and lists the columns
@@ -109,13 +112,14 @@ class LabelTables:
 
     def check_keys_are_unique(self, table: Table, text_of: Callable[[dict[str, Any]], Any]) -> None:
         """Raise if a labelled key belongs to two texts, since one would get the other's label."""
-        column, first = table.key_for(self.key), dict[str, tuple[int, int]]()
+        column = table.key_for(self.key)
         for line, row in table.rows():
             if (key := key_text(row.get(column))) in self.labels:
                 text = hash(as_text(text_of(row)).strip())
-                earlier, earlier_text = first.setdefault(key, (line, text))
+                other, earlier, earlier_text = self._first.setdefault(key, (table, line, text))
                 if earlier_text != text:
-                    problem = f"the key {key!r:.80} is on line {earlier} too, with another text"
+                    where = f"line {earlier}" + ("" if other is table else f" of {other.name}")
+                    problem = f"the key {key!r:.80} is on {where} too, with another text"
                     raise table.error_at(line, f"{problem}; name a key that tells the rows apart")
 
     def unmatched(self, cells: Iterable[object]) -> int:

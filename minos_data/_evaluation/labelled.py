@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Unpack
 
 from minos_core import DecisionError, Questions, QuestionSet
 from minos_data._evaluation.answer_reader import added_keys
+from minos_data._evaluation.groups import Grouping
 from minos_data._evaluation.label_tables import (
     LabelTables,
     is_picked_as_unsure,
@@ -55,11 +56,17 @@ class LabelledTable:
     """A table and its labels. Opening it checks every label.
 
     `keys` are the table's own label columns, by question name. `hidden` are the columns that hold
-    labels or answers, which are left out when a whole row is sent.
+    labels or answers, which are left out when a whole row is sent. One of several tables
+    `may_lack_labels`; see `check_labels_fit`.
     """
 
     def __init__(
-        self, job: Job, keeps_version_1_sample: bool = False, *, is_answered: bool = False
+        self,
+        job: Job,
+        keeps_version_1_sample: bool = False,
+        *,
+        is_answered: bool = False,
+        may_lack_labels: bool = False,
     ) -> None:
         questions, labels, label_table, key = job.questions, job.labels, job.label_table, job.key
         check_labels(questions, labels or {})
@@ -71,6 +78,8 @@ class LabelledTable:
         self.table = table = open_table(
             job.table, Layout(**job.options), [*wanted, *names_of(job.column)]
         )
+        if may_lack_labels and labels and not key:
+            labels = {name: column for name, column in labels.items() if table.has(column)}
         if labels is None:
             labels = _default_label_columns(questions, label_tables or [table])
             if label_tables and not labels:
@@ -91,13 +100,24 @@ class LabelledTable:
         self.selection = Selection(
             table, column, job.limit, job.sample, self.hidden, keeps_version_1_sample
         )
-        self.unmatched = 0
-        if self._label_tables:
-            self._label_tables.check_keys_are_unique(table, self.selection.sent)
-            self.unmatched = self._label_tables.unmatched(
-                row.get(self._key) for _, row in table.rows()
-            )
+        self.has_text = column is not None
+        self.unmatched = 0 if may_lack_labels else self.match_keys([self])
         self._count(labels)
+        self.groups, self.group_key = list[str](), ""
+        if job.by is not None:
+            grouping = Grouping(job.by)
+            self.group_key = grouping.check(table, (row.cells for row in self))
+            self.groups = grouping.in_order()
+
+    def match_keys(self, tables: list["LabelledTable"]) -> int:
+        """How many of the labels in other tables match no row of `tables`. Raises if none does."""
+        if (given := self._label_tables) is None:
+            return 0
+        for each in tables:
+            given.check_keys_are_unique(each.table, each.selection.sent)
+        return given.unmatched(
+            row.get(each._key) for each in tables for _, row in each.table.rows()
+        )
 
     def _hidden(self, labels: Mapping[str, str]) -> set[str]:
         names = set(map(normalise_name, labels.values()))
@@ -163,6 +183,18 @@ class LabelledTable:
     def __iter__(self) -> Iterator[LabelledRow]:
         """The rows to measure on."""
         return (row for row in self.all_rows() if row.labels and not row.is_unsure)
+
+
+def check_labels_fit(tables: list[LabelledTable], labels: Mapping[str, str] | None) -> list[str]:
+    """Raise unless some of the tables have the labels that were named. Returns notes."""
+    for name, column in (labels or {}).items():
+        if not any(name in each.labelled for each in tables):
+            tables[0].table.key_for(column)  # raises, and lists the columns
+    unmatched = tables[0].match_keys(tables)
+    notes = [f"{unmatched:,} labels have a key that matches no row."] if unmatched else []
+    if unsure := sum(each.unsure for each in tables):
+        notes.append(f"The labels of {unsure:,} rows that were picked as unsure are left out.")
+    return notes
 
 
 def read_labelled(

@@ -8,7 +8,7 @@ from typing import Any
 
 from minos_core import Question
 from minos_core.internal import key_of
-from minos_data._jobs.columns import has_shifted_numbers, level_texts
+from minos_data._jobs.columns import NO_TAGS, has_shifted_numbers, level_texts
 from minos_data._jobs.selection import is_blank
 from minos_data._tables.escapes import unescape_formula
 from minos_data._tables.table import Table, normalise_name
@@ -30,6 +30,7 @@ class Labels:
         self._indexes_read: set[int] = set()
         self._has_shifted_numbers = has_shifted_numbers(question)
         self._has_read_plain_text = False  # a label that cannot be an index
+        self._tags = list(question.criteria) if question.kind == "tags" else None
         if question.kind == "noul":
             self._expected = "yes or no, true or false, 1 or 0"
             self._tiers[0] = {word: {word in _YES} for word in (*_YES, *_NO)}
@@ -52,16 +53,35 @@ class Labels:
         self._expected = ", ".join(map(str, values[:12]))
         if len(values) > 12:
             self._expected += ", ..."
+        if self._tags:
+            self._expected += f", or {NO_TAGS}"
         if question.kind == "score":
             self._expected += ", or a level's text or its index from 0"
 
     def read(self, cell: object) -> Any:
-        """The answer that `cell` stands for, or None if it is blank. Raises `ValueError`."""
-        return self._read(cell, self._tiers)
+        """The answer that `cell` stands for, or None if it is blank. Raises `ValueError`.
+
+        Tags are a tuple of keys, in declared order.
+        """
+        return self._read_tags(cell, self._tags) if self._tags else self._read(cell, self._tiers)
+
+    def _read_tags(self, cell: Any, keys: list[str]) -> tuple[str, ...] | None:
+        if not isinstance(cell, list | tuple | set | frozenset):
+            if is_blank(cell) or (spelling := _spelling(cell)) == "#n/a":
+                return None
+            text = unescape_formula(str(cell)).strip()
+            if spelling == NO_TAGS:
+                return ()
+            if text[0] + text[-1] == "[]":  # a list, as JSON or pandas writes it into CSV
+                text = re.sub(r"""(^|,)\s*["']|["']\s*(?=,|$)""", r"\1", text[1:-1])
+            is_description = spelling in self._tiers[1]  # which may have a comma
+            cell = [text] if is_description else re.split("[;,|]", text)
+        found = {self._read(each, self._tiers) for each in cell}
+        return tuple(key for key in keys if key in found)
 
     def read_answer(self, cell: object) -> Any:
         """Like `read`, for a cell that Minos wrote. There a number is first tried as an index."""
-        return self._read(cell, self._tiers[::-1] if self._is_numbered else self._tiers)
+        return self._read(cell, self._tiers[::-1]) if self._is_numbered else self.read(cell)
 
     def _read(self, cell: object, tiers: list[dict[str, set[Any]]]) -> Any:
         if is_blank(cell):

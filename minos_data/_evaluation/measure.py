@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from msgspec import structs
+
 from minos_client import Client
 from minos_core import (
     DecisionError,
@@ -17,12 +19,14 @@ from minos_core import (
     Questions,
     QuestionSet,
     Stage,
+    Tags,
 )
-from minos_core.authoring import Attempt
+from minos_core.authoring import Attempt, fault_of
 from minos_core.internal import key_of
 from minos_data._evaluation.answer_reader import AnswerReader
+from minos_data._evaluation.groups import group_of
 from minos_data._evaluation.labelled import LabelledRow, LabelledTable
-from minos_data._evaluation.question_report import Example
+from minos_data._evaluation.question_report import Example, GroupReport
 from minos_data._evaluation.report import Report
 from minos_data._evaluation.statistics import quantile
 from minos_data._evaluation.summarising import summarise
@@ -56,6 +60,7 @@ def measure(
     stop_on_outage: bool = False,
     pack: Pack = None,
     mistakes: str | os.PathLike[str] | None = None,
+    by: str | None = None,
     **options: Unpack[TableOptions],
 ) -> Report:
     """Ask `questions` about each labelled row of a table, and score the answers.
@@ -72,6 +77,7 @@ def measure(
         checkpoint: By default, answers are saved in the `.minos` nearest to the table.
         pack: As for `evaluate_many`. Given a number, only answers from that depth are reused.
         mistakes: A file to save `Report.write_mistakes` in. It is checked before any request.
+        by: A column with up to 100 values. Each question then has the accuracy for each.
 
     Returns:
         The report. If a budget runs out, the remaining rows count as failed, with a warning.
@@ -89,6 +95,14 @@ def measure(
 
 def measure_answers(client: Client, job: Job) -> Report:
     """Run a job that has labels. See `measure`."""
+    report = run_measurement(client, job).report()
+    if job.mistakes is not None:
+        report.write_mistakes(job.mistakes)
+    return report
+
+
+def run_measurement(client: Client, job: Job) -> "Measurement":
+    job = job.with_stages_of(client)
     rows = LabelledTable(job)
     job.check_what_is_sent_is_named(rows.table)
     rows.check_can_be_measured()
@@ -98,14 +112,11 @@ def measure_answers(client: Client, job: Job) -> Report:
         if saving.began_under_version_1:
             rows = LabelledTable(job, keeps_version_1_sample=True)
         ready_client(client, job, rows.to_ask(), saving)
-        found = _Measurement(rows, job.progress)
+        found = Measurement(rows, job.progress)
         begin(job.progress, rows.selection, rows.count)
         first = [found.time_each_row, *measuring_stages(job)]
         run_rows(client, job, rows.to_ask(), found.take, saving, first)
-    report = found.report()
-    if job.mistakes is not None:
-        report.write_mistakes(job.mistakes)
-    return report
+    return found
 
 
 def measuring_stages(job: Job) -> list[Stage]:
@@ -117,11 +128,13 @@ def measuring_stages(job: Job) -> list[Stage]:
     return [at_this_depth] if job.labels and job.pack != "auto" else []
 
 
-class _Measurement:
+class Measurement:
     def __init__(self, rows: LabelledTable, progress: Progress) -> None:
         self._rows, self._progress = rows, progress
         self._examples, self._errors, self._models = list[Example](), Counter[str](), set[str]()
         self._latencies, self._costs, self._hits = list[float](), list[float](), 0
+        self.depth = 1  # the deepest pack that an answer came from
+        self.budget_error: DecisionError | None = None
 
     def time_each_row(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         """From its first attempt, so that latency leaves out the time that it spent queueing."""
@@ -137,12 +150,17 @@ class _Measurement:
         state = self._rows.selection.sent(row.cells)
         for name, label in row.labels.items():
             if (answer := given.get(name)) is not None:
-                answered = key_of(answer.value), answer.certainty
-                example = Example(row.line, name, label, *answered, state, row.cells, row.share)
-                self._examples.append(example)
+                value = tuple(map(key_of, answer)) if type(answer) is Tags else key_of(answer.value)
+                more = state, row.cells, row.share, answer
+                self._examples.append(
+                    Example(row.line, name, label, value, answer.certainty, *more)
+                )
         if isinstance(outcome, DecisionError):
             self._errors[str(outcome.kind)] += 1
+            if fault_of(outcome).blame == "budget":
+                self.budget_error = outcome
             return
+        self.depth = max(self.depth, outcome.depth)
         self._models.update(source.model for source in outcome.sources.values() if source.model)
         self._hits += outcome.is_cached
         if not outcome.is_cached and outcome.usage.cost is not None:
@@ -183,6 +201,7 @@ def assess(
     levels: Levels | None = None,
     limit: int | None = None,
     sample: int | None = None,
+    by: str | None = None,
     **options: Unpack[TableOptions],
 ) -> Report:
     """Score a table that already has answers, as `evaluate_file` writes them. Nothing is sent.
@@ -248,6 +267,17 @@ def _report(
         )
         for name, labelled in rows.labelled.items()
     }
+    for name, whole in questions.items() if rows.groups else ():
+        groups = {}
+        for group in rows.groups:
+            own = [
+                e
+                for e in examples
+                if e.question == name and group_of(e.cells, rows.group_key) == group
+            ]
+            part = summarise(rows.questions[name], own, len(own), len(own), (), is_state_the_text)
+            groups[group] = GroupReport(part.answered, part.accuracy, part.interval)
+        questions[name] = structs.replace(whole, groups=groups)
     return Report(
         questions=questions,
         rows=rows.selection.count,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from minos_data._evaluation import guarantees
 from minos_data._evaluation.guarantees import Cutoff
 from minos_data._evaluation.statistics import Bin, Threshold
+from minos_data._jobs.columns import tags_cell
 
 
 class Confusion(Struct, frozen=True):
@@ -21,7 +22,8 @@ class Example(Struct, frozen=True):
     """One answer and its label.
 
     `line` is the row's line in a text file or a sheet, or else its number from 1. `cells` is the
-    whole row, by column. `share` is its `picked_share`, if `suggest` wrote one.
+    whole row, by column. `share` is its `picked_share`, if `suggest` wrote one. `given` is the
+    answer object, unless the answer was read from a table.
     """
 
     line: int
@@ -32,6 +34,7 @@ class Example(Struct, frozen=True):
     state: Any
     cells: dict[str, Any] = {}
     share: float | None = None
+    given: Any = None
 
 
 class ClassReport(Struct, frozen=True):
@@ -41,6 +44,14 @@ class ClassReport(Struct, frozen=True):
     recall: float
     f1: float
     support: int
+
+
+class GroupReport(Struct, frozen=True):
+    """The accuracy on the rows that have one value in a column."""
+
+    answered: int
+    accuracy: float | None
+    interval: tuple[float, float] | None
 
 
 class QuestionReport(Struct, frozen=True, kw_only=True):
@@ -60,6 +71,7 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
         bins: Accuracy by range of certainty, as in a reliability diagram.
         thresholds: Coverage and accuracy at each certainty threshold, from the lowest up.
         classes: Precision, recall, F1 and support by class. A noul's classes are `yes` and `no`.
+            Each tag is a class, and an answer is right only if all its tags are.
         confusion: The confusion matrix, by label and then by answer.
         macro_precision: The mean precision of the classes.
         macro_recall: The mean recall of the classes.
@@ -67,6 +79,7 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
         brier: For a noul, the Brier score.
         precision_recall: For a noul, precision and recall at each cut-off, from the lowest up.
         mean_distance: For a score, the mean distance between answer and label, in levels.
+        groups: With `by`, the accuracy for each value of that column.
         warnings: Problems that accuracy alone would hide, in words. There may be some even with no
             answers.
     """
@@ -91,6 +104,7 @@ class QuestionReport(Struct, frozen=True, kw_only=True):
     brier: float | None = None
     precision_recall: Sequence[Cutoff] = ()
     mean_distance: float | None = None
+    groups: dict[str, GroupReport] = {}
     warnings: Sequence[str] = ()
 
     def threshold_for(self, target_accuracy: float) -> Threshold | None:
@@ -216,4 +230,6 @@ def _use_cutoff(found: Cutoff) -> str:
 
 
 def class_name(value: object) -> str:
+    if isinstance(value, tuple):
+        return tags_cell(value)
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from minos_data._evaluation.guarantees import Targets
-from minos_data._evaluation.page import page, sections
-from minos_data._evaluation.question_report import Example, QuestionReport
+from minos_data._evaluation.markup import page
+from minos_data._evaluation.page import sections
+from minos_data._evaluation.question_report import Example, QuestionReport, class_name
 from minos_data._tables.memory import DictsTable
 from minos_data._tables.own_columns import MISTAKE_COLUMNS
 from minos_data._tables.writing import opened_to_write, write_whole
@@ -66,7 +67,7 @@ class Report(Struct, frozen=True, kw_only=True):
         own = next((list(example.cells) for example in self.examples), [])
         header = [*MISTAKE_COLUMNS, *map(_input_column_name, own)]
         rows = [
-            {name: getattr(example, name) for name in MISTAKE_COLUMNS}
+            {name: _as_cell(getattr(example, name)) for name in MISTAKE_COLUMNS}
             | {_input_column_name(key): cell for key, cell in example.cells.items()}
             for example in self.mistakes()
         ]
@@ -154,6 +155,10 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Report(rows={self.rows}, questions={self.questions!r})"
+
+
+def _as_cell(value: object) -> object:
+    return class_name(value) if isinstance(value, tuple) else value
 
 
 def _input_column_name(column: str) -> str:

@@ -66,30 +66,40 @@ def summarise(
     pairs = Counter((each.label, each.answer) for each in examples)
     wrong = [(pair, n) for pair, n in pairs.most_common() if pair[0] != pair[1]]
     bins = statistics.calibration_bins(observations)
-    seen = [value for value in values if any(value in pair for pair in pairs)]
-    confusion = {class_name(a): {class_name(b): pairs[a, b] for b in seen} for a in seen}
-    classes = {name: _class_report(name, confusion) for name in confusion}
+    if question.kind == "tags":
+        confusion, classes, wrong = {}, {tag: _tag_report(tag, pairs) for tag in values}, []
+    else:
+        seen = [value for value in values if any(value in pair for pair in pairs)]
+        confusion = {class_name(a): {class_name(b): pairs[a, b] for b in seen} for a in seen}
+        classes = {name: _class_report(name, confusion) for name in confusion}
+    # A tag that is in no label and in no answer has no figures to average.
+    present = [
+        each for name, each in classes.items() if confusion or any(name in a + b for a, b in pairs)
+    ] or list(classes.values())
+    [(commonest, most)] = Counter(each.label for each in examples).most_common(1)
     report = msgspec.structs.replace(
         report,
         accuracy=right / count,
         interval=statistics.wilson_interval(right, count),
-        majority_baseline=max(each.support for each in classes.values()) / count,
+        majority_baseline=most / count,
         ece=statistics.calibration_error(bins),
         confusions=[Confusion(*pair, n) for pair, n in wrong[:_CONFUSIONS_KEPT]],
         bins=bins,
         thresholds=statistics.coverage_curve(observations, count + report.failed),
         classes=classes,
         confusion=confusion,
-        macro_precision=fmean(each.precision for each in classes.values()),
-        macro_recall=fmean(each.recall for each in classes.values()),
-        macro_f1=fmean(each.f1 for each in classes.values()),
+        macro_precision=fmean(each.precision for each in present),
+        macro_recall=fmean(each.recall for each in present),
+        macro_f1=fmean(each.f1 for each in present),
         **(_noul_figures(examples) if question.kind == "noul" else {}),
         **({"mean_distance": _distance(pairs, values)} if question.kind == "score" else {}),
     )
     if has_repeats:
         report = _adjust_for_repeats(report, distinct)
     report = _allow_for_shares(report, count, sum(s for s in skipped if s * count >= 2))
-    return msgspec.structs.replace(report, warnings=[*report.warnings, *_warnings(report)])
+    return msgspec.structs.replace(
+        report, warnings=[*report.warnings, *_warnings(report, class_name(commonest))]
+    )
 
 
 def _allow_for_shares(report: QuestionReport, drawn: int, unknown: float) -> QuestionReport:
@@ -146,9 +156,20 @@ def _adjust_for_repeats(report: QuestionReport, distinct: Sequence[Example]) -> 
 def _class_report(name: str, confusion: dict[str, dict[str, int]]) -> ClassReport:
     found, support = confusion[name][name], sum(confusion[name].values())
     given = sum(answers[name] for answers in confusion.values())
-    return ClassReport(
-        found / (given or 1), found / (support or 1), 2 * found / (given + support), support
-    )
+    return _from_counts(found, given, support)
+
+
+def _tag_report(tag: str, pairs: Counter[tuple[Any, Any]]) -> ClassReport:
+    counts = Counter[tuple[bool, bool]]()
+    for (label, answer), count in pairs.items():
+        counts[tag in label, tag in answer] += count
+    found = counts[True, True]
+    return _from_counts(found, found + counts[False, True], found + counts[True, False])
+
+
+def _from_counts(found: int, given: int, support: int) -> ClassReport:
+    f1 = 2 * found / (given + support or 1)
+    return ClassReport(found / (given or 1), found / (support or 1), f1, support)
 
 
 def _distance(pairs: Counter[tuple[Any, Any]], values: list[Any]) -> float:
@@ -179,10 +200,9 @@ def _noul_figures(examples: Sequence[Example]) -> dict[str, Any]:
     return {"brier": brier, "precision_recall": curve[::-1]}
 
 
-def _warnings(report: QuestionReport) -> list[str]:
+def _warnings(report: QuestionReport, commonest: str) -> list[str]:
     sentences, baseline = [], report.majority_baseline or 0.0
     if report.interval is not None and report.interval[0] <= baseline:
-        commonest = max(report.classes, key=lambda name: report.classes[name].support)
         how = "no better" if (report.accuracy or 0.0) <= baseline else "not clearly better"
         sentences.append(
             f"It is {how} than the majority: always answering {commonest!r} is right "

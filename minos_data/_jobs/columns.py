@@ -1,37 +1,41 @@
 """A batch's answers as columns, the same in a file and in a data frame."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from minos_core import Box, DecisionResponse, Noul, Outcome, Question, QuestionSet, Score
+from minos_core import Box, DecisionResponse, Noul, Outcome, Question, QuestionSet, Score, Tags
 from minos_core.authoring import as_text
-from minos_core.internal import key_of, mistaken_cutoff
+from minos_core.internal import key_of
+from minos_data._jobs.review import Review
 
 Levels: TypeAlias = Literal["index", "text"]
+
+
+NO_TAGS = "none"
+
+
+class Wanted(NamedTuple):
+    """The optional columns, and how scores are written."""
+
+    probabilities: bool
+    details: bool
+    parts: bool
+    levels: Levels
 
 
 class AnswerColumns:
     """The columns that a job adds: NAME and NAME_certainty, any optional ones, and error."""
 
-    def __init__(
-        self,
-        questions: QuestionSet,
-        prefix: str = "",
-        probabilities: bool = False,
-        details: bool = False,
-        threshold: Mapping[str, float] | None = None,
-        levels: Levels = "index",
-    ) -> None:
-        check_levels(levels)
-        self._threshold = _checked(threshold, questions)
+    def __init__(self, questions: QuestionSet, prefix: str, wanted: Wanted, review: Review) -> None:
+        check_levels(wanted.levels)
+        self._review = review
         self._questions = {
-            name: _QuestionColumns(name, question, probabilities, details, levels)
-            for name, question in questions.items()
+            name: _QuestionColumns(name, question, wanted) for name, question in questions.items()
         }
-        self._has_details = details
+        self._has_details = wanted.details
         columns = [column for each in self._questions.values() for column in each.columns]
-        if self._threshold:
+        if review.is_wanted:
             columns.append(("needs_review", bool))
         columns.append(("error", str))
         for name, uses in Counter(prefix + name for name, _ in columns).items():
@@ -45,7 +49,7 @@ class AnswerColumns:
             f"{name} is written as its level's index, from 0, though its levels look like numbers. "
             'To write those, use levels="text".'
             for name, question in questions.items()
-            if levels == "index" and has_shifted_numbers(question)
+            if wanted.levels == "index" and has_shifted_numbers(question)
         ]
 
     def cells(self, outcome: Outcome) -> list[Any]:
@@ -61,17 +65,15 @@ class AnswerColumns:
         cells: list[Any] = []
         for name, columns in self._questions.items():
             cells += columns.cells(find(name), sources.get(name))
-        if self._threshold:
-            least = self._threshold.items()
-            cells.append(bool(error) or any((find(n).certainty or 0) < at for n, at in least))
+        if self._review.is_wanted:
+            cells.append(self._review.is_needed(outcome))
         cells.append(error)
         return cells
 
 
 class _QuestionColumns:
-    def __init__(
-        self, name: str, question: Question[Any], probabilities: bool, details: bool, levels: Levels
-    ) -> None:
+    def __init__(self, name: str, question: Question[Any], wanted: Wanted) -> None:
+        probabilities, details, self._has_part, levels = wanted
         self.written = {option: key_of(option) for option in question.options}
         if levels == "text" and question.kind == "score":
             self.written = dict(zip(question.options, level_texts(question), strict=True))
@@ -85,12 +87,18 @@ class _QuestionColumns:
             self.columns += [(f"{name}_source", str), (f"{name}_model", str)]
             if question.kind == "score":
                 self.columns.append((f"{name}_expected", float))
+            if self._has_part:
+                self.columns.append((f"{name}_part", str))
 
     def cells(self, answer: Any, source: Any) -> list[Any]:
         if answer is None:
             return [None] * len(self.columns)
         value = list(answer.value) if type(answer) is Box else answer.value
-        cells = [self.written[value] if self.written else value, answer.certainty]
+        if type(answer) is Tags:
+            value = tags_cell(map(self.written.__getitem__, value))
+        elif self.written:
+            value = self.written[value]
+        cells = [value, answer.certainty]
         if self._shares:
             shares = {True: answer.probability} if type(answer) is Noul else answer.probabilities
             cells += map(shares.get, self._shares.values())
@@ -98,7 +106,13 @@ class _QuestionColumns:
             cells += (None, None) if source is None else (source.reason, source.model)
             if type(answer) is Score:
                 cells.append(answer.expected)
+            if self._has_part:
+                cells.append(source and source.part and "{}-{}".format(*source.part))
         return cells
+
+
+def tags_cell(keys: Iterable[str]) -> str:
+    return "; ".join(keys) or NO_TAGS
 
 
 def check_levels(levels: object) -> None:
@@ -121,21 +135,6 @@ def has_shifted_numbers(question: Question[Any]) -> bool:
         return False
     texts = [text.strip() for text in level_texts(question)]
     return any(text != str(index) and str(index) in texts for index, text in enumerate(texts))
-
-
-def _checked(threshold: Mapping[str, float] | None, questions: QuestionSet) -> dict[str, float]:
-    if not isinstance(threshold, Mapping | None):
-        raise ValueError("threshold must map a question's name to a certainty")
-    for name, value in (threshold or {}).items():
-        if name not in questions:
-            raise ValueError(
-                f"no question {name!r} for a threshold; there are {', '.join(questions)}"
-            )
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-            raise ValueError(f"the threshold of {name!r} must be from 0 to 1, not {value!r}")
-        if questions[name].kind == "noul" and (problem := mistaken_cutoff(value)):
-            raise ValueError(f"{name}: {problem}: give probabilities=True, and read {name}_p_yes")
-    return dict(threshold or {})
 
 
 def _with_probabilities(question: Question[Any]) -> dict[str, Any]:

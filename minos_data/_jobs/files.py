@@ -70,9 +70,11 @@ def evaluate_file(
         all_columns: Send the whole row. A table of several columns needs this or `column`.
         prefix: Put in front of each added column's name.
         probabilities: Adds NAME_p_OPTION.
-        details: Adds NAME_source, NAME_model and, for a score, NAME_expected.
+        details: Adds NAME_source, NAME_model and, for a score, NAME_expected. With `SplitLong`
+            it adds NAME_part.
         threshold: The lowest acceptable certainty, by question name. Adds needs_review, which is
-            true for a row that is below one of them or has an error.
+            true for a row that is below one of them or has an error. A client's
+            `Calibration` adds that column too, with its own thresholds.
         levels: With `text`, a score is written as its level's text.
         checkpoint: A file to save answers in, or False to save none. By default they are in the
             nearest folder `.minos`, which all jobs share.
@@ -102,6 +104,7 @@ def evaluate_file(
 
 def write_answers(client: Any, job: Job) -> None:
     """Run a job that has an output. See `evaluate_file`."""
+    job = job.with_stages_of(client)
     files, progress = JobFiles(job), job.progress
     added, table = files.added, files.table
     selection = files.select()

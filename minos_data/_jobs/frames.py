@@ -114,6 +114,7 @@ def evaluate_frame(
     job = Job.of(
         locals(), table=frame, progress=progress if isinstance(progress, Progress) else bar
     )
+    job = job.with_stages_of(client)
     added = job.added_columns()
     if isinstance(column, list) or _is_array(column):
         columns = list(column)

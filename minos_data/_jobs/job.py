@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
-from minos_core import QuestionSet
-from minos_data._jobs.columns import AnswerColumns, Levels
+from minos_client.internal import load_calibration
+from minos_core import Calibration, DecisionError, QuestionSet, SplitLong
+from minos_core.internal import all_stages, as_sent, corrections_for, unwrapped
+from minos_data._jobs.columns import AnswerColumns, Levels, Wanted
 from minos_data._jobs.progress import Progress
+from minos_data._jobs.review import Review
 from minos_data._jobs.selection import Column
 from minos_data._tables.table import Table, TableOptions, listed
 
@@ -36,6 +39,7 @@ class Job(Struct, frozen=True, kw_only=True):
     label_table: Any = None
     key: str | None = None
     mistakes: Path | None = None
+    by: str | None = None
 
     # What is written.
     output: Path | None = None
@@ -51,12 +55,23 @@ class Job(Struct, frozen=True, kw_only=True):
     fresh: bool = False
     offline: bool = False
     checks_alias: bool = False  # even if every answer is saved
+    ignores_names: bool = False  # reuse the answer to the same question under another name
+    # By provider and alias, the model that has answered. Jobs that fill one column share this.
+    models: dict[tuple[str, str | None], str] = {}
 
     # How it runs.
     concurrency: int | None = None
     pack: Pack = None
     stop_on_outage: bool = False
+    is_stream: bool = False  # each answer is used as it comes, so stopping loses none
+    read_ahead: int | None = None
     progress: Progress = field(default_factory=Progress)
+
+    how_to_split: str = "add the SplitLong stage"  # advice, in the front end's own terms
+
+    # What the client does, as far as it changes the columns. See `with_stages_of`.
+    calibration: Calibration | None = None
+    splits_texts: bool = False
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], **more: Any) -> Self:
@@ -74,6 +89,27 @@ class Job(Struct, frozen=True, kw_only=True):
             raise ValueError("checkpoint must be a file, or False to save nothing")
         return cls(**given)
 
+    @property
+    def sent_questions(self) -> QuestionSet:
+        return as_sent(self.questions)
+
+    def with_stages_of(self, client: Any) -> Self:
+        """`client` may be settings, or None. Raises if its calibration is for other questions."""
+        if client is None or isinstance(client, Mapping):
+            path, splits = ((client or {}).get(key) for key in ("calibration", "split_long"))
+            calibration = load_calibration(path) if path else None
+        else:
+            stages = list(map(unwrapped, all_stages(getattr(client, "stages", ()))))
+            calibration = next((each for each in stages if isinstance(each, Calibration)), None)
+            splits = any(isinstance(each, SplitLong) for each in stages)
+        if calibration is not None:
+            found = corrections_for(calibration, self.sent_questions)
+            if isinstance(found, DecisionError):
+                raise found
+            if not found:
+                raise ValueError(f"none of these questions is in the {calibration}")
+        return structs.replace(self, calibration=calibration, splits_texts=bool(splits))
+
     def check_what_is_sent_is_named(self, table: Table) -> None:
         """A whole row may hold personal data, or the right answers."""
         if self.column is not None and self.all_columns:
@@ -88,5 +124,6 @@ class Job(Struct, frozen=True, kw_only=True):
             )
 
     def added_columns(self) -> AnswerColumns:
-        wanted = self.prefix, self.probabilities, self.details, self.threshold
-        return AnswerColumns(self.questions, *wanted, self.levels or "index")
+        review = Review(self.questions, self.threshold, self.calibration)
+        wanted = Wanted(self.probabilities, self.details, self.splits_texts, self.levels or "index")
+        return AnswerColumns(self.questions, self.prefix, wanted, review)

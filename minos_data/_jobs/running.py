@@ -1,8 +1,9 @@
 """Puts a table's rows through a client."""
 
+import copy
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from itertools import tee
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -15,10 +16,10 @@ from minos_core import (
     noul,
 )
 from minos_core.authoring import PackCheck, fault_of
-from minos_core.internal import TEST_STATE, routes_of, traits_of
+from minos_core.internal import TEST_STATE, is_too_large, max_depth_of, routes_of, traits_of
 from minos_data._jobs.draining import drain
 from minos_data._jobs.job import Job, Pack
-from minos_data._jobs.saving import Saving
+from minos_data._jobs.saving import Saving, open_saving
 from minos_data._jobs.selection import BLANK, Selection
 from minos_data._saved.aliases import MODEL_CHANGED, ModelWatch
 from minos_data._saved.question_keys import is_provisional
@@ -38,6 +39,37 @@ class Rows(NamedTuple, Generic[T]):
     def states(self) -> Iterator[object]:
         return map(self.state_of, self.read())
 
+    def with_states(self) -> tuple[Iterator[T], Iterator[object]]:
+        """The rows, and their states, which may be read further ahead."""
+        behind, ahead = tee(self.read())
+        return behind, map(self.state_of, ahead)
+
+
+class Stream(NamedTuple, Generic[T]):
+    """Rows that come when they come, such as those of a pipe. It needs an async client."""
+
+    rows: AsyncIterable[T]
+    state_of: Callable[[T], object]
+
+    def with_states(self) -> tuple[Iterator[T], AsyncIterator[object]]:
+        waiting = deque[T]()
+
+        async def states() -> AsyncIterator[object]:
+            async for row in self.rows:
+                waiting.append(row)
+                yield self.state_of(row)
+
+        return iter(waiting.popleft, None), states()
+
+
+def answer_rows(
+    client: Any, job: Job, rows: Rows[T] | Stream[T], take: Callable[[T, Outcome], None]
+) -> None:
+    """Run a job whose rows are at hand. Its `table` says only where answers are saved."""
+    with open_saving(client, job) as saving:
+        known = rows if isinstance(rows, Rows) else Rows(0, list, rows.state_of)
+        run_rows(ready_client(client, job, known, saving), job, rows, take, saving)
+
 
 def rows_in(selection: Selection) -> Rows[dict[str, Any]]:
     return Rows(selection.count, selection.cells, selection.state)
@@ -46,7 +78,7 @@ def rows_in(selection: Selection) -> Rows[dict[str, Any]]:
 def run_rows(
     client: Any,
     job: Job,
-    rows: Rows[T],
+    rows: Rows[T] | Stream[T],
     take: Callable[[T, Outcome], None],
     saving: Saving,
     first: Sequence[Stage] = (),
@@ -60,20 +92,21 @@ def run_rows(
         client: What `saving.choose_client` gave.
         first: Stages to run outside the client's and the saved answers.
     """
-    keeps_rows_over_budget = job.output is None
+    keeps_rows_over_budget = job.output is None and not job.is_stream
     depth: Pack | PackCheck = None if job.offline else job.pack
-    if depth == "auto":
+    if depth == "auto" and isinstance(rows, Rows):
         depth = _choose_depth(client, job, rows, saving)
     job_warnings = _JobWarnings(has_routes=any(map(routes_of, client.stages)))
-    models = ModelWatch(client.metadata, saving.saver.asked_for)
-    behind, ahead = tee(rows.read())
+    models = ModelWatch(client.metadata, saving.saver.asked_for, job.models)
+    behind, states = rows.with_states()
     view = client.with_options(stages=[*first, saving.stage, *client.stages])
     batch = view.evaluate_many(
         job.questions,
-        map(rows.state_of, ahead),
+        states,
         job.concurrency,
         pack=depth,
-        read_ahead=_READ_AHEAD if depth in (None, 1) else None,  # the default grows with depth
+        # With packs, the default grows with their depth.
+        read_ahead=job.read_ahead or (_READ_AHEAD if depth in (None, 1) else None),
         stop_on_outage=job.stop_on_outage,
     )
 
@@ -82,6 +115,9 @@ def run_rows(
             saving.note_use()
             if not job.details:
                 models.note(outcome)
+        elif not job.splits_texts and is_too_large(outcome):
+            outcome = copy.copy(outcome)
+            outcome.message += f"; to ask about it in parts, {job.how_to_split}"
         take(next(behind), job_warnings.note(outcome))
 
     try:
@@ -165,8 +201,11 @@ class _JobWarnings:
 def _choose_depth(client: Any, job: Job, rows: Rows[Any], saving: Saving) -> int | PackCheck:
     """`pack="auto"` for a table, which can be sampled all over and may have saved answers."""
     checks = saving.checks(client).values()
-    deepest, agreement = min(checks, default=(PackCheck().max_depth, None))
-    if len(checks) == len(job.questions) or deepest == 1:
+    most = max_depth_of(client.stages)
+    deepest, agreement = min(
+        checks, default=(min(usual := PackCheck().max_depth, most or usual), None)
+    )
+    if len(checks) == len(job.sent_questions) or deepest == 1:
         job.progress.depth_chosen(deepest, agreement)
         return deepest
     if not has_enough_to_check(rows, saving):
@@ -175,7 +214,8 @@ def _choose_depth(client: Any, job: Job, rows: Rows[Any], saving: Saving) -> int
 
     def conclude(check: PackCheck) -> None:
         if check.agreement is not None:
-            saving.save_check(check.depth or 1, check.agreement)
+            is_limited = check.depth == most  # so a deeper pack may be safe too
+            saving.save_check(check.depth or 1, check.agreement, is_lasting=not is_limited)
         job.progress.depth_chosen(check.depth or 1, check.agreement)
 
     return PackCheck.over(rows.states(), rows.size, on_result=conclude, max_depth=deepest)

@@ -25,7 +25,7 @@ from minos_core import (
     ValidationError,
 )
 from minos_core.authoring import cache_key, finished
-from minos_core.internal import encode_state
+from minos_core.internal import encode_state, max_depth_of
 from minos_data._jobs.draining import drain
 from minos_data._jobs.job import Job
 from minos_data._saved.opening import Opened, Wanted, open_places
@@ -104,6 +104,7 @@ class Saving:
             max_offline_depth=job.pack if isinstance(job.pack, int) else math.inf,
         )
         self.saver = Saver(self._store, self.reuse)
+        self.saver.ignores_names = job.ignores_names
         self.saver.is_read_only, self.saver.trusts_any_identity = is_read_only, opened.is_named
 
     @property
@@ -157,7 +158,7 @@ class Saving:
 
     def _use(self, setup: Setup, first_scope: bytes | None = None) -> None:
         self._setup, self._first_scope = setup, first_scope or setup.first or b"no provider"
-        self.stage = RowResults(self.saver, setup, self._job.questions, self._opened.old)
+        self.stage = RowResults(self.saver, setup, self._job.sent_questions, self._opened.old)
 
     def _own_setups(self) -> list[Setup]:
         named, old = self._opened.named_output, self._opened.old
@@ -204,7 +205,7 @@ class Saving:
         if packed.total() * 2 <= len(depths):
             return None
         checks = self.checks(client).values()
-        is_approved = len(checks) == len(self._job.questions) and min(checks)[0] >= max(packed)
+        is_approved = len(checks) == len(self._job.sent_questions) and min(checks)[0] >= max(packed)
         pack = "auto" if is_approved else packed.most_common(1)[0][0]
         return (
             "most of these rows have saved answers that came from packs. To reuse them, give "
@@ -213,19 +214,21 @@ class Saving:
 
     def checks(self, client: Any) -> dict[str, tuple[int, float]]:
         """What the check of `pack="auto"` found, for each question that has had one."""
-        questions, old, since = self._job.questions, self._opened.old, self.reuse.fresh_from
+        questions, old, since = self._job.sent_questions, self._opened.old, self.reuse.fresh_from
         released = old.check_of(client, questions) if old and not since else None
         found = {n: self._store.check_of(self._check_key(n), since) or released for n in questions}
-        return {name: each for name, each in found.items() if each is not None}
+        most = max_depth_of(client.stages) or math.inf
+        return {name: (int(min(each[0], most)), each[1]) for name, each in found.items() if each}
 
-    def save_check(self, depth: int, agreement: float) -> None:
+    def save_check(self, depth: int, agreement: float, is_lasting: bool) -> None:
         with self.saver.lock:
-            for name in self._job.questions.keys() - self.reuse.approved.keys():
-                self._store.save_check(self._check_key(name), depth, agreement)
+            for name in self._job.sent_questions.keys() - self.reuse.approved.keys():
+                if is_lasting:
+                    self._store.save_check(self._check_key(name), depth, agreement)
                 self.reuse.approved[name] = depth
 
     def _check_key(self, name: str) -> bytes:
-        question = self.saver.keys_for(self._job.questions).digests[name]
+        question = self.saver.keys_for(self._job.sent_questions).digests[name]
         return sha256(self._first_scope + question + f"{self._setup.model}".encode()).digest()
 
 

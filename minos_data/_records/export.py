@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from minos_core.authoring import Decision
+from minos_data._jobs.columns import tags_cell
 from minos_data._tables.table import Table
 
 _MOST_NAMES_IN_FULL = 100
@@ -37,7 +38,10 @@ class RecordsTable(Table):
             row = blank | dict(zip(self._first, first, strict=True))
             for name in decision.questions:
                 answer = result.answers.get(name, {})
-                cells = answer.get("value"), answer.get("certainty"), _label(decision, name)
+                value, label = answer.get("value"), _label(decision, name)
+                if decision.questions[name]["type"] == "tags":
+                    value, label = (None if v is None else tags_cell(v) for v in (value, label))
+                cells = value, answer.get("certainty"), label
                 row.update(zip(self._columns[name], cells, strict=True))
             row["error"] = result.error
             yield number, row

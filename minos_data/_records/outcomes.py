@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from minos_core import Question, choice, noul, score
+from minos_core import Question, choice, noul, score, tags
 from minos_core.authoring import Decision
 from minos_data._evaluation.labels import Labels
 
@@ -32,7 +32,9 @@ def _question(asked: dict[str, Any]) -> Question[Any]:
     if asked["type"] == "score" and type(options[0]) is int:
         return score("?", texts)
     described = dict(zip(map(str, options), texts, strict=True))
-    return (choice if asked["type"] == "choice" else score)("?", described)
+    make: Any = {"choice": choice, "score": score, "tags": tags}[asked["type"]]
+    question: Question[Any] = make("?", described)
+    return question
 
 
 def with_outcomes(

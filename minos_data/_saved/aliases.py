@@ -28,19 +28,22 @@ class ModelWatch:
     """
 
     def __init__(
-        self, first: Metadata, asked_for: Mapping[tuple[str, str | None], str | None]
+        self,
+        first: Metadata,
+        asked_for: Mapping[tuple[str, str | None], str | None],
+        models: dict[tuple[str, str | None], str],
     ) -> None:
         self._first, self._asked_for = first, asked_for
-        self._seen: set[Source] = set()
-        self._models: dict[tuple[str, str | None], str] = {}  # by provider, and what was asked for
+        self._seen: set[object] = set()
+        self._models = models  # by provider, and what was asked for
         self._paid_for: set[str | None] = set()
 
     def note(self, response: DecisionResponse) -> None:
         if not response.is_cached:
             self._paid_for.add(response.model)
         for source in response.sources.values():
-            if source not in self._seen:
-                self._seen.add(source)
+            if (key := (source.provider, source.model, source.reason)) not in self._seen:
+                self._seen.add(key)
                 self._compare(source)
 
     @property

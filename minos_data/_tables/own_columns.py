@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 PICKED, PICKED_SHARE = "picked", "picked_share"
 MISTAKE_COLUMNS = ("line", "question", "label", "answer", "certainty", "state")
-_ENDINGS = ("", "_certainty", "_source", "_model", "_expected")
+_ENDINGS = ("", "_certainty", "_source", "_model", "_expected", "_part")
 
 
 def is_own_output(keys: Collection[str]) -> bool:

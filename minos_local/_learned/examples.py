@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from minos_core import QuestionSet
+from minos_core.internal import key_of, noul_names
 from minos_data import LabellingTable
 from minos_local._deberta import Array
 from minos_local._learned.saved_vectors import SavedVectors
@@ -39,10 +41,26 @@ class Example:
     share: float | None = None
 
 
+def sent_names(names: Iterable[str], questions: QuestionSet) -> list[str]:
+    """Each tag is learned as the noul that it is asked as."""
+    return list(_as_sent(dict.fromkeys(names, ()), questions))
+
+
+def _as_sent(labels: dict[str, Any], questions: QuestionSet) -> dict[str, Any]:
+    sent: dict[str, Any] = {}
+    for name, label in labels.items():
+        if (question := questions[name]).kind == "tags":
+            pairs = zip(noul_names(name, question), question.options, strict=True)
+            sent |= {noul: key_of(tag) in label for noul, tag in pairs}
+        else:
+            sent[name] = label
+    return sent
+
+
 class Examples:
     """After `encode`, `usable` are those that the encoder can read whole, with their `vectors`."""
 
-    def __init__(self, tables: Iterable[LabellingTable]) -> None:
+    def __init__(self, tables: Iterable[LabellingTable], questions: QuestionSet) -> None:
         by_text: dict[str, Example] = {}
         self._shapes: dict[tuple[str, ...], None] = {}
         for table in tables:
@@ -51,7 +69,7 @@ class Examples:
                 example = by_text.setdefault(" ".join(text.casefold().split()), Example(text, row))
                 example.row_count += 1
                 if labels:
-                    example.labels.append(labels)
+                    example.labels.append(_as_sent(labels, questions))
                     example.is_random |= not is_unsure
                     example.share = example.share or table.shares.get(row)
                 if isinstance(state, dict):

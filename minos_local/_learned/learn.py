@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from minos_core import Questions, QuestionSet
-from minos_core.internal import needs_extra
+from minos_core.internal import as_sent, needs_extra
 from minos_local._similarity.settings import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def learn(
     with needs_extra("learn"):
         from minos_data import LabellingTable
         from minos_data.internal import share_options
-        from minos_local._learned.examples import Examples, open_encoder
+        from minos_local._learned.examples import Examples, open_encoder, sent_names
         from minos_local._learned.figures import figures
         from minos_local._learned.fitting import fit
         from minos_local._learned.folder import check_is_free
@@ -72,10 +72,11 @@ def learn(
     tables = [given]
     if unlabelled is not None:
         tables.append(LabellingTable(asked, unlabelled, {}, column=given.columns, **own[1]))
-    examples, loaded = Examples(tables), open_encoder(encoder)
+    examples, loaded = Examples(tables, asked), open_encoder(encoder)
     with open_vectors(vectors_path(table, Path(folder)), loaded, create=False) as saved:
         examples.encode(loaded, saved, progress)
-    model, reports = fit(asked, list(labels or given.questions), examples, loaded, target_accuracy)
+    names, asked = sent_names(labels or given.questions, asked), as_sent(asked)
+    model, reports = fit(asked, names, examples, loaded, target_accuracy)
     model.save(Path(folder))
     rows = sum(each.row_count for each in examples.usable)
     return {

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from minos_core import Questions, QuestionSet
-from minos_core.internal import needs_extra
+from minos_core.internal import as_sent, needs_extra
 from minos_local._similarity.settings import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def suggest(
     """
     with needs_extra("learn"):
         from minos_data import LabellingTable
-        from minos_local._learned.examples import Examples, open_encoder
+        from minos_local._learned.examples import Examples, open_encoder, sent_names
         from minos_local._learned.picking import pick, shares_of
         from minos_local._learned.saved_vectors import open_vectors, vectors_path
 
@@ -60,13 +60,13 @@ def suggest(
         asked, table, labels, column=column, label_table=label_table, key=key, **options
     )
     given.check_output(output)
-    examples = Examples([given])
+    examples = Examples([given], asked)
     if all(each.labels for each in examples.all):
         raise ValueError("there is nothing to suggest: no unlabelled row has a text")
     loaded = open_encoder(encoder)
     with open_vectors(vectors_path(table, Path(output)), loaded, create=True) as saved:
         examples.encode(loaded, saved, progress)
-    picked = pick(asked, list(labels or given.questions), examples, loaded, n)
+    picked = pick(as_sent(asked), sent_names(labels or given.questions, asked), examples, loaded, n)
     given.write_to_label(output, picked, shares_of(picked, examples))
     reasons = Counter(picked.values())
     return {

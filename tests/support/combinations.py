@@ -22,11 +22,13 @@ from minos_core import (
     Retries,
     Rounds,
     Shadow,
+    SplitLong,
     SystemOne,
     Telemetry,
     TokenBucket,
     choice,
     noul,
+    tags,
 )
 from minos_core.authoring import wraps_stage
 from tests.support.packs import row_for, rows_in
@@ -34,6 +36,7 @@ from tests.support.simulation import World
 
 QUESTIONS = QuestionSet({"number": noul("Which row is this?")})
 WITH_A_LARGE_CHOICE = QuestionSet({**QUESTIONS, "digit": choice("Its last?", list("0123456789"))})
+WITH_TAGS = QuestionSet({**QUESTIONS, "marks": tags("Which?", list("abcdefg"))})
 COST = 0.01  # of a request
 HANG = 200  # as a status: a reply that never comes
 TIMEOUT = 3.0
@@ -152,10 +155,14 @@ class Job:
     def write(self, decisions):
         self.records += decisions
 
-    def run(self, has_rounds=False):
-        if has_rounds:
-            self.stages = {"rounds": Rounds(), **self.stages}
-        states, questions = self._states(), WITH_A_LARGE_CHOICE if has_rounds else QUESTIONS
+    def run(self, extra=None):
+        """`extra` is rounds, tags, or long, which has tags too."""
+        states, questions = self._states(), WITH_TAGS if extra else QUESTIONS
+        if extra == "rounds":
+            self.stages, questions = {"rounds": Rounds(), **self.stages}, WITH_A_LARGE_CHOICE
+        if extra == "long":
+            self.stages = {"long": SplitLong("any", words=2), **self.stages}
+            states = (f"row {row}\n\nrow 0{row}" if row % 4 else f"row {row}" for row in self.rows)
         batch = self.world.batch(
             states, questions=questions, pipeline=self._pipeline(), **self.options
         )
@@ -203,7 +210,10 @@ def row_of(state):
 
 
 def provider(name):
-    return SystemOne(base_url=f"http://{name}", capabilities={"max_options": 5})
+    return SystemOne(
+        base_url=f"http://{name}",
+        capabilities={"max_options": 5, "max_questions": None if name == "first" else 6},
+    )
 
 
 def tag(request, inner):

@@ -13,7 +13,14 @@ _DOCUMENTED = {"_replace", "_asdict", "_make", "_fields", "_exit"}
 # Attributes of public classes that are hidden from users, but not from the rest of the core. A
 # public accessor would be a promise, and a function around each would slow every call.
 _SHARED_IN_THE_CORE = {
-    *("_names", "_questions", "_pairs", "_position", "_memo"),  # a QuestionSet's layout and caches
+    *(
+        "_names",
+        "_questions",
+        "_pairs",
+        "_position",
+        "_as_sent",
+        "_memo",
+    ),  # a QuestionSet's layout and caches
     *("_kind", "_options", "_wire", "_name", "_findings"),  # a Question as it was parsed
     *("_answers", "_origin", "_values"),  # a response and its probabilities, without copies
     "_snapshot",  # a request's state as JSON

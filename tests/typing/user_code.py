@@ -39,12 +39,14 @@ from minos_core import (
     Send,
     Sleep,
     Spawn,
+    Tags,
     Wait,
     box,
     choice,
     noul,
     score,
     standard_stages,
+    tags,
 )
 
 
@@ -117,3 +119,18 @@ def the_effects_are_closed(effect: Effect) -> None:
 async def the_protocols_rank(client: DecisionClient, async_client: AsyncDecisionClient) -> None:
     assert_type(client.rank("query", ["a", "b"])[0].item, str)
     assert_type((await async_client.rank("query", ["a", "b"]))[0].item, str)
+
+
+class Topic(Enum):
+    LEGAL = "Threatens legal action"
+
+
+class Tagged(Questions):
+    topics = tags("Which apply?", Topic)
+
+
+def tags_are_typed(client: Client) -> None:
+    tagged = Tagged.from_dict(client.evaluate(Tagged, "text").to_dict())
+    assert_type(tagged.topics, Tags[Topic])
+    assert_type(tagged.topics.value, tuple[Topic, ...])
+    assert_type(Topic.LEGAL in tagged.topics, bool)

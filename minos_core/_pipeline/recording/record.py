@@ -9,6 +9,7 @@ import msgspec
 from msgspec import structs
 
 from minos_core._answers.response import DecisionResponse, Outcome
+from minos_core._answers.tags import gather_tags
 from minos_core._chain.attempts import Attempt
 from minos_core._chain.inner import Inner
 from minos_core._chain.traits import Traits
@@ -27,6 +28,7 @@ from minos_core._pipeline.recording.decision import (
 )
 from minos_core._pipeline.recording.outbox import Outbox
 from minos_core._pipeline.recording.shadow import Shadow
+from minos_core._questions.question_set import as_declared
 from minos_core._support.log import emit
 from minos_core._support.settings import Frozen, whole
 from minos_core._telemetry import counts
@@ -104,7 +106,8 @@ class Record(Frozen, fixed="records redact shadow routes"):
         if request.call.saver is not None and not attempts and _is_reused(outcome):
             return outcome  # it was recorded when it was paid for
         try:
-            result = result_of(outcome, clock.now() - started, attempts)
+            gathered = gather_tags(as_declared(request.questions), outcome)
+            result = result_of(gathered, clock.now() - started, attempts)
             decision = self._decision(request, inner, wall, result)
         except Exception as error:
             self._drop("redact", 1, error)
@@ -118,7 +121,9 @@ class Record(Frozen, fixed="records redact shadow routes"):
             and isinstance(outcome, DecisionResponse)
             and not outcome.is_cached
         ):
-            yield from self.shadow.start(request, inner, partial(self._enqueue_shadow, decision))
+            yield from self.shadow.start(
+                request, inner, partial(self._enqueue_shadow, decision, request)
+            )
         return outcome
 
     def _note_cancelled(
@@ -160,7 +165,7 @@ class Record(Frozen, fixed="records redact shadow routes"):
         elif self._keeps_state:
             state = inner.runtime.state_json(request)
         given_id, subject = request.context.get("id"), request.context.get("subject")
-        digest, questions = describe_questions(request.questions)
+        digest, questions = describe_questions(as_declared(request.questions))
         return Decision(
             id=new_id(wall) if given_id is None else str(given_id),
             subject=None if subject is None else str(subject),
@@ -186,8 +191,14 @@ class Record(Frozen, fixed="records redact shadow routes"):
             )
 
     def _enqueue_shadow(
-        self, decision: Decision, outcome: Outcome, latency: float, attempts: list[Attempt]
+        self,
+        decision: Decision,
+        request: DecisionRequest,
+        outcome: Outcome,
+        latency: float,
+        attempts: list[Attempt],
     ) -> Flow[None]:
+        outcome = gather_tags(as_declared(request.questions), outcome)
         result = Result(**result_of(outcome, latency, attempts))
         yield from self._enqueue(structs.replace(decision, shadow=result))
 

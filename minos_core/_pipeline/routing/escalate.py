@@ -23,6 +23,7 @@ from minos_core._providers.failures import is_too_large
 from minos_core._questions.kinds import mistaken_cutoff
 from minos_core._questions.question import Question
 from minos_core._questions.question_set import QuestionSet, unchecked_set
+from minos_core._questions.tag_nouls import TagNoul
 from minos_core._support.log import emit
 from minos_core._support.settings import Frozen
 from minos_core._telemetry import counts
@@ -85,7 +86,7 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
         unsure = {
             name: question
             for name, question in request.questions.items()
-            if first is None or name not in first or self._is_unsure(name, first)
+            if first is None or name not in first or self._is_unsure(name, question, first)
         }
         second: Outcome | None = None
         if unsure and request.deadline is not None and inner.clock.now() >= request.deadline:
@@ -131,15 +132,22 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
 
     def _ask_all(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
         named = self.threshold
-        if isinstance(named, Mapping) and named and named.keys().isdisjoint(request.questions):
-            problem = f"Escalate has thresholds for {', '.join(named)}, but none of them was asked"
+        is_named = isinstance(named, Mapping) and named
+        if is_named and all(
+            self._threshold_for(*each) is None for each in request.questions.items()
+        ):
+            problem = (
+                f"Escalate has thresholds for {', '.join(is_named)}, but none of them was asked"
+            )
             warnings.warn(problem, stacklevel=1)
         return inner(request)
 
     def _ask_what_fits(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome | None]:
         """The first provider's answers to some of the questions, or None if it can take none."""
-        named = self.threshold if isinstance(self.threshold, Mapping) else request.questions
-        fitting = {name: each for name, each in request.questions.items() if name in named}
+        asked = request.questions.items()
+        fitting = {
+            name: each for name, each in asked if self._threshold_for(name, each) is not None
+        }
         while fitting:
             outcome = yield from inner(_with_questions(fitting, request))
             if not isinstance(outcome, DecisionError):
@@ -154,10 +162,15 @@ class Escalate(Frozen, fixed="threshold send_on_rest require_sure identity route
             fitting = {name: each for name, each in fitting.items() if name not in unfit}
         return None
 
-    def _is_unsure(self, name: str, response: DecisionResponse) -> bool:
-        threshold = self.threshold
-        least = threshold.get(name, 0.0) if isinstance(threshold, Mapping) else threshold
-        return bool((response[name].certainty or 0.0) < least)
+    def _threshold_for(self, name: str, question: Question[Any]) -> float | None:
+        if not isinstance(named := self.threshold, Mapping):
+            return named
+        return named.get(name, named.get(question.owner) if isinstance(question, TagNoul) else None)
+
+    def _is_unsure(self, name: str, question: Question[Any], response: DecisionResponse) -> bool:
+        return bool(
+            (response[name].certainty or 0.0) < (self._threshold_for(name, question) or 0.0)
+        )
 
 
 def _with_questions(

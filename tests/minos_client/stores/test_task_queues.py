@@ -107,7 +107,8 @@ def test_celery_with_recycled_children(hosted, redis, environment):
     )
     worker = "-m", "celery", "-A", "app", "worker", "-c", "2", "--max-tasks-per-child", "35"
     send = (
-        "from app import triage\n"
+        "from app import triage, tasks\n"
+        "assert tasks.Ticket.from_dict(triage.delay('first').get(120)).team.value.name\n"
         "for each in [triage.delay(str(n)) for n in range(130)]: each.get(120, propagate=False)"
     )
     with running(*worker, env=environment):

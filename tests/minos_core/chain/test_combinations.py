@@ -34,6 +34,8 @@ def check_outcomes(job, batch):
         if not isinstance(outcome, DecisionError):
             assert outcome["number"].probability == answer_to(row)
             assert "digit" not in outcome or outcome["digit"].value == str(row % 10)
+            if "marks" in outcome:
+                assert list(outcome["marks"].probabilities.values()) == [answer_to(row)] * 7
 
 
 def check_nothing_is_lost(job, batch):
@@ -82,10 +84,10 @@ def plain_and_disguised(seed, is_packed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("is_packed", [False, True])
-def test_any_mix_of_stages(seed, is_packed, has_rounds=False):
+def test_any_mix_of_stages(seed, is_packed, extra=None):
     summaries = []
     for job in plain_and_disguised(seed, is_packed):
-        batch = job.run(has_rounds)
+        batch = job.run(extra)
         assert batch.ended_at is not None
         check_outcomes(job, batch)
         check_nothing_is_lost(job, batch)
@@ -96,8 +98,9 @@ def test_any_mix_of_stages(seed, is_packed, has_rounds=False):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_mix_of_stages_with_rounds(seed):
-    test_any_mix_of_stages(seed, is_packed=seed % 2, has_rounds=True)
+@pytest.mark.parametrize("extra", ["rounds", "tags", "long"])
+def test_any_mix_of_stages_with_calls_of_several_requests(seed, extra):
+    test_any_mix_of_stages(seed, is_packed=seed % 2, extra=extra)
 
 
 @pytest.mark.parametrize("seed", range(80))

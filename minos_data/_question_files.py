@@ -1,7 +1,8 @@
-"""Loads the QUESTIONS argument."""
+"""Loads questions from a file, or from a Python class."""
 
 import importlib
 import json
+import os
 import re
 import sys
 import tomllib
@@ -11,13 +12,23 @@ from typing import Any
 from minos_core import InvalidQuestionsError, QuestionSet
 
 _MAX_BYTES = 16 * 1024 * 1024
+_CLASS = re.compile(r".{2,}:[A-Za-z_][\w.]*")
 _FORMS = "QUESTIONS is a JSON or TOML file, module:Class or file.py:Class"
 
 
-def load_questions(source: str) -> QuestionSet:
+def load_questions(source: str | os.PathLike[str]) -> QuestionSet:
+    """Load questions as the command does.
+
+    Args:
+        source: A TOML or JSON file. A string may also be `module:Class` or `file.py:Class`, which
+            imports that code.
+
+    Raises:
+        ValueError: They cannot be read, or a question is faulty.
+    """
     path = Path(source)
     try:
-        if not path.exists() and re.fullmatch(r".{2,}:[A-Za-z_][\w.]*", source):
+        if isinstance(source, str) and not path.exists() and _CLASS.fullmatch(source):
             return _from_module(*source.rsplit(":", 1))
         return QuestionSet.from_wire(_unwrapped(_from_file(path)))
     except InvalidQuestionsError as error:

@@ -1,0 +1,1 @@
+"""Corrects a model's probabilities with what labels have shown about it."""

@@ -1,0 +1,1 @@
+"""Fits a `Calibration` to labels."""
