@@ -1,7 +1,7 @@
 """The local models on the published test splits of CLINC150 and Banking77."""
 
 import csv
-import os
+import json
 import random
 import resource
 import subprocess
@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import Effort, print_table
+from benchmarks.real_answers import read
 from minos_client import Client
 from minos_core import Provider, QuestionSet, choice
 from minos_data import QuestionReport, measure
 from minos_local import Learned, Local, learn, suggest
+from minos_local._similarity.encoder import encoder_for
+from minos_local._similarity.settings import DEFAULT_ENCODER
 
 Rows = list[dict[str, str]]
 _ROOT = Path(__file__).parents[1]
@@ -27,8 +30,7 @@ _LARGE_TABLES = (25_000, 100_000)
 
 
 def run(effort: Effort) -> None:
-    if "MINOS_TEST_DATA" not in os.environ:
-        raise SystemExit("set MINOS_TEST_DATA to the folder whose data/ has the data sets")
+    speed()
     label_curves()
     all_labels()
     zero_shot()
@@ -39,7 +41,7 @@ def label_curves() -> None:
     """Accuracy against the number of labels. The data set's own labels stand in for a user's."""
     table, curves = [], {}
     for name, label in _SETS.items():
-        train, test = _read(f"{name}-train"), _read(name)
+        train, test = read(f"{name}-train"), read(name)
         questions = _by_name(train, label)
         pool = [{"id": str(number), "text": row["text"]} for number, row in enumerate(train)]
         with tempfile.TemporaryDirectory() as folder:
@@ -102,14 +104,14 @@ def all_labels() -> None:
 
 
 def _with_all_labels(name: str, label: str) -> list[object]:
-    train = _read(f"{name}-train")
+    train = read(f"{name}-train")
     questions = _by_name(train, label)
     with tempfile.TemporaryDirectory() as folder:
         learn(questions, train, folder, labels={"q": label}, column="text")
         learned = Learned(folder)
-    threshold, report = learned.thresholds["q"], _report(learned, questions, _read(name), label)
+    threshold, report = learned.thresholds["q"], _report(learned, questions, read(name), label)
     kept = next(each for each in report.thresholds if each.threshold >= threshold)
-    others = [row["text"] for row in _read("clinc150-out-of-scope")]
+    others = [row["text"] for row in read("clinc150-out-of-scope")]
     answers = Client(learned).evaluate_many(questions, others)
     passed = sum(each["q"].certainty >= threshold for each in answers)
     shares = (report.accuracy, kept.coverage, kept.accuracy, passed / len(others))
@@ -119,10 +121,10 @@ def _with_all_labels(name: str, label: str) -> list[object]:
 
 
 def zero_shot() -> None:
-    clinc = _read("clinc150")[:_ZERO_SHOT_ROWS]
-    reviews = random.Random(0).sample(_read("reviews"), _ZERO_SHOT_ROWS)
+    clinc = read("clinc150")[:_ZERO_SHOT_ROWS]
+    reviews = random.Random(0).sample(read("reviews"), _ZERO_SHOT_ROWS)
     described = tomllib.loads((_ROOT / "examples" / "domains.toml").read_text())["domain"]
-    intents, tones = _by_name(_read("clinc150"), "intent"), _by_name(reviews, "sentiment")
+    intents, tones = _by_name(read("clinc150"), "intent"), _by_name(reviews, "sentiment")
     blend, table = Local(blend=True), []
     for name, questions, rows, label, providers in (
         (
@@ -148,7 +150,7 @@ def zero_shot() -> None:
 
 def large_tables() -> None:
     """`minos suggest` in a process of its own, twice, on distinct texts with 150 options."""
-    train, table = _read("clinc150-train"), []
+    train, table = read("clinc150-train"), []
     with tempfile.TemporaryDirectory() as folder:
         names = sorted({row["intent"] for row in train})
         Path(folder, "q.toml").write_text(f'[q]\ntype = "choice"\ncriteria = {names}')
@@ -188,10 +190,32 @@ def _seconds_per_row(provider: Provider, questions: QuestionSet, texts: list[str
     return (time.perf_counter() - started) / len(texts)
 
 
-def _read(name: str) -> Rows:
-    return _read_file(Path(os.environ["MINOS_TEST_DATA"], "data", f"{name}.csv"))
-
-
 def _read_file(path: Path) -> Rows:
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def speed(rows: int = 6000) -> None:
+    """`minos run` with a learned model, beside its bare encoder. Start-up is subtracted."""
+    train = read("clinc150-train")
+    texts, encoder = [row["text"] for row in train[:rows]], encoder_for(DEFAULT_ENCODER)
+    started = time.perf_counter()
+    for start in range(0, rows, 32):
+        encoder.embed([encoder.tokenize_start(text) for text in texts[start : start + 32]])
+    bare, seconds = rows / (time.perf_counter() - started), []
+    with tempfile.TemporaryDirectory() as folder:
+        questions = _by_name(train, "domain")
+        learn(
+            questions, train[-1000:], Path(folder, "model"), labels={"q": "domain"}, column="text"
+        )
+        Path(folder, "q.json").write_text(json.dumps(questions.to_wire()))
+        command = [sys.executable, "-m", "minos_cli", "run", "q.json", "in.txt", "-o", "out.csv"]
+        command += ["--column", "text", "--provider", "learned", "--model", "model", "--fresh"]
+        for count in (1, rows):
+            Path(folder, "in.txt").write_text("\n".join(texts[:count]))
+            started = time.perf_counter()
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            seconds.append(time.perf_counter() - started)
+    ours = rows / (seconds[1] - seconds[0])
+    header = ["`minos run`", "The bare encoder, in batches of 32", "Ratio"]
+    print_table("A learned model's rows a second", header, [[ours, bare, f"{ours / bare:.2f}"]])

@@ -88,7 +88,13 @@ def _apply_budget_flags(settings: Options, options: Options) -> bool:
 
 
 def concurrency_for(client: Client | AsyncClient, options: Options) -> int | None:
-    return options.get("concurrency") or (1 if isinstance(client.provider, Local) else None)
+    """A learned model encodes the waiting rows together, so by itself it gets many at once."""
+    has_routes = any(getattr(stage, "routes", ()) for stage in client.stages)
+    is_learned = isinstance(client, AsyncClient) and isinstance(client.provider, Learned)
+    usual = (
+        1 if isinstance(client.provider, Local) else 512 if is_learned and not has_routes else None
+    )
+    return options.get("concurrency") or usual
 
 
 def _settings(options: Options) -> Options:

@@ -1,12 +1,13 @@
 """A file's or a pipe's lines as the rows of a job. Each row is a line's number and its bytes."""
 
+import asyncio
 import os
+import threading
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
 from functools import partial
 from itertools import count
 from pathlib import Path
-
-import anyio.to_thread
 
 from minos_core import ValidationError
 from minos_data.internal import Rows, Stream
@@ -44,13 +45,26 @@ def lines_of_pipe(descriptor: int) -> Stream[Line]:
     async def read() -> AsyncIterator[Line]:
         splitter, chunk = _Splitter(), b"start"
         while chunk:
-            chunk = await anyio.to_thread.run_sync(
-                os.read, descriptor, _CHUNK, abandon_on_cancel=True
-            )
+            chunk = await asyncio.wrap_future(_begin_reading(descriptor))
             for line in splitter.add(chunk):
                 yield line
 
     return Stream(read(), _state_of)
+
+
+def _begin_reading(descriptor: int) -> Future[bytes]:
+    """On a daemon thread, since a pool's would keep the program alive until the pipe closed."""
+    future = Future[bytes]()
+    future.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            future.set_result(os.read(descriptor, _CHUNK))
+        except OSError as error:
+            future.set_exception(ValueError(f"the input cannot be read: {error.strerror}"))
+
+    threading.Thread(target=read, daemon=True).start()
+    return future
 
 
 def _state_of(line: Line) -> object:

@@ -13,6 +13,7 @@ from minos_cli._packing import describe_depth
 from minos_cli._terminal import CALL_FAILED, STOPPED, Stop, console, counted, dollars, notice
 from minos_core import Budget, DecisionError, Outcome
 from minos_core.authoring import fault_of
+from minos_core.internal import sources_of
 from minos_data import Progress
 
 # The `event_id` of the log records that the progress display reacts to.
@@ -39,6 +40,8 @@ class Tally(Progress, logging.Handler):
         self.budget = budget
         self.blank = self.unsaved = 0
         self.answered_by = Counter[tuple[str, str | None, str]]()  # provider, model and reason
+        self._last_sources: object = None  # most rows have the same as the one before
+        self._answerers: set[tuple[str, str | None, str]] = set()
         self.packing: str | None = None
         self.saved_in: str | None = None
         self.out_of_budget: DecisionError | None = None
@@ -89,7 +92,10 @@ class Tally(Progress, logging.Handler):
             else:
                 self.first_error = self.first_error or outcome
         else:
-            for each in {(s.provider, s.model, s.reason) for s in outcome.sources.values()}:
+            if (sources := sources_of(outcome)) != self._last_sources:
+                self._last_sources = sources
+                self._answerers = {(each.provider, each.model, each.reason) for each in sources}
+            for each in self._answerers:
                 self.answered_by[each] += 1
         if not isinstance(outcome, DecisionError) and outcome.is_cached:
             self.reused += 1

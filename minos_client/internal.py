@@ -8,7 +8,6 @@ from minos_client._stores.sqlite_file import (
     is_damage,
     read_header,
     set_journal,
-    temporary_database,
     writing,
 )
 
@@ -23,6 +22,5 @@ __all__ = [
     "read_header",
     "sections_in",
     "set_journal",
-    "temporary_database",
     "writing",
 ]

@@ -1,7 +1,10 @@
 """What Minos's other packages need of the core. It is not public, and may change."""
 
+from minos_core._answers.response import sources_of
+from minos_core._answers.tags import gather_tags
 from minos_core._batch.packing.fit import can_pack, packed_tokens
 from minos_core._batch.provider import TEST_STATE
+from minos_core._batch.row import Answered
 from minos_core._chain.preview import Preview
 from minos_core._chain.traits import all_stages, max_depth_of, routes_of, traits_of, unwrapped
 from minos_core._content.plain import encode_state
@@ -30,6 +33,7 @@ from minos_core._support.fork import is_task_worker, now_and_after_fork
 __all__ = [
     "PROVIDERS",
     "TEST_STATE",
+    "Answered",
     "Correction",
     "DryRun",
     "Preview",
@@ -44,6 +48,7 @@ __all__ = [
     "dump_without_ids",
     "encode_state",
     "for_any_questions",
+    "gather_tags",
     "has_corrected",
     "is_task_worker",
     "is_too_large",
@@ -55,6 +60,7 @@ __all__ = [
     "now_and_after_fork",
     "packed_tokens",
     "routes_of",
+    "sources_of",
     "span_at",
     "traits_of",
     "unchecked_set",

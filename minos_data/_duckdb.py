@@ -10,7 +10,8 @@ from minos_client import Client
 from minos_core import DecisionError, Outcome, Questions, QuestionSet, noul
 from minos_core.internal import needs_extra
 from minos_data._jobs.job import Checkpoint, Job, Pack
-from minos_data._jobs.running import Rows, answer_rows
+from minos_data._jobs.rows import Rows
+from minos_data._jobs.running import answer_rows
 from minos_data._jobs.selection import is_blank
 
 _SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", str: "VARCHAR", list: "DOUBLE[]"}

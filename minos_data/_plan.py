@@ -22,7 +22,8 @@ from minos_data._jobs.columns import Levels
 from minos_data._jobs.files import JobFiles
 from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress
-from minos_data._jobs.running import Rows, has_enough_to_check, rows_in, run_rows
+from minos_data._jobs.rows import Rows, rows_in
+from minos_data._jobs.running import has_enough_to_check, run_rows
 from minos_data._jobs.saving import Saving, open_saving
 from minos_data._jobs.selection import BLANK, Column, Selection, names_of
 from minos_data._tables.reading import open_table

@@ -8,7 +8,8 @@ from minos_data._evaluation.question_report import class_name
 from minos_data._evaluation.repeats import draws
 from minos_data._jobs.files import write_answers
 from minos_data._jobs.job import Job
-from minos_data._jobs.running import Rows, Stream, answer_rows
+from minos_data._jobs.rows import Rows, Stream
+from minos_data._jobs.running import answer_rows
 from minos_data._plan import plan_job
 from minos_data._saved.place import FILE, FOLDER, create_default_store
 from minos_data._tables.reading import share_options

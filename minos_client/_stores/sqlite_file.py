@@ -144,8 +144,3 @@ def is_busy(error: sqlite3.Error) -> bool:
 
 def is_damage(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-
-
-def temporary_database() -> sqlite3.Connection:
-    """A private database that ends with its connection. It is in memory until it grows large."""
-    return sqlite3.connect("", isolation_level=None, check_same_thread=False)

@@ -229,6 +229,12 @@ class DecisionResponse(Mapping[str, Any], Serialisable):
         return f"DecisionResponse({dict(self)!r}, model={self.model!r})"
 
 
+def sources_of(response: DecisionResponse) -> tuple[Source, ...]:
+    """Like `sources`, but quicker. One may stand for all the questions."""
+    origin = response._origin
+    return origin.sources or (Source(origin.provider, origin.model),)
+
+
 def depth_of(origin: Origin) -> int:
     depth = 1
     for source in origin.sources:

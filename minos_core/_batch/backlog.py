@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from enum import Enum
 
-from minos_core._batch.row import Row
+from minos_core._batch.row import Answered, Row
 
 # When looking past a block of failing rows, each skip is this many times longer than the last.
 _STRIDE_GROWTH = 4
@@ -88,7 +88,7 @@ class Backlog:
 
 def _snapshot(state: object) -> object:
     """Copy a state, since the input may change and reuse the object before the row is sent."""
-    if isinstance(state, Exception):
+    if isinstance(state, Exception | Answered):
         return state
     try:
         return copy.deepcopy(state)

@@ -13,7 +13,7 @@ from minos_core._batch.backlog import Backlog, Read
 from minos_core._batch.pacer import Pacer
 from minos_core._batch.packing.packer import Packer
 from minos_core._batch.packing.stepper import Stepper
-from minos_core._batch.row import Row
+from minos_core._batch.row import Answered, Row
 from minos_core._batch.spending import Spending
 from minos_core._batch.stopping import LastingOutage, SetupErrors
 from minos_core._chain.inner import Stage
@@ -251,8 +251,9 @@ class Loop:
     def _start_row(self, row: Row) -> None:
         pacer, settings = self._pacer, self._settings
         state = self._backlog.start(row, is_stride=pacer.needs_other_rows and pacer.seems_down)
-        if isinstance(state, DecisionError) or row.place in self._known:
-            self._end_row(row, self._known.get(row.place, state))
+        if isinstance(state, (DecisionError, Answered)) or row.place in self._known:
+            known = state.response if isinstance(state, Answered) else state
+            self._end_row(row, self._known.get(row.place, known))
             return
         with self._lock:
             self._running.add(row)

@@ -1,8 +1,9 @@
 """One row of a batch."""
 
 import math
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
+from minos_core._answers.response import DecisionResponse
 from minos_core._errors import DecisionError
 from minos_core._flow.request import DecisionRequest
 
@@ -20,6 +21,12 @@ class Asked(Protocol):
     """A provider, as the rule for stopping a batch sees it."""
 
     has_answered: bool
+
+
+class Answered(NamedTuple):
+    """Stands in a batch's input for a row whose response is known, so that no stage sees it."""
+
+    response: DecisionResponse
 
 
 class Row:

@@ -16,6 +16,7 @@ _MOST_OPTIONS_FOR_A_MATRIX = 100
 _SCALE_PENALTY = 2.0
 _LEAST_CHANCE = 0.003  # in scoring the raw answers, which hosts round to 0
 _LEAST_GAIN = 1.0  # in standard errors
+_ROWS_FOR_AN_UNSEEN_OPTION, _SURE = 2, 0.9
 _DECIMALS = 3
 
 
@@ -29,7 +30,7 @@ class Method(NamedTuple):
 
 _FLOORS = (0.003, 0.00001)  # for models that round their probabilities, and those that do not
 _WITHOUT_MATRIX = [Method(floor, penalty) for floor in _FLOORS for penalty in (0.3, 3.0, 100.0)]
-_WITH_MATRIX = [Method(floor, 1.0, penalty) for floor in _FLOORS for penalty in (10.0, 100.0)]
+_WITH_MATRIX = [Method(floor, 1.0, penalty) for floor in _FLOORS for penalty in (10.0, 30.0, 200.0)]
 
 
 class Fit(NamedTuple):
@@ -45,15 +46,14 @@ class Fit(NamedTuple):
 
 
 def fit(method: Method, rows: Array, labels: Array) -> Fit:
-    logs, options = np.log(rows + method.floor), rows.shape[1]
-    centred, right = logs - logs.mean(axis=0), np.eye(options)[labels]
-    # An option with no label gets no parameters of its own, or it would be unlearned.
-    is_free = right.any(axis=0)
-    size = 0 if method.matrix_penalty is None else options**2
-    penalties = np.repeat(
-        [_SCALE_PENALTY, method.bias_penalty, method.matrix_penalty or 0], [1, options, size]
-    )
-    mask = np.concatenate([[True], is_free, np.outer(is_free, is_free).ravel()[:size]])
+    options = rows.shape[1]
+    # An option with no label would be unlearned, so it gets a few rows that are rightly sure of it.
+    unseen = np.repeat(np.setdiff1d(np.arange(options), labels), _ROWS_FOR_AN_UNSEEN_OPTION)
+    rows = np.vstack([rows, _SURE * np.eye(options)[unseen] + (1 - _SURE) / options])
+    logs, right = np.log(rows + method.floor), np.eye(options)[np.concatenate([labels, unseen])]
+    centred, size = logs - logs.mean(axis=0), 0 if method.matrix_penalty is None else options**2
+    each_penalty = _SCALE_PENALTY, method.bias_penalty, method.matrix_penalty or 0
+    penalties = np.repeat(each_penalty, [1, options, size])
 
     def loss_and_gradient(change: Array) -> tuple[float, Array]:
         logits = (1 + change[0]) * logs + change[1 : options + 1]
@@ -64,7 +64,7 @@ def fit(method: Method, rows: Array, labels: Array) -> Fit:
         of_matrix = (errors.T @ centred).ravel() if size else []
         gradient = np.concatenate([[(errors * logs).sum()], errors.sum(axis=0), of_matrix])
         loss = -(log_chances * right).sum() + penalties @ change**2 / 2
-        return loss, (gradient + penalties * change) * mask
+        return loss, gradient + penalties * change
 
     limits = {"maxiter": 200, "ftol": 1e-6}
     start = np.zeros(len(penalties))

@@ -17,7 +17,7 @@ from minos_data._evaluation.label_tables import (
 from minos_data._evaluation.labels import Labels, read_cell
 from minos_data._evaluation.repeats import likely_text_key
 from minos_data._jobs.job import Job
-from minos_data._jobs.running import Rows
+from minos_data._jobs.rows import Rows
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._tables.own_columns import PICKED_SHARE, answer_columns
 from minos_data._tables.reading import open_table

@@ -12,7 +12,8 @@ from minos_core import Outcome, Questions, QuestionSet
 from minos_data._jobs.columns import AnswerColumns, Levels
 from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import ready_client, rows_in, run_rows
+from minos_data._jobs.rows import rows_in
+from minos_data._jobs.running import ready_client, run_rows
 from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Column, Selection, names_of
 from minos_data._saved.place import old_progress_of

@@ -17,7 +17,8 @@ from minos_core.internal import needs_extra, now_and_after_fork
 from minos_data._jobs.columns import Levels
 from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress, begin
-from minos_data._jobs.running import ready_client, rows_in, run_rows
+from minos_data._jobs.rows import rows_in
+from minos_data._jobs.running import ready_client, run_rows
 from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Selection
 from minos_data._saved.place import is_in_dask_task

@@ -2,10 +2,10 @@
 
 import copy
 import warnings
-from collections import Counter, deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
-from itertools import tee
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from minos_core import (
     DecisionError,
@@ -16,50 +16,25 @@ from minos_core import (
     noul,
 )
 from minos_core.authoring import PackCheck, fault_of
-from minos_core.internal import TEST_STATE, is_too_large, max_depth_of, routes_of, traits_of
+from minos_core.internal import (
+    TEST_STATE,
+    is_too_large,
+    max_depth_of,
+    routes_of,
+    sources_of,
+    traits_of,
+)
 from minos_data._jobs.draining import drain
 from minos_data._jobs.job import Job, Pack
+from minos_data._jobs.rows import Feed, Rows, Stream
 from minos_data._jobs.saving import Saving, open_saving
-from minos_data._jobs.selection import BLANK, Selection
+from minos_data._jobs.selection import BLANK
 from minos_data._saved.aliases import MODEL_CHANGED, ModelWatch
 from minos_data._saved.question_keys import is_provisional
 
 T = TypeVar("T")
 # A table can be read again, so reading far ahead of a slow row is harmless.
 _READ_AHEAD = 10_000
-
-
-class Rows(NamedTuple, Generic[T]):
-    """The rows of a job. `read` gives them from the start, and may be called several times."""
-
-    size: int
-    read: Callable[[], Iterable[T]]
-    state_of: Callable[[T], object]
-
-    def states(self) -> Iterator[object]:
-        return map(self.state_of, self.read())
-
-    def with_states(self) -> tuple[Iterator[T], Iterator[object]]:
-        """The rows, and their states, which may be read further ahead."""
-        behind, ahead = tee(self.read())
-        return behind, map(self.state_of, ahead)
-
-
-class Stream(NamedTuple, Generic[T]):
-    """Rows that come when they come, such as those of a pipe. It needs an async client."""
-
-    rows: AsyncIterable[T]
-    state_of: Callable[[T], object]
-
-    def with_states(self) -> tuple[Iterator[T], AsyncIterator[object]]:
-        waiting = deque[T]()
-
-        async def states() -> AsyncIterator[object]:
-            async for row in self.rows:
-                waiting.append(row)
-                yield self.state_of(row)
-
-        return iter(waiting.popleft, None), states()
 
 
 def answer_rows(
@@ -69,10 +44,6 @@ def answer_rows(
     with open_saving(client, job) as saving:
         known = rows if isinstance(rows, Rows) else Rows(0, list, rows.state_of)
         run_rows(ready_client(client, job, known, saving), job, rows, take, saving)
-
-
-def rows_in(selection: Selection) -> Rows[dict[str, Any]]:
-    return Rows(selection.count, selection.cells, selection.state)
 
 
 def run_rows(
@@ -98,11 +69,13 @@ def run_rows(
         depth = _choose_depth(client, job, rows, saving)
     job_warnings = _JobWarnings(has_routes=any(map(routes_of, client.stages)))
     models = ModelWatch(client.metadata, saving.saver.asked_for, job.models)
-    behind, states = rows.with_states()
+    # A check of packing knows rows by their places, and a stage in `first` may refuse an answer.
+    usable_depth = None if first or not isinstance(depth, int | None) else depth or 1
+    feed = Feed(rows, job.questions, partial(saving.look_up, client, usable_depth))
     view = client.with_options(stages=[*first, saving.stage, *client.stages])
     batch = view.evaluate_many(
         job.questions,
-        states,
+        feed.states,
         job.concurrency,
         pack=depth,
         # With packs, the default grows with their depth.
@@ -110,15 +83,17 @@ def run_rows(
         stop_on_outage=job.stop_on_outage,
     )
 
-    def hand_over(outcome: Outcome) -> None:
-        if isinstance(outcome, DecisionResponse):
+    def hand_over(next_outcome: Outcome) -> None:
+        for row, outcome in feed.pairs(next_outcome):
+            if isinstance(outcome, DecisionError):
+                take(row, job_warnings.note_error(_with_advice(outcome, job)))
+                continue
             saving.note_use()
             if not job.details:
                 models.note(outcome)
-        elif not job.splits_texts and is_too_large(outcome):
-            outcome = copy.copy(outcome)
-            outcome.message += f"; to ask about it in parts, {job.how_to_split}"
-        take(next(behind), job_warnings.note(outcome))
+            if job_warnings.has_routes:
+                job_warnings.note_sources(outcome)
+            take(row, outcome)
 
     try:
         drain(batch, hand_over)
@@ -129,11 +104,18 @@ def run_rows(
             saving.end(is_complete=False)
         if not keeps_rows_over_budget or fault_of(error).blame != "budget":
             raise
-        for row in behind:
-            take(row, job_warnings.note(error))
+        for row, outcome in feed.rest(error):
+            take(row, job_warnings.note_error(error) if outcome is error else outcome)
     if not job_warnings.has_budget_error:
         saving.end(is_complete=not job_warnings.has_failures)
     job_warnings.warn(about_budget=keeps_rows_over_budget)
+
+
+def _with_advice(error: DecisionError, job: Job) -> DecisionError:
+    if not job.splits_texts and is_too_large(error):
+        error = copy.copy(error)
+        error.message += f"; to ask about it in parts, {job.how_to_split}"
+    return error
 
 
 def ask_which_model(client: Any) -> DecisionResponse:
@@ -163,7 +145,7 @@ class _JobWarnings:
     """Collects the problems that do not stop a job, to warn about them when it ends."""
 
     def __init__(self, has_routes: bool) -> None:
-        self._has_routes = has_routes
+        self.has_routes = has_routes
         self._budget_error: DecisionError | None = None
         self._unanswered = 0
         self.has_failures = False
@@ -173,16 +155,15 @@ class _JobWarnings:
     def has_budget_error(self) -> bool:
         return self._budget_error is not None
 
-    def note(self, outcome: Outcome) -> Outcome:
-        if isinstance(outcome, DecisionError):
-            self.has_failures |= outcome.code != BLANK
-            if fault_of(outcome).blame == "budget":
-                self._budget_error, self._unanswered = outcome, self._unanswered + 1
-        elif self._has_routes and (
-            source := next(filter(is_provisional, outcome.sources.values()), None)
-        ):
+    def note_error(self, error: DecisionError) -> DecisionError:
+        self.has_failures |= error.code != BLANK
+        if fault_of(error).blame == "budget":
+            self._budget_error, self._unanswered = error, self._unanswered + 1
+        return error
+
+    def note_sources(self, response: DecisionResponse) -> None:
+        if source := next(filter(is_provisional, sources_of(response)), None):
             self._provisional_rows[source.cause] += 1
-        return outcome
 
     def warn(self, about_budget: bool) -> None:
         if self._budget_error is not None and about_budget:

@@ -16,6 +16,7 @@ from minos_core import (
     Cache,
     DecisionError,
     DecisionRequest,
+    DecisionResponse,
     Flow,
     Inner,
     Metadata,
@@ -24,12 +25,13 @@ from minos_core import (
     Runtime,
     ValidationError,
 )
-from minos_core.authoring import cache_key, finished
-from minos_core.internal import encode_state, max_depth_of
+from minos_core.authoring import cache_key, finished, merge_outcomes
+from minos_core.internal import can_pack, encode_state, max_depth_of
 from minos_data._jobs.draining import drain
 from minos_data._jobs.job import Job
 from minos_data._saved.opening import Opened, Wanted, open_places
 from minos_data._saved.place import has_lasting_identity, is_in_dask_task, job_number
+from minos_data._saved.question_keys import state_key
 from minos_data._saved.results import RowResults
 from minos_data._saved.reuse import Reuse
 from minos_data._saved.saver import ANY_QUESTION, Saver, scope_of
@@ -185,6 +187,36 @@ class Saving:
             f"{len(found)} set-ups have saved answers for these rows ({names}); "
             "give the provider and model, or the settings, of the one that you mean"
         )
+
+    def look_up(
+        self, client: Any, depth: int | None, states: list[object]
+    ) -> dict[int, DecisionResponse]:
+        """Fetch the first provider's saved answers for many states at once, which is quicker.
+
+        Given the job's `depth`, it returns by place the whole responses that no stage would change.
+        """
+        if self._store.path is None:
+            return {}
+        scope, most, saver = self._first_scope, client.limits.max_depth, self.saver
+        encoded = (None if isinstance(s, DecisionError) else encode_state(s, most) for s in states)
+        keys = {
+            at: state_key(scope, each) for at, each in enumerate(encoded) if type(each) is bytes
+        }
+        questions, model = saver.keys_for(self._job.sent_questions), client.metadata.model
+        depth = depth and (depth if can_pack(client.provider) else 1)
+        responses: dict[int, Any] = {}
+        with saver.lock:
+            found = self._store.look_up(keys.values())
+            for place, key in keys.items() if depth and self.stage.is_plain else ():
+                if found[key]:
+                    parts, missing = self.reuse.pick(found[key], questions, model, depth or 1, 1)
+                    if not missing:
+                        is_whole = len(parts) == 1
+                        responses[place] = (
+                            parts[0] if is_whole else merge_outcomes(questions.questions, parts)
+                        )
+            self._store.expect({key: found[key] for at, key in keys.items() if at not in responses})
+        return responses
 
     def saved_depth(self, state: object) -> int | None:
         """How deep a job must pack to have all of a row's answers, or None if one is not saved."""

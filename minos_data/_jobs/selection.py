@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import date, time
 from decimal import Decimal
 from itertools import islice, pairwise
+from operator import itemgetter
 from typing import Any
 
 from minos_core import ValidationError
@@ -65,16 +66,15 @@ class Selection:
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         try:
-            for place, numbered in enumerate(islice(self.table.rows(), self._limit)):
-                if self._places is None or place in self._places:
-                    yield numbered
+            rows, places = islice(self.table.rows(), self._limit), self._places
+            yield from rows if places is None else (r for n, r in enumerate(rows) if n in places)
         except ValueError:
             self.table.check_unchanged()  # it was valid when opened, so it has probably changed
             raise
         self.table.check_unchanged()
 
     def cells(self) -> Iterator[dict[str, Any]]:
-        return (row for _, row in self.rows())
+        return map(itemgetter(1), self.rows())
 
     def sent(self, row: dict[str, Any]) -> object:
         if len(self._named) == 1:
@@ -85,7 +85,9 @@ class Selection:
 
     def state(self, row: dict[str, Any]) -> object:
         """The row's state for a batch. An empty one becomes an error, and costs no request."""
-        cell = plain(self.sent(row))
+        if type(cell := self.sent(row)) is str and cell.strip():
+            return cell
+        cell = plain(cell)
         if type(cell) is not str:
             try:
                 cell = _decoded(cell)

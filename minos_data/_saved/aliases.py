@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from minos_core import DecisionResponse, Metadata, Source, ValidationError
+from minos_core.internal import sources_of
 
 MODEL_CHANGED = "model_changed"
 _MOVING = re.compile("latest|preview", re.IGNORECASE)
@@ -34,16 +35,16 @@ class ModelWatch:
         models: dict[tuple[str, str | None], str],
     ) -> None:
         self._first, self._asked_for = first, asked_for
-        self._seen: set[object] = set()
+        self._last_sources: tuple[Source, ...] = ()
         self._models = models  # by provider, and what was asked for
         self._paid_for: set[str | None] = set()
 
     def note(self, response: DecisionResponse) -> None:
         if not response.is_cached:
             self._paid_for.add(response.model)
-        for source in response.sources.values():
-            if (key := (source.provider, source.model, source.reason)) not in self._seen:
-                self._seen.add(key)
+        if (sources := sources_of(response)) != self._last_sources:
+            self._last_sources = sources
+            for source in sources:
                 self._compare(source)
 
     @property

@@ -18,7 +18,13 @@ from minos_data._saved.place import (
     old_progress_of,
     reserved,
 )
-from minos_data._saved.store import BUSY_SECONDS, FORMAT_VERSION, Store, version_of_file
+from minos_data._saved.store import (
+    BUSY_SECONDS,
+    FORMAT_VERSION,
+    MemoryStore,
+    Store,
+    version_of_file,
+)
 from minos_data._tables.table import TableError
 from minos_data._tables.writing import create_like
 
@@ -60,7 +66,8 @@ def open_places(wanted: Wanted) -> Iterator[Opened]:
                 old = stack.enter_context(closing(OldProgress(places.old, wanted.is_read_only)))
         if places.store is not None:
             stack.enter_context(_explaining_errors(places.store, places.is_named, places.old))
-        store = stack.enter_context(closing(Store(_usable_store(places, wanted))))
+        path = _usable_store(places, wanted)
+        store = stack.enter_context(closing(MemoryStore() if path is None else Store(path)))
         old = None if old is None or old.is_empty else old
         yield Opened(store, old, places.is_named, places.named_output)
 

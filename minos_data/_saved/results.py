@@ -4,6 +4,8 @@ A row's result is saved only if stages may have changed it, and is read only by 
 stages: an offline one, or a dry run. Results from earlier releases are read by every job.
 """
 
+from msgspec.structs import replace
+
 from minos_core import DecisionRequest, DecisionResponse, Flow, Inner, Outcome, QuestionSet
 from minos_core.authoring import merge_outcomes
 from minos_core.internal import dump_without_ids
@@ -27,10 +29,14 @@ class RowResults:
         supersedes = old is not None and self._reuse.fresh_from > 0
         self._saves_results = setup.first is None or supersedes
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each row's result is just what its provider answered."""
+        return not (self._saves_results or self.reads_results or self._old)
+
     def __call__(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
-        request = request.with_call(saver=self._saver)
-        is_plain = not (self._saves_results or self.reads_results or self._old)
-        return inner(request) if is_plain else self._answer(request, inner)
+        request = replace(request, call=replace(request.call, saver=self._saver))
+        return inner(request) if self.is_plain else self._answer(request, inner)
 
     def _answer(self, request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
         state = inner.runtime.state_json(request)

@@ -175,7 +175,7 @@ class Saver:
         outcome = yield from inner(request)
         if isinstance(outcome, DecisionResponse):
             entry = dump_without_ids(outcome)
-            self.add(blank._replace(model=outcome.model, depth=outcome.depth, entry=entry))
+            self.add(Saved(*blank[:4], outcome.model, outcome.depth, *blank[6:9], entry))
             if call.fallbacks:
                 unanswered.pop((blank.key, blank.questions), None)
             return outcome

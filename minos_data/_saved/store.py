@@ -2,19 +2,24 @@
 
 import sqlite3
 import time
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from minos_client.internal import SqliteFile, read_header, set_journal, temporary_database, writing
+from minos_client.internal import SqliteFile, read_header, set_journal, writing
+from minos_data._saved.index import Index
 
 FORMAT_VERSION = 3
 APPLICATION_ID = 0x4D696E6F  # "Mino"
 BUSY_SECONDS = 60.0
+_MOST_EXPECTED, _MOST_IN_MEMORY = 4096, 15_000
+_MOST_UNINDEXED, _MOST_LEFT_UNINDEXED = 100_000, 2000
 _SCHEMA = (
     "TABLE responses (number INTEGER PRIMARY KEY, key BLOB NOT NULL, questions BLOB NOT NULL, "
     "asked, model, depth, pack, job, fresh_from, entry)",
-    "INDEX by_key ON responses (key)",
+    "TABLE keys (key BLOB, number INTEGER, PRIMARY KEY (key, number)) WITHOUT ROWID",
+    "TABLE indexed AS SELECT 0 AS up_to",
     "TABLE jobs (job, setup, first, provider, endpoint, model, pack, used_at, "
     "PRIMARY KEY (job, setup, pack))",
     "TABLE fresh_jobs (job PRIMARY KEY, fresh_from, has_ended)",
@@ -76,7 +81,7 @@ def version_of_file(path: Path) -> int:
 
 
 class Store:
-    """Other processes may use it at the same time. With no `path` it ends with the job.
+    """Other processes may use it at the same time.
 
     What is added is safe from a kill after `commit`. Its methods raise SQLite's errors.
     """
@@ -85,30 +90,51 @@ class Store:
         self.path = path
         self._pending: list[Saved] = []
         if path is None:
-            self._database = temporary_database()
+            self._database = sqlite3.connect(
+                ":memory:", isolation_level=None, check_same_thread=False
+            )
             _prepare(self._database)
         else:
             self._database = SqliteFile(path, BUSY_SECONDS, _prepare).connect()
+        self._index = Index(self._database)
+        self._expected: dict[bytes, list[Saved]] = {}
+        self._has_written = False
 
     def next_number(self) -> int:
         self.commit()
         query = "SELECT coalesce(max(number), 0) + 1 FROM responses"
         return int(self._database.execute(query).fetchall()[0][0])
 
+    def expect(self, found: dict[bytes, list[Saved]]) -> None:
+        """Keep what `look_up` has just found, for the next `find` of each key."""
+        if len(self._expected) > _MOST_EXPECTED:  # a stage has changed the states
+            self._expected = {}
+        self._expected |= found
+
     def find(self, key: bytes) -> list[Saved]:
+        found = self._expected.pop(key, None)
+        return self.look_up([key])[key] if found is None else found
+
+    def look_up(self, keys: Collection[bytes]) -> dict[bytes, list[Saved]]:
         self.commit()
-        found = self._database.execute("SELECT * FROM responses WHERE key = ?", (key,))
-        return list(map(Saved._make, found))
+        found: dict[bytes, list[Saved]] = {key: [] for key in keys}
+        if numbers := self._index.numbers_of(list(found)):
+            query = "SELECT * FROM responses WHERE number IN (SELECT value FROM json_each(?))"
+            for row in self._database.execute(query, (str(numbers),)).fetchall():
+                found[row[1]].append(tuple.__new__(Saved, row))
+        return found
 
     def add(self, saved: Saved) -> None:
         self._pending.append(saved)
+        self._expected.pop(saved.key, None)
 
     def commit(self) -> None:
         if self._pending:
             with writing(self._database):
                 insert = "INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
                 self._database.executemany(insert, self._pending)
-            self._pending = []
+            self._pending, self._has_written = [], True
+            self._index.extend_if_behind(_MOST_UNINDEXED)
 
     def note_use(self, job: int, setup: Setup) -> None:
         row = job, *setup, time.time()
@@ -142,6 +168,31 @@ class Store:
     def close(self) -> None:
         with closing(self._database):
             self.commit()
+            if self._has_written:  # so that the next job has little to read when it starts
+                self._index.extend_if_behind(_MOST_LEFT_UNINDEXED)
+
+
+class MemoryStore(Store):
+    """For a job that saves nothing. It has the latest answers, so that repeats are free."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._newer, self._older = dict[bytes, list[Saved]](), dict[bytes, list[Saved]]()
+        self._count = 0
+
+    def next_number(self) -> int:
+        return self._count + 1
+
+    def find(self, key: bytes) -> list[Saved]:
+        if key in self._older:  # a text that keeps coming is never forgotten
+            self._newer[key] = self._older.pop(key)
+        return self._newer.get(key, [])
+
+    def add(self, saved: Saved) -> None:
+        if len(self._newer) >= _MOST_IN_MEMORY:
+            self._newer, self._older = {}, self._newer
+        self._count += 1
+        self._newer[saved.key] = [*self.find(saved.key), Saved(self._count, *saved[1:])]
 
 
 def _prepare(database: sqlite3.Connection) -> None:

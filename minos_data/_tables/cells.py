@@ -26,6 +26,8 @@ def as_json(value: object) -> str:
 def as_text(cell: object) -> str:
     if isinstance(cell, str) or cell is None:
         return cell or ""
+    if type(cell) is float and math.isfinite(cell):
+        return _encode(cell).decode()
     if isinstance(cell, float) and not math.isfinite(cell):
         return "" if math.isnan(cell) else str(cell)
     text = as_json(cell)

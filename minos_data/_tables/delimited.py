@@ -47,11 +47,13 @@ class DelimitedTable(FileTable):
         self.keys = unique(self.header)
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        columns = list(zip(self.keys, self._used, strict=True))
+        keys, used = self.keys, self._used
+        is_as_read = len(used) == len(self._head.cells) and not self._has_escaped_formulas
         for line, cells in self._body():
-            if self._has_escaped_formulas:
-                cells = list(map(unescape_formula, cells))
-            yield line, {key: cells[index] for key, index in columns}
+            if not is_as_read:
+                cells = [cells[index] for index in used]
+                cells = list(map(unescape_formula, cells)) if self._has_escaped_formulas else cells
+            yield line, dict(zip(keys, cells))  # noqa: B905 (a keyword would double its cost)
 
     def _find_header(self, wanted: Sequence[str]) -> Header:
         layout = self._layout
@@ -91,7 +93,7 @@ class DelimitedTable(FileTable):
         line = start
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if (cells and cells[0].strip()) or any(map(str.strip, cells)):
                     yield line, cells
                 line = start + reader.line_num
         except csv.Error as error:
@@ -107,7 +109,7 @@ class DelimitedTable(FileTable):
         may_be_plain = head.delimiter == "\t" and self._layout.quoting is None
         records = self._records(head.delimiter, head.line)
         for line, cells in islice(records, self._layout.header_rows, None):
-            if is_code_fence(cells[0]) and not any(cells[1:]):
+            if "```" in cells[0] and is_code_fence(cells[0]) and not any(cells[1:]):
                 continue
             if may_be_plain and _hides_rows(cells, width):
                 problem = "a quote here joins lines that each look like a row; say how it is quoted"

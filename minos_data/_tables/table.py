@@ -7,6 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TextIO, TypedDict
 
 from msgspec import Struct
@@ -167,7 +168,7 @@ class FileTable(Table):
         encoding = self._layout.encoding
         try:
             with self._text("strict") as file:
-                for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+                for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
                     if len(line) > MAX_LINE:
                         raise self.error_at(number, f"longer than {MAX_LINE:,} characters")
                     if "\0" in line:

@@ -164,12 +164,21 @@ def _row_writer(file: TextIO, kind: str, source: Table, added: Columns) -> Write
         )
     writer = csv.writer(file, delimiter="\t" if kind == "tsv" else ",")
     writer.writerow(map(_cell, [*source.header, *added]))
-    return lambda row, cells: writer.writerow(map(_cell, [*map(row.get, source.keys), *cells]))
+    keys = source.keys
+
+    def write(row: dict[str, Any], cells: list[Any]) -> None:
+        # Text that starts with a letter or a digit is no formula, and most cells are such text.
+        values = *map(row.get, keys), *cells
+        writer.writerow([v if type(v) is str and v[:1].isalnum() else _cell(v) for v in values])
+
+    return write
 
 
 def _cell(value: object) -> str:
     if value is None:
         return ""
+    if type(value) is bool:
+        return "true" if value else "false"
     return escape_formula(value) if isinstance(value, str) else as_text(value)
 
 

@@ -15,7 +15,6 @@ from minos_core import (
     DecisionResponse,
     Failure,
     Flow,
-    Invoke,
     Metadata,
     Model,
     Outcome,
@@ -29,6 +28,7 @@ from minos_core import (
 )
 from minos_core.authoring import ServiceRequest, finished
 from minos_core.internal import needs_extra
+from minos_local._learned.gathering import Gatherer
 from minos_local._states import text_of
 
 
@@ -49,6 +49,8 @@ class Learned(Provider):
             from minos_local._similarity import encoder
         self._model, self._digest = folder.load(Path(model).expanduser())
         self._encoder: encoder.Encoder | None = None
+        self._gatherer = Gatherer(self._decide)
+        self._last_asked: tuple[QuestionSet, dict[str, Any]] | None = None
         self.metadata = Metadata("learned", None, Path(model).absolute().name)
         heads = self._model.about.heads
         self.thresholds: Mapping[str, float] = {
@@ -103,6 +105,12 @@ class Learned(Provider):
         taught = ", ".join(self._model.about.heads)
         return finished([Model(self.metadata.model or "", f"Learned from labels for: {taught}")])
 
+    def _wire_of(self, questions: QuestionSet) -> dict[str, Any]:
+        """A batch asks the same set for every row, and copying it is slow."""
+        if (last := self._last_asked) is None or last[0] is not questions:
+            last = self._last_asked = questions, questions.to_wire()
+        return last[1]
+
     def _ask(self, questions: QuestionSet, state: object) -> Flow[dict[str, dict[str, float]]]:
         heads = self._model.about.heads
         failures = [
@@ -113,7 +121,7 @@ class Learned(Provider):
                 if name in heads
                 else f"the model knows only {', '.join(heads)}",
             )
-            for name, wire in questions.to_wire().items()
+            for name, wire in self._wire_of(questions).items()
             if name not in heads or heads[name].question != wire
         ]
         if failures:
@@ -128,32 +136,34 @@ class Learned(Provider):
             taught = "one text" if columns is None else f"objects of {', '.join(columns)}"
             problem = f"the learned model was taught on {taught}, so send it the same columns"
             raise UnsupportedError(problem, code="model_unavailable")
-        distributions: dict[str, dict[str, float]] = yield Invoke(
-            self._decide, (list(questions), text_of(state))
-        )
+        distributions: dict[str, dict[str, float]] = yield from self._gatherer.do(text_of(state))
         return distributions
 
-    def _decide(self, names: list[str], text: str) -> dict[str, dict[str, float]]:
+    def _decide(self, texts: list[str]) -> list[Any]:
+        """For each text, every question's distribution, or an error."""
         encoder, model = self.load(), self._model
-        if (ids := encoder.tokenize(text)) is None:
-            problem = (
-                f"the text is longer than the {encoder.max_tokens} tokens that the encoder reads"
-            )
-            raise ValidationError(problem, code="max_tokens_exceeded")
-        if not encoder.can_read(text):
-            raise ValidationError("the encoder cannot read the text's script", code="unreadable")
-        vector = encoder.embed([ids])
-        must_be_unsure = model.is_unfamiliar(vector)
-        return {
-            name: dict(
-                zip(
-                    model.about.heads[name].classes,
-                    model.probabilities(name, vector, must_be_unsure)[0].tolist(),
-                    strict=True,
-                )
-            )
-            for name in names
-        }
+        results: list[Any] = [_tokens_or_error(encoder, text) for text in texts]
+        usable = [place for place, each in enumerate(results) if isinstance(each, list)]
+        if not usable:
+            return results
+        vectors = encoder.embed([results[place] for place in usable])
+        must_be_unsure, heads = model.is_unfamiliar(vectors), model.about.heads
+        chances = {n: model.probabilities(n, vectors, must_be_unsure).tolist() for n in heads}
+        for row, place in enumerate(usable):
+            results[place] = {
+                name: dict(zip(head.classes, chances[name][row], strict=True))
+                for name, head in heads.items()
+            }
+        return results
+
+
+def _tokens_or_error(encoder: Any, text: str) -> object:
+    if (ids := encoder.tokenize(text)) is None:
+        problem = f"the text is longer than the {encoder.max_tokens} tokens that the encoder reads"
+        return ValidationError(problem, code="max_tokens_exceeded")
+    if not encoder.can_read(text):
+        return ValidationError("the encoder cannot read the text's script", code="unreadable")
+    return ids
 
 
 def _answer(question: Question[Any], distribution: dict[str, float]) -> Any:

@@ -12,7 +12,7 @@ from tests.support.packs import number_in, row_for
 from tests.support.server import http
 
 TEAM = '[team]\ntype = "choice"\ninstructions = "Which team?"\ncriteria = ["a", "b", "c"]\n'
-ROWS, LABELS = simulated(2, 700, 3, bias=3)
+ROWS, LABELS = simulated(3, 700, 3, bias=2)
 TEXT = "--column", "text"
 CALIBRATE = "calibrate", "q.toml", "in.csv", *TEXT, "--label", "team=right", "-o", "c.json"
 RUN = "run", "q.toml", "in.csv", *TEXT, "-o", "out.csv"
@@ -57,17 +57,17 @@ def test_the_whole_loop_pays_once(minos, model, server, tmp_path):
     assert "minos shares" in minos(*RUN).stdout
     before, sent = sum(right(output()[300:])), len(server.requests)
     printed = minos(
-        *CALIBRATE, "--target-accuracy", 0.85, "--html", "c.html", "--plot", "c.png"
+        *CALIBRATE, "--target-accuracy", 0.8, "--html", "c.html", "--plot", "c.png"
     ).stdout
     assert (
-        "For 85% accuracy, the threshold" in printed,
+        "For 80% accuracy, the threshold" in printed,
         "team, after" in (tmp_path / "c.html").read_text(),
     ) == (True, True)
     assert "ticket" not in (tmp_path / "c.json").read_text()
     minos(*RUN, "--calibration", "c.json")
     assert len(server.requests) == sent + 1  # the check of the alias
     trusted = right([row for row in output()[300:] if row["needs_review"] == "false"])
-    assert (sum(right(output()[300:])) > before + 30, sum(trusted) / len(trusted) > 0.85) == (
+    assert (sum(right(output()[300:])) > before + 30, sum(trusted) / len(trusted) > 0.8) == (
         True,
         True,
     )

@@ -40,7 +40,7 @@ def test_the_options_and_statuses_are_greps(minos, hosted):
     minos.write("a.txt", TEXT)
     minos.write("b.txt", "line 2")
     minos.write("q.toml", '[odd]\ntype = "noul"\ninstructions = "Is it odd?"')
-    minos("run", "q.toml", "a.txt", "-o", "out.csv")
+    minos("run", "q.toml", "a.txt", "-o", "out.csv", "--column", "text")
     assert minos(*ODD, "a.txt", "-vn").stdout == "2:line 2\n3:\n5:line 4\n"
     assert minos(*ODD, "a.txt", "b.txt", "-c", "-m", 2).stdout == "a.txt:2\nb.txt:0\n"
     assert minos(*ODD, "a.txt", "--threshold", 0.95, status=1).stdout == ""

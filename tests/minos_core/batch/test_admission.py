@@ -5,6 +5,7 @@ import pytest
 from benchmarks.servers import Verdict
 from minos_core import (
     Cache,
+    DecisionResponse,
     Fallback,
     QuestionSet,
     SlidingWindow,
@@ -13,8 +14,10 @@ from minos_core import (
     noul,
     standard_stages,
 )
+from minos_core.internal import Answered
 from tests.support.combinations import tag
 from tests.support.packs import PackingWorld
+from tests.support.tickets import FAKE_ANSWERS, Ticket
 
 ODD = QuestionSet({"odd": noul("Is it odd?")})
 
@@ -61,3 +64,9 @@ def test_cache_hits_do_not_hold_the_next_rows_back():
 def test_a_full_queue_still_rejects_a_row():
     stages = standard_stages(retries=None, limiter=TokenBucket(1, queue_limit=0))
     assert PackingWorld().ask(2, ODD, deadline=5, stages=stages).outcomes[1].kind == "RateLimited"
+
+
+def test_a_row_whose_response_is_known_is_not_sent():
+    world, known = PackingWorld(), DecisionResponse(Ticket, FAKE_ANSWERS)
+    batch = world.ask(["1", Answered(known)], Ticket)
+    assert (batch.outcomes[1].response, len(world.sent)) == (known, 1)
