@@ -29,11 +29,14 @@ nav:
       - The local model: local-model.md
       - Recipes: recipes.md
       - Rank, or choose among thousands: ranking.md
+      - Agents, SQL and pipes: agents.md
   - Process a file:
       - Answer a file or a data frame: batches.md
       - Go faster by packing rows: packing.md
       - Cap what you spend: cost.md
       - Measure accuracy: evaluation.md
+      - Calibrate the answers: calibration.md
+      - Count shares: shares.md
       - Teach a local model: learning.md
       - Reading and writing tables: tables.md
   - Run a service:

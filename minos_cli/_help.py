@@ -5,16 +5,22 @@ from typing import Any
 
 import click
 
+_COMMON = "Most runs need only"
+_MOST_RUNS_NEED = ("output", "column", "sample", "dry_run", "max_cost", "pack")
+
 
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        sections: dict[str, list[tuple[str, str]]] = {_COMMON: [], "Options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+                is_common = self.name == "run" and parameter.name in _MOST_RUNS_NEED
+                title = _COMMON if is_common else getattr(parameter, "section", "Options")
+                sections.setdefault(title, []).append(record)
         for title, records in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(records)
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
 
 
 def command(example: str, name: str | None = None) -> Callable[[Callable[..., Any]], Command]:

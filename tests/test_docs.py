@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.clinc150 import write_queries
 from tests.support.pages import blocks, commands
 from tests.support.programs import ROOT, python
 from tests.support.tickets import KEY, PNG
@@ -28,6 +29,8 @@ def folder(hosted, tmp_path, monkeypatch):
 @each([page for page in PAGES if blocks(page, "python") or commands(page)])
 def test_the_examples_run_in_order(page, folder, request, monkeypatch):
     program, text = "\n".join(blocks(page, "python")), page.read_text("utf-8")
+    if page.name == "tutorial.md":
+        write_queries(folder)
     if "REDIS_URL" in program:
         monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis").url)
     if "Local(" in program:  # the smaller model, which the other tests have fetched

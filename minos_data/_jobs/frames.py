@@ -21,7 +21,7 @@ from minos_data._jobs.rows import rows_in
 from minos_data._jobs.running import ready_client, run_rows
 from minos_data._jobs.saving import open_saving
 from minos_data._jobs.selection import Selection
-from minos_data._saved.place import is_in_dask_task
+from minos_data._saved.place import is_dask_guessing_columns, is_in_dask_task
 from minos_data._tables.cells import Columns
 from minos_data._tables.memory import FrameTable
 
@@ -91,8 +91,7 @@ def evaluate_frame(
     The arguments that are not listed are those of `evaluate_file`.
 
     Args:
-        frame: A pandas, polars or pyarrow frame. An empty one sends nothing, and its result can
-            serve as Dask's `meta`.
+        frame: A pandas, polars or pyarrow frame. An empty one sends nothing.
         client: A blocking client, or settings for `Client.from_config`. Use settings under Dask,
             since they can be sent to a worker.
         column: What to send: one column's value, or an object of a list of columns.
@@ -125,7 +124,7 @@ def evaluate_frame(
         raise TypeError("expected a data frame, not a path; for a file, use evaluate_file")
     if not hasattr(type(frame), "columns"):
         raise TypeError(f"expected a data frame, not {type(frame).__name__}")
-    table = FrameTable(frame, columns)
+    table = FrameTable(cast(Any, frame).head(0) if is_dask_guessing_columns() else frame, columns)
     if not isinstance(client, Client | Mapping) and not (offline and client is None):
         raise TypeError(
             f"client must be a blocking client or settings, not {type(client).__name__}"

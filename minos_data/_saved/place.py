@@ -74,12 +74,20 @@ def has_lasting_identity(provider: Provider) -> bool:
 
 def is_in_dask_task(packages: tuple[str, ...] = ("dask.", "distributed.")) -> bool:
     """A worker's folder is not the user's, and every kind of scheduler shows in the stack."""
+    return any(_dask_functions(packages))
+
+
+def is_dask_guessing_columns() -> bool:
+    """Without `meta`, Dask calls a function on made-up rows to learn what it returns."""
+    return any(name.endswith("emulate") for name in _dask_functions(("dask.",)))
+
+
+def _dask_functions(packages: tuple[str, ...]) -> Iterator[str]:
     frame = inspect.currentframe() if "dask" in sys.modules else None
     while frame is not None:
         if frame.f_globals.get("__name__", "").startswith(packages):
-            return True
+            yield frame.f_code.co_name
         frame = frame.f_back
-    return False
 
 
 @contextmanager

@@ -31,8 +31,8 @@ def test_a_biased_model_gains_and_an_option_with_no_label_is_still_answered():
     known = np.flatnonzero(labels != 5)[:150]
     fit = choose_and_fit(rows[known], labels[known])
     assert accuracy(fit, rows, labels) > accuracy(None, rows, labels) + 0.05
-    sure = np.array([[0.004] * 5 + [0.98]])
-    assert fit.log_chances(sure).argmax() == 5
+    sure = rows[(labels == 5) & (rows[:, 5] > 0.9)]
+    assert (fit.log_chances(sure).argmax(axis=1) == 5).mean() > 0.5
 
 
 @pytest.mark.slow

@@ -210,3 +210,10 @@ def test_the_labelling_loop_in_a_notebook(hosted, tmp_path):
     assert (report.questions["team"].accuracy, len(hosted.requests)) == (0.5, 2)
     assert list(found["needs_review"]) == [False, False, True]
     assert (found["mood"][0], found["mood_model"][0]) == ("Annoyed or angry", "echo-1")
+
+
+def test_dask_needs_no_meta_and_pays_for_no_made_up_row(hosted):
+    frame = dd.from_pandas(pd.DataFrame({"text": ["a", "b"]}), 2)
+    answers = frame.map_partitions(evaluate_frame, Ticket, {"timeout": 59}, column="text")
+    assert hosted.requests == []
+    assert (len(answers.compute()), len(hosted.requests)) == (2, 2)
