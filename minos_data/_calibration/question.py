@@ -113,5 +113,5 @@ def _figures(
         "gain_interval": (max(-1, low + min(shift, 0)), min(1, high + max(shift, 0))),
         "calibration_error": (before.ece, after.ece),
     }
-    rounded = {name: [round(each or 0, 4) for each in pair] for name, pair in pairs.items()}
+    rounded = {name: [round(each or 0, 6) for each in pair] for name, pair in pairs.items()}
     return {"labelled": before.answered, **rounded}
