@@ -51,6 +51,7 @@ def make_job_client(kind: type[C], options: Options, questions: QuestionSet | No
     cache = {"store": options.get("cache"), "ttl": options.get("cache_ttl")}
     if options.get("is_server"):  # an agent may ask the same again, and for ever
         settings.setdefault("cache", {"ttl": _HOUR})
+        settings.setdefault("rounds", True)
         if options["max_cost"] is None and "max_cost" not in (settings.get("budget") or ()):
             options = options | {"max_cost": SERVERS_CAP}
     elif cache["store"] or "cache" in settings:  # saved answers do the work of one in memory

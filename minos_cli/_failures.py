@@ -6,6 +6,7 @@ from minos_cli._interrupts import INTERRUPTED
 from minos_cli._options import HOW_TO_SPLIT
 from minos_cli._terminal import CALL_FAILED, STOPPED, WRONG_INPUT, Stop
 from minos_core import DecisionError, InvalidQuestionsError
+from minos_core.authoring import fault_of
 from minos_core.internal import is_too_large
 from minos_data import TableError
 
@@ -26,6 +27,8 @@ def describe_failure(error: BaseException) -> tuple[str, int]:
         return str(error), WRONG_INPUT
     if error.code == "calibration_outdated":
         return f"stopped (calibration_outdated): {error.message}", STOPPED
+    if fault_of(error).blame == "budget":
+        return f"stopped: {error.message}", CALL_FAILED
     reference = f" [request {error.request_id}]" if error.request_id else ""
     advice = f"; to ask about it in parts, {HOW_TO_SPLIT}" if is_too_large(error) else ""
     return f"{error.kind}: {error}{reference}{advice}", CALL_FAILED

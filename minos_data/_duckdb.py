@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -51,7 +52,12 @@ def register_duckdb(
     if not isinstance(client, Client):
         raise TypeError(f"register_duckdb needs a blocking client, not {type(client).__name__}")
     asker = _Asker(client, pack, checkpoint)
-    options = {"type": "arrow", "null_handling": "special"}
+
+    def create(name: str, function: Callable[..., Any], texts: int, kind: object) -> None:
+        with suppress(duckdb.InvalidInputException):  # a notebook's cell may be run again
+            connection.remove_function(name)
+        options = {"type": "arrow", "null_handling": "special"}
+        connection.create_function(name, function, ["VARCHAR"] * texts, kind, **options)
 
     def register(name: str, job: Job) -> None:
         added = job.added_columns()
@@ -65,14 +71,14 @@ def register_duckdb(
             cells = asker.ask(job, texts.to_pylist(), lambda outcome: tuple(added.cells(outcome)))
             return pa.array(cells, pa.struct(fields))
 
-        connection.create_function(name, answer, ["VARCHAR"], kind, **options)
+        create(name, answer, 1, kind)
 
     def minos_noul(texts: Any, questions: Any) -> Any:
         return pa.array(asker.ask_nouls(texts.to_pylist(), questions.to_pylist()), pa.float64())
 
     for name, questions in (functions or {}).items():
         register(name, asker.job(questions).with_stages_of(client))
-    connection.create_function("minos_noul", minos_noul, ["VARCHAR"] * 2, "DOUBLE", **options)
+    create("minos_noul", minos_noul, 2, "DOUBLE")
 
 
 class _Asker:

@@ -6,6 +6,7 @@ from minos_data._evaluation.markup import as_range
 from minos_data._evaluation.measure import assess_answers, measure_answers
 from minos_data._evaluation.question_report import class_name
 from minos_data._evaluation.repeats import draws
+from minos_data._jobs.columns import level_texts
 from minos_data._jobs.files import write_answers
 from minos_data._jobs.job import Job
 from minos_data._jobs.rows import Rows, Stream
@@ -30,6 +31,7 @@ __all__ = [
     "create_default_store",
     "draws",
     "first_provider_alone",
+    "level_texts",
     "measure_answers",
     "opened_to_write",
     "plan_job",

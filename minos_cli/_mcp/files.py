@@ -9,10 +9,11 @@ from typing import Any
 
 from minos_cli._mcp import shapes
 from minos_cli._options import HOW_TO_SPLIT
+from minos_cli._terminal import label
 from minos_client import Client
 from minos_core import Budget, DecisionError, Outcome, QuestionSet, Tags
 from minos_data import Progress, TableError
-from minos_data.internal import FILE, FOLDER, Job, class_name, create_default_store, write_answers
+from minos_data.internal import FILE, FOLDER, Job, create_default_store, write_answers
 
 Report = Callable[[int, int], None]  # takes the rows done, and all; it raises to end the job
 _MOST_COUNTS = 30
@@ -33,6 +34,7 @@ class Files:
                 if beside.name.startswith(path.name):
                     self._inside(beside.relative_to(self._root))
         create_default_store(store)
+        kept_before = set(output.parent.glob("*.edited-*"))
         tally, budget = _Tally(questions, report), Budget(math.inf)
         job = Job.of(
             self._pace,
@@ -40,6 +42,8 @@ class Files:
             table=source,
             output=output,
             column=call.column,
+            prefix=call.prefix,
+            levels="text",
             checkpoint=store,
             progress=tally,
             stop_on_outage=True,
@@ -48,12 +52,11 @@ class Files:
         try:
             write_answers(self._client.with_options(budget=budget), job)
         except TableError as error:  # its advice is about options that the tool does not have
-            is_column = error.setting == "column"
-            raise ValueError(
-                f"{error.problem.partition('. To send')[0]}; name the column"
-                if is_column
-                else error.problem
-            ) from None
+            problem = error.problem.partition(". To send")[0].partition(", or name its")[0]
+            advice = {"column": "; name the column", "prefix": ", with a prefix"}
+            raise ValueError(problem + advice.get(error.setting or "", "")) from None
+        kept = set(output.parent.glob("*.edited-*")) - kept_before
+        tally.notes += [f"The earlier {output.name} is kept as {each.name}." for each in kept]
         counts = {name: dict(each.most_common(_MOST_COUNTS)) for name, each in tally.counts.items()}
         figures = tally.rows, tally.reused, tally.failed, tally.first_error, budget.spent
         return shapes.Summary(call.output, *figures, counts, tally.notes)
@@ -67,7 +70,7 @@ class Files:
 
 class _Tally(Progress):
     def __init__(self, questions: QuestionSet, report: Report) -> None:
-        self._report = report
+        self._report, self._questions = report, questions
         self.rows = self.reused = self.failed = self._total = 0
         self.first_error: str | None = None
         self.counts = {name: Counter[str]() for name in questions}
@@ -88,5 +91,5 @@ class _Tally(Progress):
             self.reused += outcome.is_cached
             for name, answer in outcome.items():
                 values = answer.value if type(answer) is Tags else [answer.value]
-                self.counts[name].update(map(class_name, values))
+                self.counts[name].update(label(self._questions[name], each) for each in values)
         self._report(self.rows, self._total)

@@ -16,6 +16,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from minos_cli._failures import EXPECTED_ERRORS, describe_failure
+from minos_cli._mcp.shapes import EXAMPLE
 from minos_cli._mcp.tools import Tool
 from minos_cli._terminal import with_flags
 from minos_core import DecisionError, __version__
@@ -76,7 +77,11 @@ async def _run(tool: Tool, arguments: dict[str, Any], session: Any) -> object:
 
 def _explained(error: BaseException) -> str:
     if isinstance(error, DecisionError) and error.code == "budget_exceeded":
-        return f"{error.message}. Do not try again: only the user can raise it, with --max-cost"
+        how = "with --max-cost, or in the settings if it is there"
+        kept = "A file's finished rows are saved for the next call"
+        return f"{error.message}. Do not try again: only the user can raise it, {how}. {kept}"
+    if isinstance(error, msgspec.ValidationError) and "$.questions" in str(error):
+        return f"{error}. A type is noul, choice, score or tags. For example: {EXAMPLE}"
     return with_flags(describe_failure(error)[0])
 
 

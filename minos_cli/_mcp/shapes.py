@@ -26,6 +26,9 @@ class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
 _Questions = Annotated[dict[str, Question], Meta(description="Each question, by a short name.")]
 
 
+EXAMPLE = '{"team": {"type": "choice", "instructions": "Who?", "criteria": ["sales", "billing"]}}'
+
+
 class AskAbout(Struct, forbid_unknown_fields=True):
     text: _Text
 
@@ -63,10 +66,16 @@ class Ranking(Struct):
 
 
 class AnswerFile(Struct, forbid_unknown_fields=True):
-    questions: _Questions
+    questions: Annotated[
+        dict[str, Question] | str,
+        Meta(description="Each question by a short name, or the name of a tool that has its own."),
+    ]
     input: Annotated[str, Meta(description="A .csv, .jsonl, .xlsx, .parquet or .txt file.")]
     output: Annotated[str, Meta(description="The table to write, such as answers.csv.")]
     column: Annotated[str | list[str] | None, Meta(description="The column with the text.")] = None
+    prefix: Annotated[str, Meta(description="For the added columns, if their names are taken.")] = (
+        ""
+    )
 
 
 class Summary(Struct):

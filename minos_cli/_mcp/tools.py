@@ -12,6 +12,7 @@ from minos_cli._mcp.files import Files, Report
 from minos_client import Client
 from minos_core import QuestionSet
 from minos_core.authoring import as_text
+from minos_data.internal import level_texts
 
 _ASK = (
     "Ask yes/no, choice, score or tags questions about one text, and get answers with "
@@ -39,7 +40,7 @@ class Tool(NamedTuple):
 
 class Toolbox:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client, self._sets = client, dict[str, QuestionSet]()
         self.tools = {
             "ask": Tool(_ASK, shapes.Ask, shapes.Answers, self._ask),
             "rank": Tool(_RANK, shapes.Rank, shapes.Ranking, self._rank),
@@ -49,7 +50,13 @@ class Toolbox:
         files = Files(self._client, root, pace)
 
         def run(call: shapes.AnswerFile, report: Report) -> object:
-            return files.answer(_as_set(call.questions), call, report)
+            if not isinstance(given := call.questions, str):
+                return files.answer(_as_set(given), call, report)
+            if given not in self._sets:
+                raise ValueError(
+                    f"no tool {given!r} has questions of its own; give them as an object"
+                )
+            return files.answer(self._sets[given], call, report)
 
         description = _ANSWER_FILE.format(root.resolve())
         self.tools["answer_file"] = Tool(description, shapes.AnswerFile, shapes.Summary, run, False)
@@ -65,6 +72,7 @@ class Toolbox:
         def run(call: shapes.AskAbout, report: Report) -> object:
             return self._answers(questions, call.text)
 
+        self._sets[name] = questions
         self.tools[name] = Tool(description, shapes.AskAbout, shapes.Answers, run)
 
     def _ask(self, call: shapes.Ask, report: Report) -> object:
@@ -73,12 +81,26 @@ class Toolbox:
     def _answers(self, questions: QuestionSet, text: object) -> shapes.Answers:
         if not (text.strip() if isinstance(text, str) else text):
             raise ValueError("the text is empty")
-        return msgspec.convert(self._client.evaluate(questions, text).to_dict(), shapes.Answers)
+        found = msgspec.convert(self._client.evaluate(questions, text).to_dict(), shapes.Answers)
+        for name, answer in found.answers.items():
+            if (
+                questions[name].kind == "score" and type(answer.value) is int
+            ):  # an index says little
+                levels = level_texts(questions[name])
+                chances = (answer.probabilities or {}).items()
+                answer.value = levels[answer.value]
+                answer.probabilities = {levels[int(level)]: chance for level, chance in chances}
+        return found
 
     def _rank(self, call: shapes.Rank, report: Report) -> object:
+        if not call.query.strip():
+            raise ValueError("the query is empty")
         ranked = self._client.rank(call.query, call.items, top=call.top)
         return shapes.Ranking([shapes.RankedItem(r.index, r.score, r.item) for r in ranked])
 
 
 def _as_set(questions: dict[str, shapes.Question]) -> QuestionSet:
+    for name, each in questions.items():
+        if not each.criteria and each.type == "noul" and not (each.instructions or "").strip():
+            raise ValueError(f"the question {name!r} has no instructions")
     return QuestionSet.from_wire(msgspec.to_builtins(questions), warn=False)

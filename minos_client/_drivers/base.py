@@ -131,5 +131,5 @@ def not_an_effect(yielded: NoReturn) -> NoReturn:
     """`assert_never`, with a message for the author of a stage."""
     raise TypeError(
         f"a stage yielded a {type(yielded).__name__}, which is not an effect; "
-        "write `outcome = yield from inner(request)`"
+        "write `outcome = yield from inner(request)`, also if another branch returns an outcome"
     )

@@ -1,6 +1,7 @@
 """Tries a failed attempt again."""
 
 from collections.abc import Callable
+from typing import cast
 
 from minos_core._answers.response import Outcome
 from minos_core._chain.inner import Inner
@@ -62,8 +63,7 @@ class Retries(Frozen, fixed="max_retries initial_backoff max_delay jitter should
             outcome = yield from inner(request)
             if not isinstance(outcome, DecisionError):
                 return outcome
-            if request.call.batch is not None:
-                request = request.call.batch.with_time_waited(request)
+            request = _with_time_waited(request)
             policy = policy or _policy_for(self, request, inner)
             delay = policy.next_delay(outcome)
             if delay is None or not _has_time_to_retry(delay, outcome, request.deadline, inner):
@@ -115,6 +115,11 @@ class RetryPolicy:
             jitter = 1 + self._inner.runtime.random() / 2 if settings.jitter else 1
             delay = settings.initial_backoff * 2.0**self._retries_used * jitter
         return min(delay, settings.max_delay)
+
+
+def _with_time_waited(request: DecisionRequest) -> DecisionRequest:
+    batch = request.call.batch
+    return request if batch is None else cast(DecisionRequest, batch.with_time_waited(request))
 
 
 def _policy_for(settings: Retries, request: DecisionRequest, inner: Inner) -> RetryDelays:

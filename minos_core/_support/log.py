@@ -30,12 +30,21 @@ _EVENTS = {
 }
 
 
-def emit(name: str, exception: BaseException | None = None, /, **fields: object) -> None:
+def emit(
+    name: str,
+    exception: BaseException | None = None,
+    tenant: str | None = None,
+    /,
+    **fields: object,
+) -> None:
     event_id, level = _EVENTS[name]
     if is_logged(level):
+        if tenant is not None:
+            fields["minos.tenant"] = tenant
         template = " ".join([name, *(f"{field}=%s" for field in fields)])
-        extra = {"event_id": event_id, "event_name": name, **fields}
-        logger.log(level, template, *fields.values(), exc_info=exception, extra=extra)
+        values = tuple(fields.values())
+        fields["event_id"], fields["event_name"] = event_id, name
+        logger.log(level, template, *values, exc_info=exception, extra=fields)
 
 
 def unexpected_exception(operation: str, error: BaseException) -> None:

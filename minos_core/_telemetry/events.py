@@ -41,13 +41,14 @@ def _succeeded(request: AnyRequest, provider: str, outcome: Any, duration_ms: fl
         return
     emit(
         "EvaluationSucceeded",
+        None,
+        request.call.tenant_name,
         operation=request.operation,
         model=request.model or "unknown",
         provider=provider,
         question_count=request.question_count,
         duration_ms=duration_ms,
         cached=getattr(outcome, "is_cached", False),
-        **_tenant_of(request),
     )
 
 
@@ -61,13 +62,14 @@ def _failed(request: AnyRequest, provider: str, error: DecisionError, duration_m
         "status_code": error.status,
         "duration_ms": duration_ms,
         "error_message": f"{message}{status}.",
-        **_tenant_of(request),
     }
     if request.operation == LISTING:
-        emit("ModelsListFailed", provider=provider, **fields)
+        emit("ModelsListFailed", None, request.call.tenant_name, provider=provider, **fields)
         return
     emit(
         "EvaluationFailed",
+        None,
+        request.call.tenant_name,
         operation=request.operation,
         model=request.model or "unknown",
         request_id=error.request_id,
@@ -80,14 +82,10 @@ def attempt_retrying(request: AnyRequest, asked: Metadata, error: DecisionError)
     if is_logged(WARNING):
         emit(
             "AttemptRetrying",
+            None,
+            request.call.tenant_name,
             attempt=request.attempt,
             error_kind=str(error.kind),
             status_code=error.status,
             retry_after=error.retry_after,
-            **_tenant_of(request),
         )
-
-
-def _tenant_of(request: AnyRequest) -> dict[str, Any]:
-    tenant = request.call.tenant_name
-    return {} if tenant is None else {"minos.tenant": tenant}

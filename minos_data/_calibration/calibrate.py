@@ -7,7 +7,21 @@ from typing import Any, NamedTuple, Unpack
 from msgspec import structs, to_builtins
 
 from minos_client import Client
-from minos_core import Calibration, Noul, Question, Questions, QuestionSet
+from minos_core import (
+    Calibration,
+    DecisionRequest,
+    DecisionResponse,
+    Flow,
+    Inner,
+    Logging,
+    Noul,
+    Outcome,
+    Question,
+    Questions,
+    QuestionSet,
+    Record,
+    Telemetry,
+)
 from minos_core.internal import key_of, needs_extra, noul_names, routes_of, unwrapped, variant_of
 from minos_data._evaluation.guarantees import Targets, check_target
 from minos_data._evaluation.measure import run_measurement
@@ -17,6 +31,8 @@ from minos_data._jobs.job import Checkpoint, Job, Pack
 from minos_data._jobs.progress import Progress
 from minos_data._jobs.selection import Column
 from minos_data._tables.table import TableOptions
+
+_RAW = "minos raw answers"  # in a call's context
 
 
 class Calibrating(NamedTuple):
@@ -68,11 +84,34 @@ def calibrate(
 
 
 def first_provider_alone(client: Client) -> Client:
-    """Routing would hide the unsure answers, and an earlier calibration the raw ones."""
+    """A view that gives the answers as a calibration would get them.
+
+    Routing would hide the unsure ones. An earlier calibration, or a user's outer stage, may change
+    them.
+    """
     stages = [
         s for s in client.stages if not routes_of(s) and type(unwrapped(s)) is not Calibration
     ]
+    observers = (
+        n for n, each in enumerate(stages, 1) if isinstance(each, Telemetry | Logging | Record)
+    )
+    if place := max(observers, default=0):
+        stages = [_restore_raw, *stages[:place], _keep_raw, *stages[place:]]
     return client.with_options(stages=stages)
+
+
+def _restore_raw(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    kept: list[Outcome] = []
+    outcome = yield from inner(request.replace(context={**request.context, _RAW: kept}))
+    raw = kept[0] if len(kept) == 1 else None
+    is_whole = isinstance(raw, DecisionResponse) and list(raw) == list(request.questions)
+    return kept[0] if is_whole else outcome
+
+
+def _keep_raw(request: DecisionRequest, inner: Inner) -> Flow[Outcome]:
+    outcome = yield from inner(request)
+    request.context.get(_RAW, []).append(outcome)
+    return outcome
 
 
 def calibrate_job(client: Client, job: Job, targets: Targets) -> Calibrating:

@@ -21,6 +21,7 @@ from minos_core import (
     Flow,
     Inner,
     Outcome,
+    Provider,
     QuestionSet,
     Signal,
     Usage,
@@ -28,7 +29,7 @@ from minos_core import (
     Wait,
     noul,
 )
-from minos_core.authoring import cache_key, fault_of, merge_outcomes
+from minos_core.authoring import Attempt, cache_key, fault_of, merge_outcomes
 from minos_core.internal import Preview, can_pack, dump_without_ids
 from minos_data._saved.place import has_lasting_identity
 from minos_data._saved.question_keys import SETUP_CAUSES, WORDING_SIZE, QuestionKeys, state_key
@@ -58,6 +59,9 @@ class _Chain:
         self.packs = can_pack(inner.provider)
         preview = Preview(inner)
         self.preview = preview if preview.stages and is_lasting else None
+        is_whole = type(inner.provider).split is Provider.split
+        is_anonymous = any(not getattr(stage, "identity", None) for stage in preview.stages)
+        self.checks_answers = is_lasting and is_whole and is_anonymous
 
 
 class _Flight:
@@ -150,7 +154,7 @@ class Saver:
                     request = request.replace(questions=keys.subset(missing))
                 digests = keys.of(missing) if parts else keys.of_all
                 blank = self.blank(key, digests, model, depths[0])
-                parts.insert(0, (yield from self._send(blank, own, request, inner)))
+                parts.insert(0, (yield from self._send(blank, own, chain, request, inner)))
             for part in parts:
                 if type(part) is DecisionResponse:
                     self.asked_for[inner.metadata.provider, part.model] = model
@@ -166,14 +170,22 @@ class Saver:
                     own.done.set()
 
     def _send(
-        self, blank: Saved, flight: _Flight, request: DecisionRequest, inner: Inner
+        self, blank: Saved, flight: _Flight, chain: _Chain, request: DecisionRequest, inner: Inner
     ) -> Flow[Outcome]:
         call = request.call
         if call.fallbacks:  # a request that a fallback overtakes is cancelled, and has no error
             unanswered = self._unanswered.setdefault(call.rows[0], {})
             unanswered[blank.key, blank.questions] = blank._replace(entry=b"Timeout")
-        outcome = yield from inner(request)
+        attempts: list[Attempt] = []
+        outcome = yield from inner(
+            request.watched_by(attempts.append) if chain.checks_answers else request
+        )
         if isinstance(outcome, DecisionResponse):
+            if attempts and not _is_as_answered(outcome, attempts):
+                raise ValueError(
+                    "a stage inside Retries has changed an answer, which would be saved as the "
+                    "model's own. Put the stage before the standard ones, or give it an identity"
+                )
             entry = dump_without_ids(outcome)
             self.add(Saved(*blank[:4], outcome.model, outcome.depth, *blank[6:9], entry))
             if call.fallbacks:
@@ -273,6 +285,18 @@ class Saver:
             scope = os.urandom(32)  # so that no later job finds its answers
         chain = _Chain(scope, inner, is_lasting=self.store.path is not None)
         return self._chains.setdefault((inner, tenant), chain)
+
+
+def _is_as_answered(response: DecisionResponse, attempts: list[Attempt]) -> bool:
+    outcomes = (attempt.outcome for attempt in attempts)
+    given = [
+        answer
+        for each in outcomes
+        for answer in (
+            each if isinstance(each, DecisionResponse) else getattr(each, "answers", {})
+        ).values()
+    ]
+    return all(answer in given for answer in response.values())
 
 
 def _as_fallback(response: DecisionResponse, cause: str) -> DecisionResponse:

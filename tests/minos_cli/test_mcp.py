@@ -52,6 +52,7 @@ def test_each_tool_works_until_the_cap_is_met(root, hosted):
         )
         ticket = await client.call_tool("ticket", {"text": "Help"})
         assert ticket.structured_content["answers"]["team"]["value"] == "billing"
+        assert isinstance(ticket.structured_content["answers"]["mood"]["value"], str)
         ranked = await client.call_tool("rank", {"query": "?", "items": ["a", {"b": 1}], "top": 1})
         assert ranked.structured_content == {"ranked": [{"index": 0, "score": 0, "item": "a"}]}
         steps = []
@@ -99,8 +100,10 @@ def test_a_failure_is_a_plain_message_and_no_path_leaves_the_root(root, hosted, 
         *({"output": path} for path in ("../new.csv", "link.csv", "trap.csv")),
     ]
     problems = [
-        ({"questions": "os:system"}, "Expected `object`"),
+        ({"questions": "os:system"}, "no tool"),
         ({"questions": {"q": {"type": "choice"}}}, "at least one option"),
+        ({"questions": {"q": {"type": "boolean"}}}, "A type is noul"),
+        ({"questions": {"q": {"type": "noul", "instructions": " "}}}, "no instructions"),
         ({"column": None}, "name the column"),
         ({"input": "none.csv"}, "is not a file"),
     ]
@@ -115,6 +118,17 @@ def test_a_failure_is_a_plain_message_and_no_path_leaves_the_root(root, hosted, 
 
     talk(conversation, "mcp", "--root", root)
     assert (hosted.requests, outside.read_text()) == ([], "text\nprivate")
+
+
+def test_a_file_takes_the_servers_own_questions_and_says_what_it_moved(root):
+    (root / "out.csv").write_text("the user's own")
+
+    async def conversation(client):
+        reply = await client.call_tool("answer_file", FILE | {"questions": "team", "prefix": "a_"})
+        assert "kept as out.edited-1.csv" in reply.structured_content["notes"][-1]
+
+    talk(conversation, "mcp", ROOT / "examples/team.toml", "--root", root)
+    assert (root / "out.csv").read_text().startswith("id,text,a_team")
 
 
 def test_a_file_can_be_cancelled(root, hosted):

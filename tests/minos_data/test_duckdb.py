@@ -21,7 +21,8 @@ def connect(hosted):
         connection = duckdb.connect(config={"threads": 4})
         texts = f"SELECT range AS id, 'text ' || range AS text FROM range({rows})"
         connection.sql(f"COPY ({texts}) TO 't.parquet' (ROW_GROUP_SIZE 2048)")
-        register_duckdb(connection, Client(**options), {"ticket": Ticket}, pack=pack)
+        for _ in range(2):  # as when a notebook's cell is run again
+            register_duckdb(connection, Client(**options), {"ticket": Ticket}, pack=pack)
         return connection
 
     return make

@@ -48,7 +48,17 @@ def test_from_python_it_fits_the_first_provider_and_is_a_stage():
     questions = QuestionSet({"q": choice("?", ["0", "1", "2"])})
     fake = FakeProvider(lambda text: {"q": dict(zip("012", rows[int(text)].tolist(), strict=True))})
     table = [{"text": str(number), "right": str(label)} for number, label in enumerate(labels)]
-    found = calibrate(Client(fake), questions, table, labels={"q": "right"}, column="text")
+
+    def overrule(request, inner):
+        return (yield from inner(request)).replace(answers={"q": "0"})
+
+    found = calibrate(
+        Client(fake, stages=[overrule, *standard_stages()]),
+        questions,
+        table,
+        labels={"q": "right"},
+        column="text",
+    )
     before, after = found.to_dict()["questions"]["q"]["figures"]["accuracy"]
     client = Client(fake, stages=standard_stages(calibration=found))
     answers = client.evaluate_many(questions, [row["text"] for row in table])
