@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.frozen import FrozenEstimator
 
 from benchmarks.measuring import FULL, Effort, print_table
 from minos_core import Choice, choice
@@ -59,6 +58,8 @@ class _Raw(ClassifierMixin, BaseEstimator):
 
 
 def _split(rows: Any, labels: Any, count: int, seed: int) -> list[tuple[float, ...]]:
+    from sklearn.frozen import FrozenEstimator  # newer than the oldest that the tests run on
+
     order = np.random.default_rng(seed).permutation(len(labels))
     known, held = order[:count], order[-_HELD_BACK:]
     fit = choose_and_fit(rows[known], labels[known])

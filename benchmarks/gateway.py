@@ -86,9 +86,7 @@ def _running(provider_url: str, settings: dict[str, object] | None) -> Iterator[
         port = free.getsockname()[1]
     env = {"TYPESAFE_BASE_URL": provider_url, "TYPESAFE_API_KEY": KEY, "TOKEN": _TOKEN}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "settings.json").write_text(
-            json.dumps({"require_token": False, **(settings or {})})
-        )
+        Path(folder, "settings.json").write_text(json.dumps(settings))
         command = ["minos_cli", "serve", "--config", "settings.json"]
         if settings is None:
             command = ["uvicorn", f"{__name__}:forwarder", "--factory", "--app-dir", os.getcwd()]

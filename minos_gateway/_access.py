@@ -24,19 +24,20 @@ class Access:
     Args:
         settings: Settings that a client has accepted.
         is_free: Whether nothing can be spent, whatever providers the settings name.
-        is_reload: Whether an empty file of tokens is allowed, as the way to revoke them all.
 
     Raises:
         ValueError: A token is missing, two callers share one, or money could be spent without one.
     """
 
-    def __init__(self, settings: Mapping[str, Any], is_free: bool, is_reload: bool = False) -> None:
+    def __init__(self, settings: Mapping[str, Any], is_free: bool) -> None:
         tenants = settings.get("tenants") or {}
         self.models: dict[str | None, list[str] | None] = {}
         self._tenants: dict[bytes, str | None] = {}  # by the token's digest
         for name, section in [(None, settings), *tenants.items()]:
             self.models[name] = section.get("models", settings.get("models"))
-            for token in _tokens_in(section, name, is_reload):
+            if self.models[name] == []:
+                raise ValueError(f"{_who(name)}: models is empty; name one, or leave the key out")
+            for token in _tokens_in(section, name):
                 if (other := self._tenants.setdefault(_digest(token), name)) != name:
                     raise ValueError(f"{_who(other)} and {_who(name)} have the same token")
         self.has_tokens = bool(tenants) or _names_tokens(settings)
@@ -74,7 +75,7 @@ def _names_tokens(section: Mapping[str, Any]) -> bool:
     return section.get("token_env") is not None or section.get("token_file") is not None
 
 
-def _tokens_in(section: Mapping[str, Any], tenant: str | None, may_be_empty: bool) -> list[bytes]:
+def _tokens_in(section: Mapping[str, Any], tenant: str | None) -> list[bytes]:
     if tenant is not None and not _names_tokens(section):
         raise ValueError(f"{_who(tenant)} has no token; give it a token_file or a token_env")
     tokens = []
@@ -88,10 +89,11 @@ def _tokens_in(section: Mapping[str, Any], tenant: str | None, may_be_empty: boo
         except (OSError, UnicodeError) as error:
             # The path is left out, in case it is a token that was put in the wrong place.
             cause = getattr(error, "strerror", "it is not UTF-8 text")
-            raise ValueError(f"{_who(tenant)}: its token_file cannot be read: {cause}") from None
+            raise ValueError(
+                f"{_who(tenant)}: its token_file cannot be read: {cause}. To revoke every token, "
+                "leave the file empty"
+            ) from None
         tokens += [line for line in map(str.strip, lines) if line and not line.startswith("#")]
-        if not tokens and not may_be_empty:
-            raise ValueError(f"{_who(tenant)}: its token_file holds no token")
     return list(map(os.fsencode, tokens))
 
 

@@ -67,7 +67,7 @@ class Site:
         is_free = overrides.get("fake") is not None or (
             given is not None and not settings and given.metadata.provider in (*_LOCAL, "fake")
         )
-        self.access = access or Access(settings, is_free, is_reload=earlier is not None)
+        self.access = access or Access(settings, is_free)
         self.calls = 0
         self._lists_models = settings.get("model") is None
         self._is_model_fixed = not self._lists_models or self.client.metadata.provider in _LOCAL

@@ -96,7 +96,10 @@ class _Sum:
         for family in (family for metrics in self._of_each() for family in metrics):
             samples = families.setdefault((family.name, family.documentation, family.type), {})
             for sample in family.samples:
-                key = sample.name, frozenset(sample.labels.items())
+                # To Prometheus an empty label is no label, and it drops a repeated series.
+                labels = {name: value for name, value in sample.labels.items() if value}
+                sample = sample._replace(labels=labels)
+                key = sample.name, frozenset(labels.items())
                 if (known := samples.get(key)) is not None:
                     # The only gauge is a circuit's state, of which the worst counts.
                     values = known.value, sample.value

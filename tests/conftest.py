@@ -18,6 +18,7 @@ from hypothesis import HealthCheck, settings
 import minos_httpx._transports
 from minos_core import UnsupportedError
 from minos_local import Local
+from minos_local._provider import DEFAULT_MODEL
 from tests.support.clients import EVERY_STACK, Bench, Stack
 from tests.support.programs import SMALL_MODEL, Program, free_port, need
 from tests.support.server import Server, echo, wait_for
@@ -191,13 +192,22 @@ def events(caplog):
 
 @pytest.fixture(scope="session")
 def small_model():
+    return _fetched(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def default_model():
+    return _fetched(DEFAULT_MODEL)
+
+
+def _fetched(model):
     try:
-        Local(SMALL_MODEL).load()
+        Local(model).load()
     except UnsupportedError as error:
         if not isinstance(error.__cause__, OSError):  # the hub's errors are all of this kind
             raise
-        pytest.skip(f"the hub refused {SMALL_MODEL}: {error.__cause__}")
-    return SMALL_MODEL
+        pytest.skip(f"the hub refused {model}: {error.__cause__}")
+    return model
 
 
 @pytest.fixture(scope="session")

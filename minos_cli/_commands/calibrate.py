@@ -105,7 +105,7 @@ def _describe(name: str, correction: dict[str, Any]) -> list[str]:
         if at is None:
             best = about["within_reach"]
             reach = f"{best:.0%} is within reach" if best else "nor does a lower target have one"
-            found = f"the labels support no threshold, so rows will need review; {reach}"
+            found = f"the labels support no threshold, so every row will need review; {reach}"
         elif kind == "accuracy":
             found = f"the threshold {at:g} answers {about['answered']:.1%} of rows"
         else:

@@ -118,7 +118,7 @@ def run(questions: str, source: Path, output: Path, **options: Any) -> None:
             return
         job = structs.replace(job, concurrency=concurrency_for(client, options), progress=tally)
         with _errors_as_stops(tally, output), tally:
-            write_answers(client, job)
+            tally.to_review = write_answers(client, job)
     finally:
         asyncio.run(made.client.aclose())
     tally.summarise(output)
@@ -139,7 +139,7 @@ def _write_from_last_job(job: Job, output: Path, options: Options) -> bool:
     tally = _RunTally(job.questions, Budget(math.inf), is_local_first=False)
     try:
         with _errors_as_stops(tally, output), tally:
-            write_answers(wanted, structs.replace(job, progress=tally))
+            tally.to_review = write_answers(wanted, structs.replace(job, progress=tally))
     except TableError as error:
         if error.setting != "provider" or str(job.table) == "-":
             raise
@@ -178,7 +178,7 @@ class _RunTally(Tally):
         super().__init__(budget)
         self._questions = questions
         self._is_local_first = is_local_first
-        self._local = self._paid = 0
+        self._local = self._paid = self.to_review = 0
         self._values = {name: Counter[Any]() for name in questions if questions[name].kind != "box"}
 
     def advance(self, outcome: Outcome) -> None:
@@ -216,6 +216,8 @@ class _RunTally(Tally):
                 f"No saved answer for {counted(self.unsaved, 'row')}; see the error column",
                 soft_wrap=True,
             )
+        if self.to_review:
+            out.print(f"{counted(self.to_review, 'row')} to review; see needs_review")
         if self.saved_in is not None:
             out.print(f"Answers are saved in {self.saved_in}", soft_wrap=True)
         if self.packing is not None:

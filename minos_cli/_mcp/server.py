@@ -37,7 +37,7 @@ def serve(tools: Mapping[str, Tool]) -> None:
             if call.name not in tools:
                 raise ValueError(f"there is no tool {call.name!r}")
             result = await _run(tools[call.name], call.arguments or {}, context.session)
-        except (*EXPECTED_ERRORS, OSError, sqlite3.Error) as error:
+        except (*EXPECTED_ERRORS, msgspec.ValidationError, OSError, sqlite3.Error) as error:
             return types.CallToolResult(content=[_text(_explained(error))], is_error=True)
         text = msgspec.json.encode(result)
         data = msgspec.json.decode(text)

@@ -215,7 +215,14 @@ class _Builder:
     def budget(self, config: schema.Budget, name: str, tenant: str | None = None) -> core.Budget:
         budget = self._budget(config, name)
         place = config.store_env or (config.store != "memory" and config.store) or name
-        self._parts.budgets.append(MadeBudget(budget, tenant, (place, budget.name, budget.period)))
+        made = MadeBudget(budget, tenant, (place, budget.name, budget.period))
+        for other in self._parts.budgets:
+            if other.total == made.total and (other.tenant is None) != (tenant is None):
+                raise ValueError(
+                    f"a tenant's budget and the overall one are both named {budget.name!r} in one "
+                    "store, so each call would be counted twice; give them different names"
+                )
+        self._parts.budgets.append(made)
         return budget
 
     def _budget(self, config: schema.Budget, name: str) -> core.Budget:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from msgspec import convert, structs
+from msgspec import ValidationError, convert, structs
 
 from minos_core._answers.response import DecisionResponse, Origin, assemble
 from minos_core._answers.tags import gather_tags
@@ -84,7 +84,7 @@ class Questions(Serialisable):
             origin = Origin(
                 **{f.name: convert(about[f.name], f.type) for f in fields if f.name in about}
             )
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, ValidationError) as error:
             raise ValueError(f"this is not the to_dict() of a {cls.__name__}: {error!r}") from None
         return cls(assemble(QuestionSet.of(cls), answers, origin))
 

@@ -1,6 +1,7 @@
 """The logger, and the id and level of every event that Minos writes."""
 
 import logging
+from functools import cache
 from logging import DEBUG, ERROR, INFO, WARNING
 
 logger = logging.getLogger("minos")
@@ -41,10 +42,14 @@ def emit(
     if is_logged(level):
         if tenant is not None:
             fields["minos.tenant"] = tenant
-        template = " ".join([name, *(f"{field}=%s" for field in fields)])
-        values = tuple(fields.values())
+        template, values = _template(name, *fields), tuple(fields.values())
         fields["event_id"], fields["event_name"] = event_id, name
         logger.log(level, template, *values, exc_info=exception, extra=fields)
+
+
+@cache
+def _template(name: str, *fields: str) -> str:
+    return " ".join([name, *(f"{field}=%s" for field in fields)])
 
 
 def unexpected_exception(operation: str, error: BaseException) -> None:

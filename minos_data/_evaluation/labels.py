@@ -31,6 +31,7 @@ class Labels:
         self._has_shifted_numbers = has_shifted_numbers(question)
         self._has_read_plain_text = False  # a label that cannot be an index
         self._tags = list(question.criteria) if question.kind == "tags" else None
+        self._has_read_blank = self._has_read_no_tags = False
         if question.kind == "noul":
             self._expected = "yes or no, true or false, 1 or 0"
             self._tiers[0] = {word: {word in _YES} for word in (*_YES, *_NO)}
@@ -63,7 +64,12 @@ class Labels:
 
         Tags are a tuple of keys, in declared order.
         """
-        return self._read_tags(cell, self._tags) if self._tags else self._read(cell, self._tiers)
+        if not self._tags:
+            return self._read(cell, self._tiers)
+        tags = self._read_tags(cell, self._tags)
+        self._has_read_blank |= tags is None
+        self._has_read_no_tags |= tags == ()
+        return tags
 
     def _read_tags(self, cell: Any, keys: list[str]) -> tuple[str, ...] | None:
         if not isinstance(cell, list | tuple | set | frozenset):
@@ -116,7 +122,12 @@ class Labels:
 
     @property
     def warning(self) -> str | None:
-        """A warning if the numeric labels read so far may have been misunderstood, or None."""
+        """A warning if the labels read so far may have been misunderstood, or None."""
+        if self._has_read_blank and not self._has_read_no_tags:
+            return (
+                f'Some label cells are blank, and none says "{NO_TAGS}". A blank row is left out '
+                f'as unlabelled, so write "{NO_TAGS}" for a row that has no tags.'
+            )
         if self._has_shifted_numbers and (self._indexes_read or not self._has_read_plain_text):
             return (
                 "The labels look like indexes from 0, as a run writes them, but a number that is a "

@@ -30,6 +30,7 @@ class AnswerColumns:
     def __init__(self, questions: QuestionSet, prefix: str, wanted: Wanted, review: Review) -> None:
         check_levels(wanted.levels)
         self._review = review
+        self.rows_to_review = 0  # of those whose cells have been made
         self._questions = {
             name: _QuestionColumns(name, question, wanted) for name, question in questions.items()
         }
@@ -66,7 +67,8 @@ class AnswerColumns:
         for name, columns in self._questions.items():
             cells += columns.cells(find(name), sources.get(name))
         if self._review.is_wanted:
-            cells.append(self._review.is_needed(outcome))
+            cells.append(is_needed := self._review.is_needed(outcome))
+            self.rows_to_review += is_needed
         cells.append(error)
         return cells
 

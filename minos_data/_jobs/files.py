@@ -103,8 +103,8 @@ def evaluate_file(
     write_answers(client, Job.of(locals(), table=path))
 
 
-def write_answers(client: Any, job: Job) -> None:
-    """Run a job that has an output. See `evaluate_file`."""
+def write_answers(client: Any, job: Job) -> int:
+    """Run a job that has an output, as `evaluate_file` does. Returns how many rows need review."""
     job = job.with_stages_of(client)
     files, progress = JobFiles(job), job.progress
     added, table = files.added, files.table
@@ -125,6 +125,7 @@ def write_answers(client: Any, job: Job) -> None:
 
             begin(progress, selection, selection.count, added.notes)
             run_rows(client, job, rows_in(selection), take, saving)
+    return added.rows_to_review
 
 
 class JobFiles:

@@ -36,6 +36,12 @@ def test_the_jobs_run_beside_both_peers(tmp_path):
     assert (tmp_path / "j.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
+def test_the_parts_for_files_and_labels_run_beside_their_peers():
+    parts = "file_to_file", "front_ends", "calibration", "shares"
+    assert python("-m", "benchmarks", *parts, "--quick").stdout.count("\n## ") == 7
+
+
 def test_the_meter_sees_a_wasted_buffer():
     def wasteful():
         bytes(10_000)

@@ -57,7 +57,7 @@ def test_with_a_batch_a_cache_a_budget_and_routing(make, server):
     server.default = chat
     server.script(http({}, 429), http({}, 503))
     with Server() as other:
-        other.default, budget = echo, Budget(9, price={"chat": Price(1000)})
+        other.default, budget = echo, Budget(9, price={"chat": Price(1000, 0)})
         routing = [Escalate(other.provider(), {"team": 0.75}), Fallback(other.provider())]
         stages = standard_stages(routing=routing, cache=Cache(), budget=budget)
         tickets = make(server.provider(Chat), stages=stages).many(Ticket, list("abcabc"))

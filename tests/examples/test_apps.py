@@ -134,7 +134,7 @@ def test_local_first_escalates_what_the_report_showed_it_gets_wrong(hosted, smal
     plain, obscure = "Book me a flight and a hotel for my trip abroad", "zzz"
     labelled = tmp_path / "labelled.csv"
     rows = [f"{plain} {n},travel" for n in range(8)] + [
-        f"{obscure}{'z' * n},banking" for n in range(4)
+        f"{obscure}{'z' * n},home" for n in range(4)
     ]
     labelled.write_text("\n".join(["text,domain", *rows]))
     options = ["--target", 0.6, "--model", small_model]

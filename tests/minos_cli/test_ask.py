@@ -97,7 +97,7 @@ def test_help_is_grouped_and_each_command_has_an_example(minos):
             f"minos {name} "
             in CliRunner().invoke(app, [*name.split(), "--help"]).output.split("Example")[1]
         )
-    assert "Cost and pace:\n  --dry-run" in minos("run", "--help").stdout
+    assert "Most runs need only:\n  -o, --output" in minos("run", "--help").stdout
 
 
 @pytest.mark.parametrize("name", ["vercel", "cloudflare"])

@@ -86,6 +86,11 @@ def test_the_whole_loop_pays_once(minos, model, server, tmp_path):
     assert low < (LABELS == 0).mean() < high
 
 
+def test_the_summary_counts_the_rows_to_review(minos, model):
+    summary = minos(*RUN, "--threshold", "team=0.9").stdout
+    assert f"\n{sum(row['needs_review'] == 'true' for row in output())} rows to review" in summary
+
+
 def test_what_would_make_it_wrong_is_refused(minos, model, server):
     assert "is within reach" in minos(*CALIBRATE, "--target-accuracy", 0.999).stdout
     use, sent = ("--calibration", "c.json"), len(server.requests)

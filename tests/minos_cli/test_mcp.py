@@ -26,7 +26,7 @@ def talk(conversation, *arguments):
     server = mcp.StdioServerParameters(command=sys.executable, args=command, env=dict(os.environ))
 
     async def main():
-        async with mcp.Client(server) as client:
+        async with mcp.Client(mcp.stdio_client(server)) as client:
             await conversation(client)
 
     anyio.run(main)

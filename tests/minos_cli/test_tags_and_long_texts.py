@@ -66,6 +66,13 @@ def test_the_ways_to_write_a_label(cell):
         assess(questions, [*rows, {"want": "a;e"}], {"t": "want"})
 
 
+@pytest.mark.parametrize(("last", "is_warned"), [("a", True), ("none", False)])
+def test_blank_labels_get_a_warning_if_no_row_says_none(last, is_warned):
+    rows = [{"t": "a", "t_certainty": 1, "want": cell} for cell in ("a", "", last)]
+    report = assess(QuestionSet({"t": tags("?", ["a", "b"])}), rows, {"t": "want"})
+    assert ('write "none"' in " ".join(report.questions["t"].warnings)) == is_warned
+
+
 def test_records_of_tags_can_be_confirmed_and_measured(minos):
     minos.write("q.toml", topics(3))
     questions = load_questions("q.toml")
@@ -112,7 +119,7 @@ def test_a_long_text_names_the_option_and_its_parts_are_counted_and_saved(minos,
 
 
 @pytest.mark.slow
-def test_the_local_model_finds_one_urgent_sentence_in_5000_words(minos, small_model):
+def test_the_local_model_finds_one_urgent_sentence_in_5000_words(minos, default_model):
     subjects = ["garden", "library", "weather", "museum", "recipe", "holiday", "village", "choir"]
     calm = [
         f"The {subjects[n % 8]} was pleasant and quiet on day {n // 8 % 3} there."
@@ -122,17 +129,7 @@ def test_the_local_model_finds_one_urgent_sentence_in_5000_words(minos, small_mo
     texts = [" ".join([*calm[:at], urgent, *calm[at:]]) for at in (0, 250, 500)] + [" ".join(calm)]
     minos.write("q.toml", '[urgent]\ntype = "noul"\ninstructions = "Does this convey urgency?"')
     minos.write("in.csv", "\n".join(["text", *texts]))
-    minos(
-        *RUN,
-        "--provider",
-        "local",
-        "--model",
-        small_model,
-        "--split-long",
-        "any",
-        "--details",
-        timeout=600,
-    )
+    minos(*RUN, "--provider", "local", "--split-long", "any", "--details", timeout=600)
     assert [row["urgent"] for row in output()] == ["true", "true", "true", "false"]
     for row in output()[:3]:
         assert urgent in row["text"][slice(*map(int, row["urgent_part"].split("-")))]

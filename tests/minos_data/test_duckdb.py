@@ -15,10 +15,10 @@ duckdb = pytest.importorskip("duckdb", reason="DuckDB has no build for this Pyth
 
 @pytest.fixture
 def connect(hosted):
-    hosted.default = answer_packs
+    hosted.default, kept = answer_packs, []  # old DuckDB closes a connection that nothing holds
 
     def make(rows=10, pack=None, **options):
-        connection = duckdb.connect(config={"threads": 4})
+        kept.append(connection := duckdb.connect(config={"threads": 4}))
         texts = f"SELECT range AS id, 'text ' || range AS text FROM range({rows})"
         connection.sql(f"COPY ({texts}) TO 't.parquet' (ROW_GROUP_SIZE 2048)")
         for _ in range(2):  # as when a notebook's cell is run again
@@ -47,9 +47,9 @@ def test_a_large_query_is_packed_and_is_paid_for_once(connect, hosted):
     assert len({row for each in hosted.requests for row in rows_in(each.json["state"])}) <= 2048
     query = "SELECT count(*), min(id % 2) FROM 't.parquet' WHERE minos_noul(text, 'Odd?') > 0.5"
     assert connection.sql(query).fetchall() == [(4500, 1)]
-    sent = len(hosted.requests)
+    sent, cursors = len(hosted.requests), [connection.cursor(), connection.cursor()]
     with ThreadPoolExecutor() as pool:
-        again = list(pool.map(lambda _: connection.cursor().sql(query).fetchall(), range(2)))
+        again = list(pool.map(lambda cursor: cursor.sql(query).fetchall(), cursors))
     assert (again, len(hosted.requests), sent < 800) == ([[(4500, 1)]] * 2, sent, True)
 
 

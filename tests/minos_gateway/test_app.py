@@ -6,6 +6,7 @@ import gzip
 import json
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -81,6 +82,22 @@ def test_a_missing_or_shared_token_is_refused(hosted, monkeypatch):
         monkeypatch.setenv("ACME_TOKEN", value)
         with pytest.raises(ValueError, match=problem):
             create_app({"tenants": TENANTS})
+
+
+def test_an_empty_token_file_lets_nobody_in(gateway):
+    Path("acme.token").write_text("# revoked\n")
+    client = gateway({"tenants": {"acme": {"token_file": "acme.token"}}})
+    for headers in ({}, {"Authorization": "Bearer"}, {"Authorization": "Bearer # revoked"}):
+        assert client.post(ROUTE, json=ASKED, headers=headers).status_code == 401
+
+
+def test_settings_that_would_count_twice_or_allow_no_model_are_refused(hosted):
+    budget = {"max_cost": 1, "store": "spend.db", "name": "all"}
+    tenants = {"acme": {**TENANTS["acme"], "budget": budget}}
+    with pytest.raises(ValueError, match="counted twice"):
+        create_app({"tenants": tenants, "budget": budget})
+    with pytest.raises(ValueError, match="models is empty"):
+        create_app({"tenants": TENANTS, "models": []})
 
 
 def test_without_tokens_it_serves_only_this_machine(gateway, server):
