@@ -27,6 +27,7 @@ _MINOS = sys.executable, "-m", "minos_cli"
 def run(effort: Effort) -> None:
     rows, table = effort.of(100_000), []
     command = *_MINOS, "run", "q.toml", "in.parquet", "-o", "out.parquet", "--pack", "auto"
+    command += "--column", "text"
     for name, rules in (("The hosted limits", Rules()), ("No limit", Rules(False, 0.0))):
         ours, sql = (_rate(each, rules, rows) for each in (command, (sys.executable, "-c", _QUERY)))
         table.append([name, ours, sql, f"{sql / ours:.2f}"])
