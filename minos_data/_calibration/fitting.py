@@ -14,7 +14,6 @@ FOLDS = 5
 _LEAST_ROWS = 20
 _MOST_OPTIONS_FOR_A_MATRIX = 100
 _SCALE_PENALTY = 2.0
-_LEAST_CHANCE = 0.003  # in scoring the raw answers, which hosts round to 0
 _LEAST_GAIN = 1.0  # in standard errors
 _ROWS_FOR_AN_UNSEEN_OPTION, _SURE = 2, 0.9
 _DECIMALS = 3
@@ -89,7 +88,8 @@ def choose_and_fit(rows: Array, labels: Array) -> Fit | None:
             predicted[held] = fit(method, rows[~held], labels[~held]).log_chances(rows[held])
         scores[method] = predicted[right]
     best = max(scores, key=lambda method: scores[method].sum())
-    gains = scores[best] - np.log(np.maximum(rows[right], _LEAST_CHANCE))
+    unchanged = (Fit(floor, 1, 0, None).log_chances(rows)[right] for floor in _FLOORS)
+    gains = scores[best] - max(unchanged, key=sum)
     is_clear = gains.mean() > _LEAST_GAIN * gains.std() / np.sqrt(len(gains))
     return fit(best, rows, labels) if is_clear else None
 
