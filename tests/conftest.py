@@ -48,6 +48,9 @@ _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the programs that tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["OPENBLAS_NUM_THREADS"] = (
+        "1"  # its idle threads spin, on cores that other tests need
+    )
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -10,10 +10,12 @@ from tests.support.programs import ROOT, python
 from tests.support.tickets import KEY, PNG
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = {"batches", "calibration", "evaluation", "packing", "records", "shares", "tutorial"}
 
 
-def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+def each(pages, slow=()):
+    cases = [pytest.param(page, marks=[pytest.mark.slow] * (page.stem in slow)) for page in pages]
+    return pytest.mark.parametrize("page", cases, ids=lambda page: page.name)
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def folder(hosted, tmp_path, monkeypatch):
     return tmp_path
 
 
-@each([page for page in PAGES if blocks(page, "python") or commands(page)])
+@each([page for page in PAGES if blocks(page, "python") or commands(page)], SLOW)
 def test_the_examples_run_in_order(page, folder, request, monkeypatch):
     program, text = "\n".join(blocks(page, "python")), page.read_text("utf-8")
     if page.name == "tutorial.md":

@@ -290,7 +290,8 @@ class Tags(Struct, _Answer, Generic[T], frozen=True, gc=False):
     def __len__(self) -> int:
         return len(self.value)
 
-    if not TYPE_CHECKING:  # for `dict(answer)`, which is how FastAPI encodes an unknown object
+    # For `dict(answer)`, which is how FastAPI encodes an unknown object.
+    if not TYPE_CHECKING:  # pragma: no branch
 
         def keys(self):
             return self.to_dict().keys()

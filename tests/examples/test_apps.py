@@ -46,6 +46,7 @@ def as_openai(request):
     return http({"answers": answers, "usage": {"input_tokens": 1000}})
 
 
+@pytest.mark.slow
 def test_no_request_fails_while_the_first_provider_dies_and_revives(hosted, spare):
     statuses, done = Counter(), threading.Event()
 

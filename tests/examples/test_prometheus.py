@@ -53,6 +53,7 @@ def prometheus(server, tmp_path):
         yield lambda path, **query: web.get(f"/api/v1/{path}", params=query).json()["data"]
 
 
+@pytest.mark.slow
 def test_all_is_quiet_when_all_is_well_and_each_alert_can_fire(prometheus, server):
     def values(query):
         return [float(each["value"][1]) for each in prometheus("query", query=query)["result"]]

@@ -76,6 +76,7 @@ def test_a_missing_extra_says_what_to_install(library, extra):
     assert (done.returncode, f'pip install ".[{extra}]"' in line) == (2, True)
 
 
+@pytest.mark.slow
 def test_with_no_key_the_local_model_answers_and_says_so(minos, small_model):
     arguments = "ask", QUESTIONS, "Refund my invoice.", "--json", "--model", small_model
     done = minos(*arguments, env={"TYPESAFE_API_KEY": ""})

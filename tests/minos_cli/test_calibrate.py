@@ -53,6 +53,7 @@ def right(rows):
     return [row["team"] == "abc"[LABELS[number_in(row["text"])]] for row in rows]
 
 
+@pytest.mark.slow
 def test_the_whole_loop_pays_once(minos, model, server, tmp_path):
     assert "minos shares" in minos(*RUN).stdout
     before, sent = sum(right(output()[300:])), len(server.requests)
@@ -91,6 +92,7 @@ def test_the_summary_counts_the_rows_to_review(minos, model):
     assert f"\n{sum(row['needs_review'] == 'true' for row in output())} rows to review" in summary
 
 
+@pytest.mark.slow
 def test_what_would_make_it_wrong_is_refused(minos, model, server):
     assert "is within reach" in minos(*CALIBRATE, "--target-accuracy", 0.999).stdout
     use, sent = ("--calibration", "c.json"), len(server.requests)
@@ -107,6 +109,7 @@ def test_what_would_make_it_wrong_is_refused(minos, model, server):
     assert "c.json: the calibration is damaged" in minos(*RUN, *use, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_gateway_corrects_only_the_questions_that_match(minos, model, serve):  # noqa: F811
     minos(*CALIBRATE)
     url, certainties = serve({"calibration": "c.json"}).url, []

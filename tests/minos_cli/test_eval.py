@@ -45,6 +45,7 @@ def test_wrong_input_costs_nothing(minos, server, arguments, words):
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_scored_gated_and_compared(minos, server, tmp_path):
     minos.write("in.csv", (tmp_path / "in.csv").read_text().replace(";team;", ";want;"))
     minos("run", *EVAL[1:], "-o", "a.xlsx")

@@ -36,6 +36,7 @@ def test_lines_come_in_order_and_unchanged_and_nothing_is_saved_for_a_pipe(tmp_p
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_options_and_statuses_are_greps(minos, hosted):
     minos.write("a.txt", TEXT)
     minos.write("b.txt", "line 2")

@@ -39,6 +39,7 @@ def judge(request):
     return http({"model": "jev-1", "answers": dict.fromkeys(request.json["questions"], answer)})
 
 
+@pytest.mark.slow
 def test_the_whole_loop(minos, server, tmp_path):
     source, server.default = public_data("data/banking77.csv"), judge
     shared = "--column", "text", "--progress", "saved"
@@ -72,6 +73,7 @@ def test_the_whole_loop(minos, server, tmp_path):
     assert (set(asked.values()), len(asked)) == ({1}, 2 * texts + sheet["text"].nunique())
 
 
+@pytest.mark.slow
 def test_no_edited_file_is_destroyed_and_no_other_is_kept(minos, tmp_path, write):
     write("ab")
     minos(*RUN)
@@ -98,6 +100,7 @@ def test_no_edited_file_is_destroyed_and_no_other_is_kept(minos, tmp_path, write
     }
 
 
+@pytest.mark.slow
 def test_a_file_that_is_not_progress_is_left_alone(minos, tmp_path, write):
     write("a")
     minos.write("labels.csv", "id,want\n" * 100)
@@ -116,6 +119,7 @@ def test_progress_from_a_newer_minos_is_refused(minos, tmp_path, write):
     assert "format 4" in minos(*RUN, "--progress", "saved", status=2).stderr
 
 
+@pytest.mark.slow
 def test_commands_share_a_file_at_once_but_not_an_output(minos, server, tmp_path, write):
     release = threading.Event()
     server.default = once_set(release, echo)
@@ -141,6 +145,7 @@ def test_commands_share_a_file_at_once_but_not_an_output(minos, server, tmp_path
     assert not list(tmp_path.glob("*.minos-*"))
 
 
+@pytest.mark.slow
 def test_offline_writes_what_a_capped_run_paid_for(minos, server, tmp_path, write):
     write(range(30))
     said = minos(*RUN, "--offline", status=2).stderr
@@ -198,6 +203,7 @@ def test_the_summary_names_each_model(minos, server, write):
     assert "2 rows answered by echo-2 (typesafe)\n1 row answered by echo-1 (typesafe)" in said
 
 
+@pytest.mark.slow
 def test_levels_as_text_and_as_indexes(minos, server, tmp_path, write):
     def stars(request):
         level = request.json["state"]
@@ -231,6 +237,7 @@ def test_levels_as_text_and_as_indexes(minos, server, tmp_path, write):
     assert accuracy("--levels", "text") == 1
 
 
+@pytest.mark.slow
 def test_labels_from_other_tables(minos, tmp_path, write):
     write("abcd")
     minos(*RUN)

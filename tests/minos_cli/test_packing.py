@@ -28,6 +28,7 @@ def test_the_summary_gives_the_depth_and_the_agreement(minos, write):
     assert "Not packed: there are too few rows" in minos(*evaluate, "--pack", "auto").stderr
 
 
+@pytest.mark.slow
 def test_many_short_rows_are_told_what_packing_would_save(minos, write):
     write(1000)
     hint = "(--pack auto) could save about"
@@ -59,6 +60,7 @@ def test_a_killed_run_does_not_pay_again_for_a_saved_row(minos, server, write, t
     assert [row["odd"] for row in written] == ["false", "true"] * 40
 
 
+@pytest.mark.slow
 def test_rounds_are_added_when_a_question_needs_them(minos, server, write):
     write(2)
     options = "".join(f'o{n} = "Option {n}"\n' for n in range(900))
@@ -75,6 +77,7 @@ def test_rounds_are_added_when_a_question_needs_them(minos, server, write):
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_leaves_out_pack_stops_before_it_pays_again(minos, server, write):
     write(20)
     offer = "To reuse them, give --pack 8. To ask each row again by itself, give --pack 1"

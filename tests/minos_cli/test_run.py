@@ -67,6 +67,7 @@ def test_only_failed_rows_are_tried_again(minos, server, tmp_path, write):
     assert (rows_of(tmp_path / "out.csv")[1]["team"], states(server)) == ("billing", ["flaky"])
 
 
+@pytest.mark.slow
 def test_a_change_never_reuses_a_stale_answer(minos, server, tmp_path, write):
     write("ab")
     minos(*RUN, "--limit", 1)
@@ -196,6 +197,7 @@ def test_a_provider_that_cannot_be_reached_stops_the_run(minos, tmp_path, write)
 @pytest.mark.parametrize(
     "step", [http({}, 503), http({}, 502), hang], ids=["503", "502", "timeout"]
 )
+@pytest.mark.slow
 def test_a_dead_provider_stops_the_run_and_the_rerun_goes_on(minos, server, tmp_path, write, step):
     write(number if number % 3 else "" for number in range(900))
     server.default = step
@@ -245,6 +247,7 @@ def test_damaged_progress_is_reported_with_advice(minos, server, tmp_path, write
     assert len(rows_of(tmp_path / "out.csv")) == 300
 
 
+@pytest.mark.slow
 def test_a_rerun_whose_remaining_rows_are_all_bad_ends_with_them_marked(
     minos, server, tmp_path, write
 ):

@@ -22,6 +22,7 @@ def biller(minos, server):
     return biller
 
 
+@pytest.mark.slow
 def test_the_whole_loop(minos, biller, tmp_path):
     (tmp_path / "out").mkdir()
     labels = "--labels", "sample.csv", "--key", "id", "--label", "urgent=want"
@@ -49,6 +50,7 @@ def test_an_eval_that_its_cap_stops_goes_on(minos, biller):
     assert (biller.take(), biller.most_times_paid) == (40, 1)
 
 
+@pytest.mark.slow
 def test_a_gate_checks_that_the_alias_has_not_moved(minos, biller, server):
     gate = "eval", "q.toml", "june.csv", *TEXT, "--label", "urgent=want", "--fail-under", 0.1
     counts = []
@@ -61,6 +63,7 @@ def test_a_gate_checks_that_the_alias_has_not_moved(minos, biller, server):
     assert (counts, biller.take()) == ([40, 1, 0], 1 + 40)
 
 
+@pytest.mark.slow
 def test_the_released_name_of_the_progress_still_leads_to_the_answers(minos, biller, tmp_path):
     minos("run", "q.toml", "june.csv", "-o", "a.csv", *TEXT, "--model", "one")
     minos("run", "q.toml", "june.csv", "-o", "b.csv", *TEXT, "--model", "two")

@@ -29,6 +29,7 @@ def url(small_model):
 
 
 @pytest.mark.parametrize("repeats", [1, 45], ids=["short", "long enough to compress"])
+@pytest.mark.slow
 def test_the_official_sdk_can_call_it(url, small_model, repeats):
     questions = {
         "topic": sdk.Choice(instructions="About?", criteria={"cooking": None, "travel": None}),

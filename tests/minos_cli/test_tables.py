@@ -153,6 +153,7 @@ def test_a_label_that_the_pipe_cannot_encode_is_printed(minos, tmp_path):
     assert "z\\u0142y" in minos("ask", "q.json", "text", env={"PYTHONIOENCODING": "cp1252"}).stdout
 
 
+@pytest.mark.slow
 def test_a_dry_run_sends_and_writes_nothing(minos, server, tmp_path, hundred):
     printed = minos(*RUN, "--dry-run", "--price", 1000).stdout
     assert ("100 rows: 0 already answered" in printed, "'row 0'" in printed) == (True, True)

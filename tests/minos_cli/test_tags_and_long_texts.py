@@ -23,6 +23,7 @@ def output():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_thirty_tags_through_every_command(minos, server):
     server.default = biller = Biller()
     minos.write("q.toml", topics(29))
@@ -103,6 +104,7 @@ def test_tags_can_be_learned(minos, encoder):
     assert [row["topics"] for row in output()[:4]] == ["pets", "food", "pets; food", "none"]
 
 
+@pytest.mark.slow
 def test_a_long_text_names_the_option_and_its_parts_are_counted_and_saved(minos, server):
     too_large = http({"detail": {"error_type": "max_tokens_exceeded"}}, 400)
     server.default = lambda request: too_large if len(request.body) > 3000 else echo(request)

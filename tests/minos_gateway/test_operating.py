@@ -175,6 +175,7 @@ def test_an_operators_week(serve, server, tmp_path):
     assert "acme-" not in Path("log").read_text()
 
 
+@pytest.mark.slow
 def test_one_worker_reloads_without_cutting_a_call_or_forgetting_a_total(serve, server):
     Path("token").write_text("\ufeffold\r\n")
     limiter = {"kind": "fixed-window", "limit": 3, "window": 600, "queue_limit": 0}
@@ -223,6 +224,7 @@ def test_a_dead_worker_is_replaced_and_orphans_finish_their_calls_and_stop(serve
         assert call.result().status_code == 200
 
 
+@pytest.mark.slow
 def test_a_tenant_under_its_share_gets_no_429_while_another_floods(serve):
     limiter = {"kind": "token-bucket", "rate": 10, "burst": 1}
     url = serve({"tenants": TENANTS, "limiter": limiter, "deadline": 2}).url + "/v1/systemone"

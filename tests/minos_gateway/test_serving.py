@@ -31,6 +31,7 @@ def test_the_manuals_settings_work(serve, tmp_path):
     assert httpx.post(f"{url}/v1/systemone", json=ASKED, headers=bearer("acme")).is_success
 
 
+@pytest.mark.slow
 def test_one_tenant_over_its_budget_and_rate_costs_the_others_nothing(serve, server, tmp_path):
     was_limited, is_over = threading.Event(), threading.Event()
 

@@ -43,10 +43,9 @@ print(json.dumps({
 }))
 """
 PAGES = """
-    batches caching clients configuration cost embedding errors evaluation observability packing
-    providers questions ranking rate-limits testing
+    batches caching clients configuration cost embedding errors evaluation extending observability
+    packing providers questions ranking rate-limits recipes records services testing
 """.split()  # noqa: SIM905
-SLOW_PAGES = ["extending", "recipes", "records", "services"]
 UPGRADING = (ROOT / "CHANGELOG.md").read_text("utf-8").partition("### Upgrading")[2]
 
 
@@ -137,8 +136,7 @@ def run_page(released, new, hosted, tmp_path, request, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(
-    "name", [*PAGES, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_PAGES)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PAGES)
 def test_the_released_manual_runs_after_the_upgrade_steps(name, run_page):
     run_page(name)

@@ -81,6 +81,7 @@ for text in ("book a flight to paris", "what is my balance", "Photosynthesis yie
 
 @since_the_second
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.slow
 def test_records(old, new, hosted, request, kind):
     store = "decisions.db" if kind == "sqlite" else request.getfixturevalue("postgres")
     old("-c", WRITE_RECORDS, store)
@@ -100,6 +101,7 @@ def test_records(old, new, hosted, request, kind):
 
 @pytest.mark.parametrize("released", [SECOND], indirect=True)
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.slow
 def test_a_migration_of_records_that_fails_changes_nothing(old, hosted, request, tmp_path, kind):
     store = (
         f"sqlite:///{tmp_path}/d.db" if kind == "sqlite" else request.getfixturevalue("postgres")
@@ -134,6 +136,7 @@ def test_a_cache(old, new, hosted, request, kind):
     assert (new("-c", CACHED, store, hosted.url), len(hosted.requests)) == (answers, paid)
 
 
+@pytest.mark.slow
 def test_a_runs_progress(old, new, hosted, released, tmp_path):
     examples, output = released / "examples", tmp_path / "out.csv"
     command = "-m", "minos_cli", "run", examples / "ticket.toml", examples / "tickets.csv"
@@ -146,6 +149,7 @@ def test_a_runs_progress(old, new, hosted, released, tmp_path):
 
 
 @pytest.mark.parametrize("released", [SECOND], indirect=True)
+@pytest.mark.slow
 def test_a_job_begun_under_version_1_keeps_its_sample_and_shares_its_answers(
     old, new, hosted, released, tmp_path
 ):
@@ -183,6 +187,7 @@ def test_a_pickled_result(old, new, hosted):
 
 @the_latest
 @pytest.mark.parametrize("place", [[], ["--progress", "named"]], ids=["beside the output", "named"])
+@pytest.mark.slow
 def test_packed_and_routed_progress_of_format_2(old, new, hosted, released, tmp_path, place):
     hosted.default = answer_packs
     (tmp_path / "in.csv").write_text("text\n" + "".join(f"row {n}\n" for n in range(600)))

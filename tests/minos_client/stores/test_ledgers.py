@@ -140,7 +140,8 @@ def test_a_program_that_never_closes_its_client_still_settles(settings, ledger):
     assert ledger.claim(claim("viewer", 1, 0, 0))[1] == COST
 
 
-@pytest.mark.parametrize("kills", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
+@pytest.mark.parametrize("kills", [False, True])
 def test_four_processes_and_a_restart_hold_one_cap(settings, server, kills):
     def start():
         command = [sys.executable, "-c", WORKER, json.dumps(settings)]

@@ -116,6 +116,7 @@ def test_what_was_acknowledged_survives_forks_and_kills(tmp_path, seed):
     assert ask(tmp_path / "c.db", "PRAGMA integrity_check") == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_child_that_outlives_its_parent_loses_nothing(tmp_path):
     python("-c", DAEMON, tmp_path / "c.db")
     assert set(ask(tmp_path / "c.db", "SELECT key FROM entries")) == {"before", "x", *"012345"}

@@ -22,6 +22,7 @@ with Client(TypeSafe(api_key="key", base_url=sys.argv[1]), limiter=limiter) as c
 """
 
 
+@pytest.mark.slow
 def test_three_processes_hold_one_rate(server, redis):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda _: python("-c", FLOOD, server.url, redis.url), range(3)))

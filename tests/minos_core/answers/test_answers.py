@@ -36,6 +36,7 @@ def test_a_choice_keeps_the_declared_order():
         (Team.TECHNICAL, 0.1),
         (Team.SALES, 0.04),
     ]
+    assert len({team.probabilities, read(BODY).team.probabilities}) == 1
     assert (team.certainty, team.if_sure(0.79), team.if_sure(0.8)) == (0.79, Team.BILLING, None)
 
 

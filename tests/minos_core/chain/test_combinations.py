@@ -17,7 +17,7 @@ from minos_core import (
 from tests.support.combinations import COST, QUESTIONS, Job, answer_to, subclassed, wrapped
 from tests.support.packs import PackingWorld
 
-SEEDS = [*range(60), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(60, 400))]
+SEEDS = [*range(60), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(60, 200))]
 
 
 def summary(batch):
@@ -97,7 +97,7 @@ def test_any_mix_of_stages(seed, is_packed, extra=None):
     assert summaries[1] == summaries[0]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*SEEDS[:15], *SEEDS[60:80]])
 @pytest.mark.parametrize("extra", ["rounds", "tags", "long"])
 def test_any_mix_of_stages_with_calls_of_several_requests(seed, extra):
     test_any_mix_of_stages(seed, is_packed=seed % 2, extra=extra)

@@ -13,9 +13,11 @@ from minos_core import (
     Pipeline,
     Record,
     Shadow,
+    Signal,
     Spawn,
     TokenBucket,
     TypeSafe,
+    Wait,
     standard_stages,
 )
 from minos_core.testing import FakeProvider
@@ -132,3 +134,13 @@ def test_a_cancelled_call_gives_back_its_place_among_the_pending_writes():
     next(flow)
     cancelled_at(flow, Invoke)
     assert cache._store._pending == set()
+
+
+def test_a_stage_that_waits_for_ever_ends_at_the_deadline():
+    def stuck(request, inner):
+        return (yield Wait(Signal()))
+
+    world = World.of(Unlimited())
+    task = world.start(world.pipeline(stages=[stuck]).evaluate(Ticket, TEXT, deadline=5))
+    world.run()
+    assert (task.result().kind, world.time) == ("Timeout", pytest.approx(5, abs=1))

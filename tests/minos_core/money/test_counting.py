@@ -119,6 +119,16 @@ def test_with_no_price_or_known_cost_only_a_few_attempts_may_go_unanswered():
     assert (budget.spent, budget.unpriced) == (pytest.approx(0.5), 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*none matches")
+def test_a_model_with_a_price_does_not_reopen_a_host_that_reports_no_cost():
+    budget = Budget(9, price={"priced": Price(1)})
+    pipe = pipeline(SystemOne(base_url="http://own"), stages=[budget])
+    call(pipe, reply())
+    drive(pipe.evaluate(Ticket, TEXT, model="priced"), costing(0.1))
+    assert budget.spent > 0
+    assert call(pipe)[0].code == "no_price"
+
+
 @pytest.mark.parametrize("form", [lambda stage: stage, wrapped, bare])
 @pytest.mark.parametrize("is_outside", [False, True])
 @pytest.mark.parametrize("spare", [SPARE, Pipeline(SPARE, timeout=3)], ids=["bare", "pipeline"])

@@ -7,7 +7,17 @@ import pytest
 
 from benchmarks.servers import Verdict
 from minos_client import SqliteLedger
-from minos_core import Budget, Invoke, Price, Record, Shadow, Spawn, SystemOne, standard_stages
+from minos_core import (
+    Budget,
+    DecisionError,
+    Invoke,
+    Price,
+    Record,
+    Shadow,
+    Spawn,
+    SystemOne,
+    standard_stages,
+)
 from minos_core.authoring import Claim
 from tests.support.driving import drive
 from tests.support.simulation import World
@@ -342,3 +352,11 @@ def test_settling_waits_for_a_claim_that_is_under_way(world, ledger):
     world.later(0.5, other.close)
     world.run(until=0.6)
     assert (task.done.is_set, held(ledger)) == (True, pytest.approx(COST))
+
+
+def test_the_lease_goes_back_when_the_wait_for_the_next_report_is_interrupted(world, ledger):
+    ask(world, Budget(2, store=ledger), 30)
+    assert held(ledger) > 31 * COST
+    world.interruption = DecisionError("closed")
+    world.run()
+    assert held(ledger) == pytest.approx(30 * COST)

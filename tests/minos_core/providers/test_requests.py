@@ -128,3 +128,11 @@ def test_cloudflare_gets_the_key_instructions_in_every_question():
     pipe = pipeline(Cloudflare(api_key="key", account_id="a" * 32))
     send = next(pipe.evaluate(QuestionSet({"q": choice(None, ["a", "b"])}), "text"))
     assert b'"instructions":null' in send.body
+
+
+@pytest.mark.parametrize(("model", "is_sent"), [("@cf/a/model", False), ("typesafe/jev", True)])
+def test_only_cloudflares_own_models_are_limited_to_64_questions(model, is_sent):
+    pipe = pipeline(Cloudflare(api_key="key", account_id="a" * 32, model=model))
+    questions = QuestionSet({f"q{n}": noul("Is it?") for n in range(65)})
+    _, effects = drive(pipe.evaluate(questions, "text"), reply({}, 401))
+    assert bool(effects) is is_sent

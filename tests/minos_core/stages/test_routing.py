@@ -263,6 +263,13 @@ def test_thresholds_that_name_no_question_are_pointed_out():
         Escalate(SECOND, {Ticket.team: 0.7})
 
 
+def test_a_threshold_under_a_half_is_refused_only_for_a_noul():
+    ticket, _ = call(routed(Escalate(SECOND, {"team": 0.3})), reply())
+    assert ticket.team.certainty == 0.79
+    with pytest.raises(ValueError, match=r"is_urgent: .* never under 0\.5"):
+        call(routed(Escalate(SECOND, {"is_urgent": 0.3})), reply())
+
+
 def in_tiers(first, second, threshold, **options):
     stage = Escalate(pipeline(second, retries=None), threshold, **options)
     return call(pipeline(first, stages=[stage]))[0]

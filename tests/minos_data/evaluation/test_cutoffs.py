@@ -17,6 +17,7 @@ def report_of(pairs):
     return assess(QUESTIONS, table, {"q": "label"}).questions["q"]
 
 
+@pytest.mark.slow
 def test_a_cutoff_for_precision_misses_its_target_at_most_one_time_in_twenty():
     draw, found = random.Random(2), []
     for _ in range(1000):  # the model is calibrated, so the precision above c is (1 + c) / 2

@@ -7,8 +7,6 @@ import pytest
 
 from minos_core import QuestionSet, noul
 from minos_data import TableError, assess, compare
-from minos_local._learned import picking
-from minos_local._learned.examples import Example
 
 QUESTIONS = QuestionSet({"q": noul("Is it?")})
 
@@ -19,12 +17,17 @@ def row(text, is_right, **more):
 
 def picked_at_random(counts, monkeypatch):
     """The random rows of a round of `suggest`, with their shares."""
+    from minos_local._learned import picking
+    from minos_local._learned.examples import Example
+
     monkeypatch.setattr(picking, "_unsure", lambda *given: [])
     examples = SimpleNamespace(all=[Example(str(n), n, count) for n, count in enumerate(counts)])
     return picking.shares_of(picking.pick(QUESTIONS, [], examples, None, 60), examples)
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_accuracy_of_the_files_rows(monkeypatch):
+    pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
     draw, covered, widths = random.Random(1), 0, 0
     for _ in range(1000):
         heavy = [round(900 * draw.random() ** 3) + 2 for _ in range(draw.randint(1, 8))]

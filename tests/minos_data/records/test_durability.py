@@ -70,6 +70,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_every_record_is_kept_however_the_process_ends(tmp_path, ending):
     python("-c", PROGRAM + ENDINGS[ending], tmp_path / "r.db", check=ending != "exception")
     assert sorted(int(each.state) for each in Records(tmp_path / "r.db")) == list(range(40))

@@ -112,6 +112,7 @@ def test_what_is_erased_is_gone_and_does_not_come_back(records, tmp_path, which)
     assert (records.get("T-0").state, records.get("T-0").signals) == ("a new ticket", [])
 
 
+@pytest.mark.slow
 def test_the_exports_are_the_reports(records, location, tmp_path):
     candidate = FakeProvider(**FAKE_ANSWERS | {"team": Team.SALES})
     shadow = Shadow(candidate, max_per_day=20, concurrency=99)
@@ -182,6 +183,7 @@ def test_an_outcome_stays_with_its_state_when_an_id_is_used_again(records):
     assert (records.erase(before="2020-01-01"), list(records.get("1").labels)) == (0, ["is_urgent"])
 
 
+@pytest.mark.slow
 def test_tenants_share_no_id_label_or_subject(records, location, tmp_path):
     with Client(FakeProvider(**FAKE_ANSWERS), stages=[Record(records)]) as client:
         for tenant in ("acme", "globex", None):

@@ -271,13 +271,16 @@ def test_a_router_may_name_any_model(server, biller):
     assert len(run(Client(server.provider(model="auto")), 4)) == 4
 
 
-def test_a_resumed_job_records_no_row_again(server, biller):
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_a_resumed_job_records_no_row_again(server, biller, other, is_routed):
     class Kept(list):
         write = list.extend
 
     kept = Kept()
     for rows in (3, 5):
-        with Client(server.provider(), stages=standard_stages(record=Record(kept))) as client:
+        routing = [Escalate(other.provider(), 1)] * is_routed
+        stages = standard_stages(record=Record(kept), routing=routing)
+        with Client(server.provider(), stages=stages) as client:
             run(client, rows)
     assert sorted(record.state for record in kept) == [f"row {n}" for n in range(5)]
 
