@@ -23,9 +23,10 @@ def released(request, tmp_path_factory):
         archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git has no commit {commit} here")
-    folder = tmp_path_factory.mktemp(commit, numbered=True)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    folder = tmp_path_factory.getbasetemp() / commit
+    if not folder.exists():  # the same path each time, so that it is compiled only once
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
     return folder
 
 

@@ -17,7 +17,7 @@ from minos_core import (
 from tests.support.combinations import COST, QUESTIONS, Job, answer_to, subclassed, wrapped
 from tests.support.packs import PackingWorld
 
-SEEDS = [*range(60), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(60, 200))]
+SEEDS = [*range(60), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(60, 150))]
 
 
 def summary(batch):

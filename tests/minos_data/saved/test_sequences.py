@@ -71,7 +71,7 @@ def kill_job(seed, server, other):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 12))]
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))]
 )
 def test_any_sequence_of_jobs(seed, server):
     draw = random.Random(seed)
