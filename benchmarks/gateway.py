@@ -79,15 +79,22 @@ class _Server:
             await asyncio.gather(*(call_in_turn(session) for _ in range(_AT_ONCE)))
 
 
-@contextmanager
-def _running(provider_url: str, settings: dict[str, object] | None) -> Iterator[_Server]:
-    """The gateway with these settings, or with None the forwarder. Both run on uvicorn."""
+def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@contextmanager
+def _running(
+    provider_url: str, settings: dict[str, object] | None, has_metrics: bool
+) -> Iterator[_Server]:
+    """The gateway with these settings, or with None the forwarder. Both run on uvicorn."""
+    port = _free_port()
     env = {"TYPESAFE_BASE_URL": provider_url, "TYPESAFE_API_KEY": KEY, "TOKEN": _TOKEN}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "settings.json").write_text(json.dumps(settings))
         command = ["minos_cli", "serve", "--config", "settings.json"]
+        command += ["--metrics-port", str(_free_port())] * has_metrics
         if settings is None:
             command = ["uvicorn", f"{__name__}:forwarder", "--factory", "--app-dir", os.getcwd()]
             command += ["--log-level", "error", "--no-access-log", "--no-proxy-headers"]
@@ -110,11 +117,13 @@ def run(effort: Effort) -> None:
     contenders = {
         "A bare forwarder": None,
         "The gateway": service,
+        "The gateway, with metrics": service,
         "The gateway, with records": service | {"records": "decisions.db"},
     }
     with nginx() as url, ExitStack() as stack:
         servers = {
-            name: stack.enter_context(_running(url, each)) for name, each in contenders.items()
+            name: stack.enter_context(_running(url, each, "metrics" in name))
+            for name, each in contenders.items()
         }
         requests = max(effort.of(10_000), 300)
         rounds = [
