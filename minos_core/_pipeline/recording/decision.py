@@ -1,9 +1,8 @@
 """What is kept of a decision, as plain data."""
 
-import os
-import uuid
 from collections.abc import Sequence
 from hashlib import sha256
+from random import Random
 from typing import Any, Protocol
 
 from msgspec import Struct, to_builtins
@@ -14,6 +13,7 @@ from minos_core._content.plain import encode
 from minos_core._errors import DecisionError
 from minos_core._questions.options import key_of
 from minos_core._questions.question_set import QuestionSet
+from minos_core._support.fork import now_and_after_fork
 from minos_core._usage import Usage
 
 
@@ -124,15 +124,18 @@ def describe_questions(questions: QuestionSet) -> tuple[str, dict[str, dict[str,
     return found
 
 
+class _IdBits(Random):
+    """Not the global generator, which a program may seed, nor the slower `os.urandom`."""
+
+    def __init__(self) -> None:
+        now_and_after_fork(self.seed)
+
+
+_ID_BITS = _IdBits()
+
+
 def new_id(wall: float) -> str:
     """A UUID of version 7, which sorts by time, down to a quarter of a microsecond."""
     milliseconds, fraction = divmod(int(wall * 1000 * 4096), 4096)
-    return str(
-        uuid.UUID(
-            int=milliseconds << 80
-            | 7 << 76
-            | fraction << 64
-            | 2 << 62
-            | int.from_bytes(os.urandom(8)) >> 2
-        )
-    )
+    digits = f"{milliseconds:012x}7{fraction:03x}{2 << 62 | _ID_BITS.getrandbits(62):016x}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

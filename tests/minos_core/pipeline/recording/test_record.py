@@ -22,6 +22,7 @@ from minos_core import (
 from minos_core.testing import FakeClock, FakeProvider
 from tests.support.clients import DRIVERS
 from tests.support.driving import call, pipeline
+from tests.support.programs import python
 from tests.support.server import Server, echo, hang, http, once_set, wait_for
 from tests.support.tickets import BODY, FAKE_ANSWERS, KEY, PNG, TEXT, Ticket, reply
 
@@ -190,3 +191,10 @@ def test_a_tenant_that_fills_the_queue_costs_no_other_a_record():
     sink.write = sink.extend
     record.close()
     assert [each.tenant for each in sink] == ["acme"] * 3 + ["globex"]
+
+
+def test_a_forked_child_makes_ids_of_its_own():
+    program = (
+        "import os, minos_core._pipeline.recording.decision as d; os.fork(); print(d.new_id(1))"
+    )
+    assert len(set(python("-c", program).stdout.split())) == 2
