@@ -19,6 +19,14 @@ _ABOUT, _WEIGHTS = "model.json", "weights.safetensors"
 _NEW_ABOUT, _NEW_WEIGHTS = f"{_ABOUT}.new", f"{_WEIGHTS}.new"
 _VERSION_ARRAY = "format"  # lets a model.json of format 1, which has no digest, refuse new weights
 _BELOW_THRESHOLD = 0.01
+_DOTS_WORTH_THREADS = 250_000
+
+
+def _dots(rows: Array, others: Array) -> Any:
+    """BLAS only for much work, since its threads then spin on the cores that the encoder needs."""
+    if len(rows) * len(others) < _DOTS_WORTH_THREADS:
+        return np.einsum("vd,kd->vk", rows, others)
+    return rows @ others.T
 
 
 class Head(Struct):
@@ -47,18 +55,15 @@ class Model:
 
     def is_unfamiliar(self, vectors: Array) -> Any:
         """For each text, whether it is far from all the labelled rows that were fitted on."""
-        if len(vectors) == 1:  # not by BLAS, whose threads stall when many calls run at once
-            nearest = np.einsum("kd,vd->vk", self._known, vectors).max(axis=1, initial=-1)
-        else:
-            parts = np.array_split(vectors, len(vectors) // 512 + 1)
-            nearest = np.concatenate([(p @ self._known.T).max(axis=1, initial=-1) for p in parts])
+        parts = np.array_split(vectors, len(vectors) // 512 + 1)
+        nearest = np.concatenate([_dots(p, self._known).max(axis=1, initial=-1) for p in parts])
         return nearest < self.about.least_likeness
 
     def probabilities(self, name: str, vectors: Array, must_be_unsure: Any) -> Array:
         """For each text and class. Where `must_be_unsure`, they are kept under the threshold."""
         head = self.about.heads[name]
         weights, bias = self.arrays[f"{name}.weights"], self.arrays[f"{name}.bias"]
-        shares = softmax(vectors.astype(np.float64) @ weights.T + bias)
+        shares = softmax(_dots(vectors.astype(np.float64), weights) + bias)
         even, top = 1 / len(head.classes), shares.max(axis=1)
         ceiling = (head.threshold or least_threshold(len(head.classes))) - _BELOW_THRESHOLD
         shrinking = (ceiling - even) / np.maximum(top - even, 1e-9)
