@@ -169,7 +169,8 @@ class Batch:
         step = loop.advance()
         if step is Loop.WAITING:
             changed = self._next_change()
-            if (step := loop.advance()) is Loop.WAITING:
+            step = loop.advance()
+            if step is Loop.WAITING:  # pragma: no branch (unless a thread has just ended a row)
                 return changed
         if step is Loop.YIELDING:
             return _ALREADY_SET

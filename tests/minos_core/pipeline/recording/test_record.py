@@ -195,6 +195,8 @@ def test_a_tenant_that_fills_the_queue_costs_no_other_a_record():
 
 def test_a_forked_child_makes_ids_of_its_own():
     program = (
-        "import os, minos_core._pipeline.recording.decision as d; os.fork(); print(d.new_id(1))"
+        "import os; from minos_core._pipeline.recording.decision import new_id\n"
+        "if os.fork(): os.wait()\n"
+        "print(new_id(1))"
     )
     assert len(set(python("-c", program).stdout.split())) == 2
