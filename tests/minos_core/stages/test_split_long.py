@@ -51,7 +51,7 @@ def test_any_takes_the_strongest_part_and_says_which():
 
 def test_mean_weighs_the_parts_by_length():
     response, parts = ask(SplitLong("mean", words=6), "All is calm and well here.\n\nA fire!")
-    share = len(parts[-1]) / sum(map(len, parts))
+    share = sum(len(part) for part in parts if "fire" in part) / sum(map(len, parts))
     assert response["fire"].probability == pytest.approx(0.1 + 0.8 * share)
     assert (response["heat"].expected, response["team"].value) == (pytest.approx(share), "a")
 

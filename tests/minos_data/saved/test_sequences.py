@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,7 @@ def kill_job(seed, server, other):
         [sys.executable, "-c", program], env={**os.environ, "PYTHONPATH": str(ROOT)}
     ) as job:
         wait_for(lambda: len(server.requests) > before + 3 or job.poll() is not None)
+        time.sleep(1)  # the third reply may still be on its way to the store
         job.kill()
     server.default = biller
 
