@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from benchmarks.measuring import Effort, print_table
-from benchmarks.nginx import is_listening, nginx
+from benchmarks.nginx import free_port, is_listening, nginx
 from benchmarks.workload import KEY, STATE, build_set
 
 _TOKEN, _AT_ONCE, _ROUNDS = "benchmark-token", 32, 7
@@ -79,22 +78,17 @@ class _Server:
             await asyncio.gather(*(call_in_turn(session) for _ in range(_AT_ONCE)))
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
 @contextmanager
 def _running(
     provider_url: str, settings: dict[str, object] | None, has_metrics: bool
 ) -> Iterator[_Server]:
     """The gateway with these settings, or with None the forwarder. Both run on uvicorn."""
-    port = _free_port()
+    port = free_port()
     env = {"TYPESAFE_BASE_URL": provider_url, "TYPESAFE_API_KEY": KEY, "TOKEN": _TOKEN}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "settings.json").write_text(json.dumps(settings))
         command = ["minos_cli", "serve", "--config", "settings.json"]
-        command += ["--metrics-port", str(_free_port())] * has_metrics
+        command += ["--metrics-port", str(free_port())] * has_metrics
         if settings is None:
             command = ["uvicorn", f"{__name__}:forwarder", "--factory", "--app-dir", os.getcwd()]
             command += ["--log-level", "error", "--no-access-log", "--no-proxy-headers"]

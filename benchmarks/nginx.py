@@ -41,8 +41,7 @@ def nginx() -> Iterator[str]:
     program = shutil.which("nginx", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
     if program is None:
         raise SystemExit("nginx is not installed; on Debian it is the package nginx-light")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = _CONFIG.format(port=port, body=bytes(REPLY.body).decode())
         Path(folder, "nginx.conf").write_text(config)
@@ -56,6 +55,11 @@ def nginx() -> Iterator[str]:
         finally:
             server.kill()
             server.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def is_listening(port: int) -> bool:

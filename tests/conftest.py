@@ -7,7 +7,6 @@ import shutil
 import signal
 import ssl
 import subprocess
-import sys
 import tempfile
 import time
 
@@ -20,7 +19,7 @@ from minos_core import UnsupportedError
 from minos_local import Local
 from minos_local._provider import DEFAULT_MODEL
 from tests.support.clients import EVERY_STACK, Bench, Stack
-from tests.support.programs import SMALL_MODEL, Program, free_port, need
+from tests.support.programs import SMALL_MODEL, Program, free_port, need, need_onnxruntime
 from tests.support.server import Server, echo, wait_for
 from tests.support.telemetry import Listener
 from tests.support.tickets import KEY
@@ -48,9 +47,8 @@ _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the programs that tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    os.environ["OPENBLAS_NUM_THREADS"] = (
-        "1"  # its idle threads spin, on cores that other tests need
-    )
+    # Its idle threads spin, on cores that other tests need.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -215,8 +213,7 @@ def _fetched(model):
 
 @pytest.fixture(scope="session")
 def encoder():
-    if sys.version_info >= (3, 15):
-        pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+    need_onnxruntime()
     from minos_local._similarity.encoder import encoder_for
     from minos_local._similarity.settings import DEFAULT_ENCODER
 

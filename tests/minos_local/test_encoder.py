@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,12 +7,11 @@ from huggingface_hub import hf_hub_download
 from minos_client import Client
 from minos_core import QuestionSet, UnsupportedError, choice
 from minos_local import Learned, Local, learn
-from tests.support.programs import python
+from tests.support.programs import need_onnxruntime, python
 from tests.support.server import http
 
-if sys.version_info >= (3, 15):
-    pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
-from minos_local._similarity.encoder import Encoder
+need_onnxruntime()
+from minos_local._similarity.encoder import Encoder  # noqa: E402
 
 MEAN = {"1_Pooling/config.json": {"pooling_mode_mean_tokens": True}}
 TEXT = "book a flight"

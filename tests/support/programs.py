@@ -36,6 +36,11 @@ def need(program):
     return path
 
 
+def need_onnxruntime():
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return sock.getsockname()[1]

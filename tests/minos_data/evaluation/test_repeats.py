@@ -7,6 +7,7 @@ import pytest
 
 from minos_core import QuestionSet, noul
 from minos_data import TableError, assess, compare
+from tests.support.programs import need_onnxruntime
 
 QUESTIONS = QuestionSet({"q": noul("Is it?")})
 
@@ -27,7 +28,7 @@ def picked_at_random(counts, monkeypatch):
 
 @pytest.mark.slow
 def test_the_interval_covers_the_accuracy_of_the_files_rows(monkeypatch):
-    pytest.importorskip("onnxruntime", reason="onnxruntime has no build for this Python yet")
+    need_onnxruntime()
     draw, covered, widths = random.Random(1), 0, 0
     for _ in range(1000):
         heavy = [round(900 * draw.random() ** 3) + 2 for _ in range(draw.randint(1, 8))]
